@@ -1,0 +1,1 @@
+"""Records, config, file formats, text spans, the cache and errors."""

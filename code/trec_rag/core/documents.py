@@ -1,0 +1,74 @@
+"""Documents, and places in them. Every offset counts Python characters of `Document.text`."""
+
+from bisect import bisect_right
+from typing import NamedTuple
+
+from pydantic import BaseModel, ConfigDict
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+
+class Section(NamedTuple):
+    start: int
+    heading: str
+    # The heading is a term that the section defines, as in a glossary or an API reference.
+    is_term: bool = False
+
+
+class Place(Record):
+    """Where a reader finds a piece of text."""
+
+    file: str = ""
+    url: str = ""
+    page: int | None = None
+    line: int | None = None
+    section: str = ""
+    # The term being defined there, which the text itself often leaves unsaid.
+    term: str = ""
+
+    def __str__(self) -> str:
+        parts = [
+            self.url or self.file,
+            f"page {self.page}" if self.page else "",
+            f"line {self.line}" if self.line else "",
+            f"§ {self.section}" if self.section else "",
+        ]
+        return ", ".join(filter(None, parts))
+
+
+class Document(Record):
+    id: str = ""
+    title: str = ""
+    text: str
+    # Relative to the corpus, so that no stored result depends on where the corpus lies.
+    file: str = ""
+    url: str = ""
+    # True when `text` is the file as it stands, so that its lines are the file's lines.
+    verbatim: bool = False
+    page_starts: tuple[int, ...] = ()
+    sections: tuple[Section, ...] = ()
+    # Headings, code, tables and the like, in order: searched, but never quoted as sentences.
+    non_prose: tuple[tuple[int, int], ...] = ()
+
+    def section_at(self, offset: int) -> Section:
+        index = bisect_right(self.sections, offset, key=lambda section: section.start)
+        return self.sections[index - 1] if index else Section(0, "")
+
+    def place(self, offset: int) -> Place:
+        section = self.section_at(offset)
+        return Place(
+            file=self.file,
+            url=self.url,
+            page=bisect_right(self.page_starts, offset) or None,
+            line=self.text.count("\n", 0, offset) + 1 if self.verbatim else None,
+            section=section.heading,
+            term=section.heading if section.is_term else "",
+        )
+
+    def with_headings(self, start: int, end: int) -> str:
+        """A stretch of text as models read it: under the title and heading that frame it."""
+        text = self.text[start:end]
+        headings = dict.fromkeys([self.title[:200], self.section_at(start).heading[:200]])
+        return "\n".join([*(name for name in headings if not text.startswith(name)), text])

@@ -1,0 +1,152 @@
+"""Reading text as people save it, and writing files whole or not at all."""
+
+import gzip
+import io
+import os
+import re
+import shutil
+import uuid
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, cast
+
+import chardet
+import zstandard
+
+from trec_rag.core import limits
+from trec_rag.core.errors import InputError, Unreadable
+from trec_rag.core.hashing import sha256
+
+_COMPRESSED = {".gz", ".zst", ".zstd"}
+_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
+_SAMPLE_BYTES = 1 << 22
+_BROKEN_STREAM = (OSError, EOFError, zlib.error, zstandard.ZstdError)
+
+
+def file_kind(path: Path) -> str:
+    """The extension that says what a file holds: '.jsonl' for 'a.JSONL.gz'."""
+    inner = Path(path.stem) if path.suffix.lower() in _COMPRESSED else path
+    return inner.suffix.lower()
+
+
+def read_bytes(path: Path, most: int) -> bytes:
+    """A file's content, decompressed."""
+    with _reading(path) as file:
+        data = file.read(most + 1)
+    if len(data) > most:
+        raise Unreadable(f"larger than {most:,} bytes; split it", path)
+    return data
+
+
+def read_text(path: Path) -> str:
+    with _reading_text(path) as file:
+        text = file.read(limits.DOCUMENT_CHARACTERS + 1)
+    if len(text) > limits.DOCUMENT_CHARACTERS:
+        raise Unreadable(f"longer than {limits.DOCUMENT_CHARACTERS:,} characters; split it", path)
+    return text
+
+
+def read_lines(path: Path) -> Iterator[str]:
+    with _reading_text(path) as file:
+        while line := file.readline(limits.LINE_CHARACTERS + 1):
+            if len(line) > limits.LINE_CHARACTERS:
+                raise Unreadable(f"a line is over {limits.LINE_CHARACTERS:,} characters", path)
+            yield line
+
+
+@contextmanager
+def _reading_text(path: Path) -> Iterator[IO[str]]:
+    with _reading(path) as file:
+        sample = file.read(_SAMPLE_BYTES)
+        found = chardet.detect(sample, max_bytes=_SAMPLE_BYTES, include_encodings=_ENCODINGS)
+        if not found["encoding"]:
+            raise Unreadable("not a text file", path)
+        # Pipes and compressed streams cannot go back, so the sample is read again from memory.
+        whole = io.BufferedReader(_Rewound(sample, file), 1 << 20)
+        try:
+            yield io.TextIOWrapper(whole, found["encoding"])
+        except UnicodeError as error:
+            raise Unreadable("mixed or unknown text encoding; save it as UTF-8", path) from error
+
+
+class _Rewound(io.RawIOBase):
+    def __init__(self, head: bytes, rest: IO[bytes]) -> None:
+        self._head, self._rest = io.BytesIO(head), rest
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
+        data = self._head.read(len(buffer)) or self._rest.read(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[IO[bytes]]:
+    suffix = path.suffix.lower()
+    opener = gzip.open if suffix == ".gz" else zstandard.open if suffix in _COMPRESSED else open
+    try:
+        with opener(path, "rb") as file:
+            yield cast(IO[bytes], file)
+    except FileNotFoundError as error:
+        raise InputError(f"{path}: no such file. Check the path.") from error
+    except _BROKEN_STREAM as error:
+        raise Unreadable(f"cannot be read ({getattr(error, 'strerror', 0) or error})", path) from error
+
+
+def safe_name(name: str) -> str:
+    """A file name for untrusted text. Different texts get different names."""
+    if re.fullmatch(r"[A-Za-z0-9][\w-]{0,63}", name, re.ASCII):
+        return name
+    return re.sub(r"[^A-Za-z0-9]+", "_", name)[:40] + "." + sha256(name)[:12]
+
+
+@contextmanager
+def scratch_folder(parent: Path) -> Iterator[Path]:
+    """A hidden folder to build in, on the file system of what it will be renamed to."""
+    folder = parent / f".partial-{uuid.uuid4().hex}"
+    folder.mkdir(parents=True)
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def remove_scratch_folders(parent: Path) -> None:
+    """Clear what killed processes left. Only the holder of the folder's lock may call this."""
+    for folder in parent.glob(".partial-*"):
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def move_into_place(source: Path, target: Path) -> None:
+    for path in [source] if source.is_file() else filter(Path.is_file, source.rglob("*")):
+        with path.open("rb+") as file:
+            os.fsync(file.fileno())
+    target.parent.mkdir(parents=True, exist_ok=True)
+    source.replace(target)
+    if os.name == "posix":
+        folder = os.open(target.parent, os.O_RDONLY)
+        os.fsync(folder)
+        os.close(folder)
+
+
+def write_atomically(path: Path, text: str) -> None:
+    with scratch_folder(path.parent) as scratch:
+        (scratch / path.name).write_bytes(text.encode())
+        move_into_place(scratch / path.name, path)
+
+
+# Folders that hold this file are never indexed.
+OWN_FOLDER_MARK = ".trec-rag"
+
+
+def make_own_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        if not (folder / OWN_FOLDER_MARK).exists():
+            (folder / OWN_FOLDER_MARK).touch()
+    except OSError as error:
+        raise InputError(f"{folder}: cannot write there ({error.strerror}).") from error

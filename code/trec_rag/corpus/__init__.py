@@ -1,0 +1,1 @@
+"""All contact with source files and search indexes."""

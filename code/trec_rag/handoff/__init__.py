@@ -1,0 +1,1 @@
+"""The sealed input of answer writing."""

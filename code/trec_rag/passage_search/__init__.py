@@ -1,0 +1,1 @@
+"""Lanes become scored passages."""

@@ -1,0 +1,1 @@
+"""A narrative becomes lanes."""

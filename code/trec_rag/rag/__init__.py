@@ -1,0 +1,1 @@
+"""A handoff becomes a cited answer."""

@@ -1,0 +1,1 @@
+"""Topics times stages: fingerprints, checkpoints, workers and receipts."""

@@ -1,0 +1,1 @@
+"""The documents to submit, their orderings, and the track's retrieval files."""

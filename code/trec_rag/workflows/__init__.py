@@ -1,0 +1,1 @@
+"""Lists of stages, and the services that a config calls for."""
