@@ -1,0 +1,59 @@
+"""Markdown files: the text as it stands, with its structure noted beside it."""
+
+import re
+from itertools import accumulate, pairwise
+from pathlib import Path
+
+from markdown_it import MarkdownIt
+from markdown_it.token import Token
+
+from trec_rag.core.documents import Document, Section
+from trec_rag.corpus.readers import text as plain_text
+
+_PARSER = MarkdownIt("commonmark", {"inline_definitions": True}).enable("table")
+_NON_PROSE = {"heading_open", "fence", "code_block", "table_open", "html_block", "hr", "definition"}
+_FRONT_MATTER = re.compile(r"(---|\+\+\+) *\n(?!\n).*?\n(\1|\.\.\.) *$", re.DOTALL | re.MULTILINE)
+_TITLE_FIELD = re.compile(r"^title *[:=] *[\"']?(\w.*?)[\"']?$", re.MULTILINE)
+
+
+def read(path: Path) -> Document:
+    text = plain_text.read(path).text
+    line_starts = [0, *accumulate(len(line) + 1 for line in text.split("\n"))]
+    front = found[0] if (found := _FRONT_MATTER.match(text)) else ""
+    title = field[1] if (field := _TITLE_FIELD.search(front)) else ""
+    sections: list[Section] = []
+    non_prose = [(0, len(front))] if front else []
+    # Blank lines stand in for the front matter, so that line numbers stay the file's.
+    tokens = _PARSER.parse("\n" * front.count("\n") + text[len(front) :])
+    for token, content in pairwise([*tokens, Token("end", "", 0)]):
+        only_links = token.type == "paragraph_open" and _only_links(content)
+        if not token.map or not (token.type in _NON_PROSE or only_links):
+            continue
+        start, end = (line_starts[line] for line in token.map)
+        non_prose.append((start, start + len(text[start:end].rstrip())))
+        if token.type == "heading_open":
+            if token.tag == "h1" and not title and not sections:
+                title = _plain(content)
+            sections.append(Section(start, _plain(content)))
+    return Document(
+        title=title, text=text, verbatim=True, sections=tuple(sections), non_prose=tuple(non_prose)
+    )
+
+
+def _plain(inline: Token) -> str:
+    parts = (
+        " " if child.type == "softbreak" else child.content
+        for child in inline.children or []
+        if child.type in {"text", "code_inline", "softbreak"}
+    )
+    return "".join(parts).strip()
+
+
+def _only_links(inline: Token) -> bool:
+    """True of a row of badges, a lone image or an entry in a table of contents."""
+    open_links = 0
+    for child in inline.children or []:
+        open_links += child.nesting if child.tag == "a" else 0
+        if child.type == "text" and not open_links and re.search(r"\w", child.content):
+            return False
+    return True
