@@ -1,9 +1,12 @@
 """Documents, and places in them. Every offset counts Python characters of `Document.text`."""
 
 from bisect import bisect_right
+from functools import cached_property
 from typing import NamedTuple
 
 from pydantic import BaseModel, ConfigDict
+
+from trec_rag.core.hashing import sha256
 
 
 class Record(BaseModel):
@@ -38,6 +41,27 @@ class Place(Record):
         return ", ".join(filter(None, parts))
 
 
+class Span(Record):
+    """`quote` is `text[start:end]` of the document whose text has this hash."""
+
+    document_id: str
+    text_sha256: str
+    start: int
+    end: int
+    quote: str
+    title: str
+    place: Place
+
+    @property
+    def id(self) -> str:
+        return f"{self.document_id}@{self.start}-{self.end}"
+
+    @property
+    def sentence(self) -> str:
+        """The quote with its hard-wrapped lines rejoined."""
+        return " ".join(self.quote.split())
+
+
 class Document(Record):
     id: str = ""
     title: str = ""
@@ -65,6 +89,21 @@ class Document(Record):
             line=self.text.count("\n", 0, offset) + 1 if self.verbatim else None,
             section=section.heading,
             term=section.heading if section.is_term else "",
+        )
+
+    @cached_property
+    def text_sha256(self) -> str:
+        return sha256(self.text)
+
+    def span(self, start: int, end: int) -> Span:
+        return Span(
+            document_id=self.id,
+            text_sha256=self.text_sha256,
+            start=start,
+            end=end,
+            quote=self.text[start:end],
+            title=self.title,
+            place=self.place(start),
         )
 
     def with_headings(self, start: int, end: int) -> str:

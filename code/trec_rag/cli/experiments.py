@@ -1,0 +1,109 @@
+"""Commands that take a config. They differ only in the stages that they run."""
+
+from collections import defaultdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Exit, Option, Typer
+
+from trec_rag.cli import display
+from trec_rag.cli.options import Assignments, Json, Offline, overrides
+from trec_rag.core.errors import listing
+
+if TYPE_CHECKING:
+    from trec_rag.workflows.outcome import Outcome
+
+app = Typer()
+
+_HELP = {
+    "run": "Run every stage: the run files, the handoff and the answers.",
+    "retrieve": "Run planning through to the handoff and the run files.",
+    "rag": "Write answers from the sealed handoff.",
+    "plan": "Split each narrative into lanes.",
+    "search": "Find and score passages for each lane.",
+    "evidence": "Choose exact spans from the best passages.",
+    "canonicalize": "Make claims from the spans.",
+    "handoff": "Seal the input of answer writing.",
+    "export": "Write the run files and the full-text archive.",
+}
+
+
+def _mount(name: str) -> None:
+    panel = "Run an experiment" if name in ("run", "retrieve", "rag") else "Run up to one stage"
+
+    @app.command(name, help=_HELP[name], rich_help_panel=panel)
+    def command(
+        config: Annotated[Path, Argument(help="A YAML config.")],
+        topic: Annotated[list[str] | None, Option(metavar="ID", help="Only this topic; repeatable.")] = None,
+        topic_subset: Annotated[Path | None, Option(help="Only this CSV's column topic_id.")] = None,
+        assignments: Assignments = None,
+        offline: Offline = False,
+        dry_run: Annotated[bool, Option("--dry-run", help="Check, and say what is left to do.")] = False,
+        overwrite: Annotated[bool, Option("--overwrite", help="Replace published files that differ.")] = False,
+        allow_partial: Annotated[
+            bool, Option("--allow-partial", help="If topics fail, publish the rest under subsets/.")
+        ] = False,
+        show: Annotated[bool, Option("--show", help="Print each topic's record as a JSON line.")] = False,
+        json: Json = False,
+    ) -> None:
+        from trec_rag.core.config_file import load_config
+        from trec_rag.workflows.experiment import Options, run_experiment
+        from trec_rag.workflows.stages import made_by
+
+        options = Options(
+            topics=topic or (),
+            topic_subset=topic_subset,
+            offline_cache_only=offline,
+            dry_run=dry_run,
+            overwrite=overwrite,
+            allow_partial=allow_partial,
+            progress=True,
+        )
+        outcome = run_experiment(name, load_config(config, overrides(assignments)), options)
+        display.warn(outcome.notes)
+        display.warn(f"{id}: {note}" for id, each in outcome.topics.items() for note in each.notes)
+        if show:
+            for record in outcome.results(made_by(name)).values():
+                print(record.model_dump_json(ensure_ascii=True))
+        elif json:
+            print(outcome.model_dump_json(indent=1, ensure_ascii=True))
+        else:
+            _report(outcome, dry_run)
+        if outcome.unfinished:
+            _report_unfinished(outcome)
+            raise Exit(1)
+
+
+for _name in _HELP:
+    _mount(_name)
+
+
+def _report(outcome: "Outcome", dry_run: bool) -> None:
+    done = sum(topic.status == "done" for topic in outcome.topics.values())
+    display.say(f"{done} of {len(outcome.topics)} topics {'already ' * dry_run}done in {outcome.output_dir}")
+    to_do = {id: ", ".join(topic.stages_to_do) for id, topic in outcome.topics.items()}
+    for stages, ids in _grouped(to_do).items():
+        display.say(f"To do for {listing(ids)}: {stages}")
+    for path in outcome.files:
+        display.say(f"  {path}")
+    if done and not (dry_run or outcome.files or outcome.unfinished):
+        display.warn(["Add --show to print what was made."])
+
+
+def _report_unfinished(outcome: "Outcome") -> None:
+    import shlex
+    import sys
+
+    display.warn(f"Unfinished: {listing(ids, 20)}: {why}" for why, ids in _grouped(outcome.unfinished).items())
+    again = [word for word in sys.orig_argv if word != "--offline-cache-only"]
+    again = again if "-m" in again[:2] else again[1:]
+    published = "Only the finished topics were" if outcome.files else "Nothing was"
+    display.warn([f"{published} published. Finished work is kept. To go on: {shlex.join(again)}"])
+
+
+def _grouped(values: dict[str, str]) -> dict[str, list[str]]:
+    ids = defaultdict(list)
+    for id, value in values.items():
+        if value:
+            ids[value].append(id)
+    return ids

@@ -1,0 +1,65 @@
+"""The `trec-rag` command, and the one place where errors become messages and exit codes."""
+
+import logging
+import os
+import sys
+import traceback
+from importlib.metadata import version
+from typing import Annotated, NoReturn
+
+import typer
+
+from trec_rag.cli import experiments, questions, tools
+from trec_rag.core.errors import TrecRagError
+from trec_rag.core.terminal import printable
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+for module in (questions, experiments, tools):
+    app.add_typer(module.app)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(version("trec-rag"))
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    debug: Annotated[bool, typer.Option("--debug", help="Show tracebacks.")] = False,
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """From a long, many-sided question and a corpus to useful documents and a cited answer."""
+    from trec_rag.core.config_file import load_environment
+
+    load_environment()
+
+
+def main(*command: str) -> NoReturn:
+    code = invoke([*command, *sys.argv[1:]])
+    if code == 130:
+        print("Interrupted. Finished work is kept: run the same command to go on.", file=sys.stderr)
+        # Worker threads may be deep in a model call, and all that is stored is whole.
+        os._exit(code)
+    sys.exit(code)
+
+
+def invoke(arguments: list[str]) -> int:
+    """Run a command, and give its exit code. --debug may stand anywhere."""
+    if debug := "--debug" in arguments:
+        logging.basicConfig()
+        logging.getLogger("trec_rag").setLevel(logging.DEBUG)
+    try:
+        app([word for word in arguments if word != "--debug"], prog_name="trec-rag")
+    except SystemExit as done:
+        return int(done.code or 0)
+    except Exception as error:
+        if debug:
+            traceback.print_exc()
+        expected = isinstance(error, TrecRagError | OSError)
+        message = str(error) if expected else f"{error!r}. This is a bug; --debug shows where."
+        print(f"Error: {printable(message)}", file=sys.stderr)
+        return error.exit_code if isinstance(error, TrecRagError) else 1
+    return 0

@@ -1,0 +1,88 @@
+"""Commands for one question: demo, ask and query."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option, Typer
+
+from trec_rag.cli import display
+from trec_rag.cli.options import Assignments, ConfigFile, Json, Offline, overrides
+
+app = Typer()
+PANEL = "Ask your documents"
+
+Corpus = Annotated[str | None, Option(metavar="PATH", help="A file, a folder or a built index.")]
+
+
+@app.command(rich_help_panel=PANEL)
+def demo() -> None:
+    """Do the whole job on a small packaged sample."""
+    from trec_rag import api
+
+    sample = Path(__file__).parents[1] / "sample"
+    config = {
+        "experiment": {"id": "trec-rag-demo"},
+        "topics": {"path": sample / "topics.tsv"},
+        "retrieval": {"corpus": sample / "corpus"},
+    }
+    display.warn(["The first run downloads two small models (180 MB)."])
+    outcome = api.run(config, overwrite=True, progress=True)
+    if reasons := list(outcome.unfinished.values()):
+        raise api.TrecRagError(reasons[0])
+    answer = next(iter(outcome.results(api.Answer).values()))
+    display.say(f"\n{answer.topic.narrative}\n")
+    display.show_answer(answer)
+    display.say(f"\nThe track's files for all {len(outcome.topics)} sample questions:")
+    display.say("\n".join(f"  {path}" for path in outcome.files))
+    display.say('\nNow try your own documents: trec-rag ask "QUESTION" --corpus FOLDER')
+
+
+@app.command(rich_help_panel=PANEL)
+def ask(
+    question: Annotated[str, Argument(help="As long and many-sided as you like.")],
+    corpus: Corpus = None,
+    config: ConfigFile = None,
+    assignments: Assignments = None,
+    offline: Offline = False,
+    json: Json = False,
+) -> None:
+    """Answer a question, with the source of every sentence."""
+    from trec_rag import api
+
+    answer = api.ask(
+        question,
+        corpus,
+        config=config,
+        overrides=overrides(assignments),
+        offline_cache_only=offline,
+        progress=True,
+    )
+    display.warn(answer.notes)
+    if json:
+        print(answer.model_dump_json(indent=1, ensure_ascii=True))
+    else:
+        display.show_answer(answer)
+
+
+@app.command(rich_help_panel=PANEL)
+def query(
+    text: Annotated[str, Argument(help="Plain text: no character is an operator.")],
+    corpus: Corpus = None,
+    top_k: Annotated[int, Option("--top-k", "-k", min=1, help="How many passages.")] = 10,
+    config: ConfigFile = None,
+    assignments: Assignments = None,
+    offline: Offline = False,
+    json: Json = False,
+) -> None:
+    """Find the best passages."""
+    from trec_rag import api
+
+    settings = overrides(assignments)
+    found = api.search(
+        text, corpus, top_k=top_k, config=config, overrides=settings, offline_cache_only=offline, progress=True
+    )
+    display.warn(found.notes)
+    if json:
+        print(found.model_dump_json(indent=1, ensure_ascii=True))
+    else:
+        display.show_sources(found.passages)

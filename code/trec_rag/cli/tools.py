@@ -1,0 +1,64 @@
+"""Commands that use one service directly: index and score."""
+
+from contextlib import closing
+from itertools import islice
+from json import dumps
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option, Typer
+
+from trec_rag.cli import display
+from trec_rag.cli.options import Assignments, ConfigFile, Json, Offline, overrides
+from trec_rag.core.errors import InputError
+
+app = Typer()
+PANEL = "Tools"
+_PAIRS_AT_ONCE = 4096
+
+
+@app.command(rich_help_panel=PANEL)
+def index(
+    sources: Annotated[list[Path], Argument(metavar="SOURCE...", help="Files and folders.")],
+    output: Annotated[Path, Option("--output", "-o", help="The index's folder.")],
+    json: Json = False,
+) -> None:
+    """Build an index, or bring one in step with its sources."""
+    from trec_rag.core.cache import Cache, cache_root
+    from trec_rag.corpus import indexing
+    from trec_rag.corpus.sources import list_sources
+    from trec_rag.runner.progress import Progress
+
+    found, progress = list_sources(sources), Progress(show=True)
+    with closing(Cache(cache_root())) as cache, indexing.locked(output), progress.task("Indexing"):
+        built = indexing.update_index(found, output, cache, lambda n: progress.status(f"{n:,} documents"))
+    files = len(built.files) - len(built.unreadable)
+    display.warn(indexing.skipped_summary(built.skipped))
+    if json:
+        print(dumps({"documents": built.documents, "files": files, "skipped": built.skipped}))
+    else:
+        display.say(f"{output}: {built.documents:,} documents from {files:,} file{'s' * (files > 1)}")
+
+
+@app.command(rich_help_panel=PANEL)
+def score(
+    pairs: Annotated[Path, Argument(help="JSON Lines with query and passage.")],
+    config: ConfigFile = None,
+    assignments: Assignments = None,
+    offline: Offline = False,
+) -> None:
+    """Print each row with its `score`, the cross-encoder's raw logit."""
+    from trec_rag.core.config_file import load_config
+    from trec_rag.core.tables import json_rows, well_formed
+    from trec_rag.workflows.services import Services
+
+    services = Services(load_config(config, overrides(assignments)), offline)
+    rows = json_rows(pairs, lower_names=False)
+    with closing(services.cache):
+        while some := list(islice(rows, _PAIRS_AT_ONCE)):
+            for number, row in some:
+                if not all(isinstance(row.get(key), str) for key in ("query", "passage")):
+                    raise InputError(f"{pairs}, line {number}: give 'query' and 'passage' as text.")
+            texts = [(well_formed(row["query"]), well_formed(row["passage"])) for _, row in some]
+            for (_, row), logit in zip(some, services.scorer.score(texts).tolist(), strict=True):
+                print(dumps(row | {"score": logit}))

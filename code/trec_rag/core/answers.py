@@ -1,0 +1,101 @@
+"""An answer, and its renderings as text, as HTML and in the track's format."""
+
+from html import escape
+from typing import Literal
+from urllib.parse import unquote
+
+from trec_rag.core.documents import Record, Span
+from trec_rag.core.records import Result, Topic
+
+
+class Sentence(Record):
+    # A gap says what the corpus does not answer. Only statements cite.
+    kind: Literal["statement", "heading", "gap"] = "statement"
+    text: str
+    citations: tuple[Span, ...] = ()
+
+    @property
+    def display(self) -> str:
+        """The text, after the term that its source defines if the text leaves that unsaid."""
+        term = self.citations[0].place.term.split("(")[0].strip() if self.citations else ""
+        return self.text if term.lower() in self.text.lower() else f"{term}: {self.text}"
+
+
+class Answer(Result):
+    topic: Topic
+    sentences: tuple[Sentence, ...]
+
+    @property
+    def sources(self) -> list[Span]:
+        """The cited spans. Citation [1] is the first."""
+        return list(dict.fromkeys(span for each in self.sentences for span in each.citations))
+
+    @property
+    def references(self) -> list[str]:
+        return list(dict.fromkeys(span.document_id for span in self.sources))
+
+    def marks(self, sentence: Sentence) -> str:
+        sources = self.sources
+        return "".join(f"[{sources.index(span) + 1}]" for span in sentence.citations)
+
+    def track_record(self, team_id: str, run_id: str, run_desc: str) -> dict[str, object]:
+        references = self.references
+        return {
+            "metadata": {
+                "team_id": team_id,
+                "narrative_id": self.topic.id,
+                "narrative": self.topic.narrative,
+                "run_id": run_id,
+                "run_desc": run_desc,
+            },
+            "references": references,
+            "answer": [
+                {
+                    "text": f"## {each.text}" if each.kind == "heading" else each.text,
+                    "citations": list(
+                        dict.fromkeys(references.index(s.document_id) for s in each.citations)
+                    ),
+                }
+                for each in self.sentences
+            ],
+        }
+
+    def __str__(self) -> str:
+        lines = [
+            f"\n{each.text}" if each.kind == "heading" else f"{each.display} {self.marks(each)}"
+            for each in self.sentences
+        ]
+        sources = [f"[{number}] {origin(span)}" for number, span in enumerate(self.sources, 1)]
+        return "\n".join(line.rstrip() for line in [*lines, "", *sources]).strip()
+
+    def _repr_html_(self) -> str:
+        shapes = {"heading": "<h4>{}</h4>", "gap": "<p><em>{}</em></p>", "statement": "<p>{}</p>"}
+        body = "".join(
+            shapes[each.kind].format(escape(f"{each.display} {self.marks(each)}".strip()))
+            for each in self.sentences
+        )
+        return notebook_html(body + sources_html(self.sources))
+
+
+def origin(span: Span) -> str:
+    """Where a span comes from, in one line."""
+    place = span.place
+    if place.section == span.title:
+        place = place.model_copy(update={"section": ""})
+    # A file of many documents needs the id too; a file that is one document is its id.
+    one_of_many = not place.file.endswith(unquote(span.document_id))
+    parts = [span.title, str(place), f"id {span.document_id}" if one_of_many else ""]
+    return " · ".join(filter(None, parts))
+
+
+def sources_html(spans: list[Span]) -> str:
+    items = "".join(
+        f"<li>{escape(origin(span))}<blockquote>{escape(span.sentence)}</blockquote></li>"
+        for span in spans
+    )
+    return f"<ol>{items}</ol>"
+
+
+def notebook_html(body: str) -> str:
+    # These classes keep Jupyter from reading the text between two dollar signs as TeX.
+    return f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'

@@ -1,0 +1,119 @@
+"""Reading a config from YAML, with overrides, and saying what is wrong with it."""
+
+import io
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+from dotenv import load_dotenv
+from pydantic import BaseModel, ValidationError
+
+from trec_rag.core.config import Config
+from trec_rag.core.errors import InputError, suggest
+from trec_rag.core.files import read_text
+
+ConfigSource = Config | Mapping[str, Any] | str | os.PathLike[str] | None
+
+
+class _Loader(yaml.BaseLoader):
+    """Leaves scalars as text for pydantic to convert, so that `id: 007` stays '007'."""
+
+    def construct_scalar(self, node: Any) -> Any:
+        unset = node.style is None and node.value in ("", "~", "null")
+        return None if unset else super().construct_scalar(node)
+
+    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise yaml.MarkedYAMLError(None, None, f"'{key.value}' is set twice", key.start_mark)
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+def load_config(source: ConfigSource = None, overrides: Mapping[str, Any] | None = None) -> Config:
+    """A checked config from a YAML file or a mapping. Overrides have keys like 'passage.device'."""
+    name, blocks = "config", {}
+    if isinstance(source, Config):
+        blocks = source.model_dump()
+    elif isinstance(source, Mapping):
+        blocks = dict(source)
+    elif source is not None:
+        name = os.fspath(source)
+        blocks = _parse(read_text(Path(name)), name) or {}
+    if not isinstance(blocks, dict):
+        raise InputError(f"{name}: a config is YAML with blocks such as 'retrieval: {{corpus: …}}'.")
+    blocks = {key: block for key, block in blocks.items() if block is not None}
+    for key, value in (overrides or {}).items():
+        blocks = _with(blocks, key.split("."), value)
+    try:
+        return Config.model_validate(blocks)
+    except ValidationError as error:
+        raise InputError(f"{name}: {_explain(error)}") from None
+
+
+def parse_assignments(assignments: list[str]) -> dict[str, Any]:
+    """Overrides from the command line's `key.path=value`."""
+    overrides = {}
+    for assignment in assignments:
+        key, equals, value = assignment.partition("=")
+        if not equals:
+            raise InputError(f"--set {assignment}: write it as key.path=value.")
+        # Only lists, mappings and null are YAML, so that '#' and ': ' stay text.
+        structured = value.startswith(("[", "{")) or value == "null"
+        overrides[key.strip()] = _parse(value, f"--set {key}") if structured else value
+    return overrides
+
+
+def load_environment() -> None:
+    """Add .env.local and .env to the environment. What is already set wins."""
+    for path in filter(Path.is_file, [Path(".env.local"), Path(".env")]):
+        load_dotenv(stream=io.StringIO(read_text(path)))
+
+
+def _parse(text: str, name: str) -> Any:
+    try:
+        return yaml.load(text, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise InputError(f"{name}{line}: not valid YAML: {error.problem}.") from None
+    except (yaml.YAMLError, RecursionError):
+        raise InputError(f"{name}: not valid YAML.") from None
+
+
+def _with(block: Any, path: list[str], value: Any) -> Any:
+    if not path:
+        return value
+    block = block if isinstance(block, Mapping) else {}
+    return {**block, path[0]: _with(block.get(path[0]), path[1:], value)}
+
+
+def _explain(error: ValidationError) -> str:
+    faults = error.errors()
+    fault = faults[0]
+    key = ".".join(map(str, fault["loc"][:2]))
+    if fault["type"] == "extra_forbidden":
+        keys = _keys()
+        moved = [known for known in keys if known.endswith(f".{fault['loc'][-1]}")]
+        siblings = [known for known in keys if known.split(".")[:-1] == key.split(".")[:-1]]
+        return f"unknown key '{key}'. {suggest(moved[0] if moved else key, moved or siblings)}"
+    if fault["type"] == "model_type":
+        return f"'{key}' must be a block of keys: {', '.join(_keys(key))}."
+    # A key with several allowed forms has a fault for each.
+    same_key = [each["msg"] for each in faults if each["loc"][:2] == fault["loc"][:2]]
+    message = ", or ".join(dict.fromkeys(same_key)).replace("Value error, ", "")
+    message = message.replace("Input should", "should")
+    if isinstance(fault["input"], dict):
+        return f"{key}: {message}." if key else f"{message}."
+    return f"{key} is {fault['input']!r}: {message}."
+
+
+def _keys(only_block: str = "") -> list[str]:
+    keys = [] if only_block else list(Config.model_fields)
+    for name, field in Config.model_fields.items():
+        block = field.annotation
+        if block and issubclass(block, BaseModel) and only_block in ("", name):
+            keys += [f"{name}.{key}" for key in block.model_fields]
+    return keys

@@ -1,0 +1,132 @@
+"""Evidence: exact spans of documents, and the records that are built from them."""
+
+from collections.abc import Iterable, Mapping
+from typing import Self
+
+from pydantic import model_validator
+
+from trec_rag.core.documents import Record, Span
+from trec_rag.core.records import Lane, Result, RetrievalEvent, Topic
+
+
+class Excerpt(Record):
+    """A passage's text, widened to hold the whole of each span in it."""
+
+    document_id: str
+    start: int
+    text: str
+
+    def holds(self, span: Span) -> bool:
+        quoted = self.text[span.start - self.start : span.end - self.start]
+        inside = self.start <= span.start < span.end <= self.start + len(self.text)
+        return inside and self.document_id == span.document_id and quoted == span.quote
+
+
+class Finding(Record):
+    """A span as evidence for one lane."""
+
+    span: Span
+    passage_id: str
+    logit: float
+    # What findings are ranked by, within their lane.
+    score: float
+    # Findings of one lane that say the same thing share a cluster.
+    cluster: int
+    # How many documents said it, counted before duplicates and the budget took their toll.
+    agreement: int
+    # It is a full sentence that needs no earlier text to be understood.
+    standalone: bool
+
+
+class Group(Record):
+    lane: Lane
+    findings: tuple[Finding, ...]
+
+
+class Claim(Record):
+    lane_id: str
+    text: str
+    span_ids: tuple[str, ...]
+
+
+class Selection(Record):
+    document_id: str
+    selected: bool
+    reason: str
+
+
+class Evidence(Result):
+    topic: Topic
+    groups: tuple[Group, ...]
+    passages: dict[str, Excerpt]
+
+    @property
+    def spans(self) -> dict[str, Span]:
+        return {found.span.id: found.span for group in self.groups for found in group.findings}
+
+    @model_validator(mode="after")
+    def _spans_lie_in_their_passages(self) -> Self:
+        for found in (found for group in self.groups for found in group.findings):
+            passage = self.passages.get(found.passage_id)
+            if not passage or not passage.holds(found.span):
+                raise ValueError(f"span {found.span.id} is not in passage {found.passage_id}")
+        return self
+
+
+class Claims(Result):
+    claims: tuple[Claim, ...]
+
+
+class Submission(Result):
+    # One for each document that was retrieved.
+    selections: tuple[Selection, ...]
+    # The selected documents, in each order that was asked for.
+    orderings: dict[str, tuple[str, ...]]
+
+
+class ClaimedEvidence(Evidence):
+    claims: tuple[Claim, ...]
+
+    @model_validator(mode="after")
+    def _claims_rest_on_spans(self) -> Self:
+        _require((id for claim in self.claims for id in claim.span_ids), self.spans, "span")
+        lanes = {group.lane.id for group in self.groups}
+        _require((claim.lane_id for claim in self.claims), lanes, "lane")
+        return self
+
+
+class EvidenceBundle(ClaimedEvidence):
+    """All that retrieval found for a topic. The run, archive and handoff are views of it."""
+
+    bodies: dict[str, str]
+    events: tuple[RetrievalEvent, ...]
+    selections: tuple[Selection, ...]
+    orderings: dict[str, tuple[str, ...]]
+
+    @model_validator(mode="after")
+    def _documents_were_retrieved(self) -> Self:
+        _require((id for event in self.events for id, _ in event.hits), self.bodies, "document")
+        _require((span.document_id for span in self.spans.values()), self.bodies, "document")
+        if sorted(choice.document_id for choice in self.selections) != sorted(self.bodies):
+            raise ValueError("each retrieved document needs one selection")
+        selected = sorted(choice.document_id for choice in self.selections if choice.selected)
+        if any(sorted(ordering) != selected for ordering in self.orderings.values()):
+            raise ValueError("each ordering must hold just the selected documents")
+        return self
+
+
+class Handoff(ClaimedEvidence):
+    """All that a writer may read. Spans are the authority; claims advise."""
+
+    citable_ids: tuple[str, ...]
+
+    @model_validator(mode="after")
+    def _spans_are_citable(self) -> Self:
+        cited = (span.document_id for span in self.spans.values())
+        _require(cited, set(self.citable_ids), "citable document")
+        return self
+
+
+def _require(ids: Iterable[str], known: Mapping[str, object] | set[str], kind: str) -> None:
+    if unknown := next((id for id in ids if id not in known), None):
+        raise ValueError(f"unknown {kind} {unknown}")

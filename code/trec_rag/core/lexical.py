@@ -1,0 +1,96 @@
+"""Words as BM25 sees them, for documents and for passages alike."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable
+
+import numpy as np
+import tantivy
+from numpy.typing import NDArray
+
+TEXT_FIELD = "text"
+_ANALYZER_NAME = "english"
+
+FUNCTION_WORDS = frozenset(
+    """a about above across after again against all along alongside also although am among an and any are around as
+    at be because been before being below between both but by can could d did do does doing down
+    during each either else etc even ever for from further had has have having he her here hers him
+    his how however i if in into is it its itself just ll m may me might mine more most much must my
+    myself neither no nor not of off on once only onto or other our ours out over own per rather re really
+    s shall she should so some such t than that the their theirs them themselves then there these
+    they this those though through throughout to too toward towards under until up upon us ve versus
+    very via vs was we were what whatever when where whereas whether which while who whom whose why
+    will with within without would yet you your yours""".split()  # noqa: SIM905
+)
+
+
+def _analyzer() -> tantivy.TextAnalyzer:
+    builder = tantivy.TextAnalyzerBuilder(tantivy.Tokenizer.simple())
+    for step in (
+        tantivy.Filter.remove_long(100),
+        tantivy.Filter.lowercase(),
+        tantivy.Filter.stopword("english"),
+        tantivy.Filter.ascii_fold(),
+        tantivy.Filter.stemmer("english"),
+    ):
+        builder = builder.filter(step)
+    return builder.build()
+
+
+def normalized(text: str) -> str:
+    """Accents and ligatures in one spelling, whichever way they were typed."""
+    return unicodedata.normalize("NFKC", text)
+
+
+def terms(text: str) -> list[str]:
+    """The stems of the words that carry meaning. 'WHO' does; 'who' does not."""
+    words = re.findall(r"[^\W_]+", normalized(text))
+    content = [w for w in words if w.lower() not in FUNCTION_WORDS or (w[1:] and w.isupper())]
+    return _analyzer().analyze(" ".join(content))
+
+
+def schema_builder() -> tantivy.SchemaBuilder:
+    builder = tantivy.SchemaBuilder()
+    return builder.add_text_field(TEXT_FIELD, tokenizer_name=_ANALYZER_NAME, index_option="freq")
+
+
+def with_analyzer(index: tantivy.Index) -> tantivy.Index:
+    index.register_tokenizer(_ANALYZER_NAME, _analyzer())
+    index.config_reader("manual")
+    return index
+
+
+def bag_of_words(schema: tantivy.Schema, text: str) -> tantivy.Query:
+    """A query built from terms, so that no character in the text is syntax."""
+    counts = Counter(terms(text) or _analyzer().analyze(normalized(text)))
+    clauses = [
+        (tantivy.Query.term_query(schema, TEXT_FIELD, term, "freq"), count)
+        for term, count in sorted(counts.items())
+    ]
+    return tantivy.Query.boolean_query(
+        [(tantivy.Occur.Should, tantivy.Query.boost_query(query, n)) for query, n in clauses]
+    )
+
+
+class Bm25:
+    """BM25 over a few texts, in memory."""
+
+    def __init__(self, texts: Iterable[str]) -> None:
+        self._schema = schema_builder().add_integer_field("row", fast=True).build()
+        index = with_analyzer(tantivy.Index(self._schema))
+        writer = index.writer(num_threads=1)
+        for row, text in enumerate(texts):
+            writer.add_document(tantivy.Document(row=row, text=normalized(text)))
+        writer.commit()
+        writer.wait_merging_threads()
+        index.reload()
+        self._searcher = index.searcher()
+
+    def scores(self, query: str) -> NDArray[np.float64]:
+        scores = np.zeros(self._searcher.num_docs)
+        if len(scores):
+            hits = self._searcher.search(bag_of_words(self._schema, query), len(scores)).hits
+            rows = self._searcher.fast_field_values("row", [address for _, address in hits])
+            scores[np.array(rows, dtype=int)] = [score for score, _ in hits]
+        return scores

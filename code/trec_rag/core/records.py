@@ -1,0 +1,90 @@
+"""What planning and passage search make for one topic."""
+
+from typing import Literal, NamedTuple
+
+from trec_rag.core.documents import Record
+
+NARRATIVE_LANE = "narrative"
+
+
+class Result(Record):
+    """What a stage makes."""
+
+    version: Literal[1] = 1
+    # What a user should know about how it came about: a fallback, a cap, an empty search.
+    notes: tuple[str, ...] = ()
+
+    @property
+    def unfinished(self) -> str:
+        """Why later stages must not build on this, if so. Resuming makes it again."""
+        return ""
+
+
+class Topic(Record):
+    id: str
+    narrative: str
+
+
+class Lane(Record):
+    """The untouched narrative, or one subnarrative that stands alone."""
+
+    id: str
+    text: str
+    # What sets this lane apart from the others, without their shared subject.
+    facet: str
+    queries: tuple[str, ...]
+
+
+class Plan(Result):
+    topic: Topic
+    lanes: tuple[Lane, ...]
+
+
+class Hit(NamedTuple):
+    document_id: str
+    score: float
+    # The key of the document's body in the cache.
+    body: str
+
+
+class RetrievalEvent(Record):
+    lane_id: str
+    query: str
+    hits: tuple[tuple[str, float], ...]
+
+
+class Passage(NamedTuple):
+    id: str
+    document_id: str
+    start: int
+    end: int
+    # The cross-encoder's raw output, and the score that passages are ranked by.
+    logit: float
+    score: float
+
+
+class LaneResult(Record):
+    lane: Lane
+    # Every passage that was scored, best first. The first `kept` go on to be evidence.
+    scored: tuple[Passage, ...]
+    kept: int
+    # Every document that was retrieved, best first, with its score in this lane.
+    ranking: tuple[tuple[str, float], ...]
+
+    @property
+    def passages(self) -> tuple[Passage, ...]:
+        return self.scored[: self.kept]
+
+
+class SearchResult(Result):
+    topic: Topic
+    status: Literal["complete", "incomplete"]
+    reasons: tuple[str, ...]
+    events: tuple[RetrievalEvent, ...]
+    lanes: tuple[LaneResult, ...]
+    # Document id to the key of its body.
+    bodies: dict[str, str]
+
+    @property
+    def unfinished(self) -> str:
+        return "; ".join(self.reasons)

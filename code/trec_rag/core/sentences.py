@@ -1,0 +1,80 @@
+"""Finding whole sentences in text that may be hard-wrapped. Offsets never move."""
+
+import re
+from bisect import bisect_right
+from collections.abc import Sequence
+
+import sentencex
+
+from trec_rag.core.lexical import FUNCTION_WORDS
+
+Range = tuple[int, int]
+
+# How far past a passage's edge the rest of a sentence is looked for.
+_MARGIN = 700
+# Text is wrapped at a width between these.
+_NARROWEST, _WIDEST = 35, 140
+_LIST_MARKER = re.compile(r"\s*(?:>\s*)*(?:[-*+•·▪◦–]|\(?(?:\d{1,3}|[a-z]|[ivx]{1,4})[.)])\s+")
+_LEAD = re.compile(rf"(?:{_LIST_MARKER.pattern})?[\s>]*")
+_ENDS_SENTENCE = re.compile(r"[.!?。！？:][\"'”’)\]]*$")
+_PARAGRAPH = re.compile(r"[^\n]+")
+
+
+def sentence_ranges(text: str) -> list[Range]:
+    ranges = []
+    for paragraph in _PARAGRAPH.finditer(_unwrap(text)):
+        offset = paragraph.start() + _lead(paragraph[0])
+        for found in sentencex.get_sentence_boundaries("en", paragraph.string[offset : paragraph.end()]):
+            start = offset + found["start_index"] + _lead(found["text"])
+            end = offset + found["start_index"] + len(found["text"].rstrip())
+            if start < end:
+                ranges.append((start, end))
+    return ranges
+
+
+def sentences_near(text: str, start: int, end: int, non_prose: Sequence[Range]) -> list[Range]:
+    """The whole sentences in and around a stretch of a document."""
+    low, high = max(0, start - _MARGIN), min(len(text), end + _MARGIN)
+    window = text[low:high]
+    first = bisect_right(non_prose, low, key=lambda block: block[1])
+    for block_start, block_end in non_prose[first:]:
+        if block_start >= high:
+            break
+        left, right = max(block_start, low) - low, min(block_end, high) - low
+        window = window[:left] + "\n" * (right - left) + window[right:]
+    ranges = [(low + left, low + right) for left, right in sentence_ranges(window)]
+    # The window's edges may have cut a sentence.
+    cut_left = low > 0 and not window.startswith("\n\n")
+    cut_right = high < len(text) and not window.endswith("\n\n")
+    return ranges[cut_left : len(ranges) - cut_right]
+
+
+def _lead(text: str) -> int:
+    found = _LEAD.match(text)
+    return found.end() if found else 0
+
+
+def _unwrap(text: str) -> str:
+    """The text with a space for each line break that only wraps a line."""
+    lines = re.sub("[\r\t\f\v\u2028\u2029]", " ", text).split("\n")
+    filled = [number for number, line in enumerate(lines) if line.strip()]
+    breaks = ["\n"] * len(lines)
+    for place, (above, below) in enumerate(zip(filled, filled[1:], strict=False)):  # noqa: RUF007
+        width = max(len(lines[number]) for number in filled[max(0, place - 1) : place + 2])
+        if below - above <= 2 and _wraps(lines[above], lines[below], width, below - above == 2):
+            breaks[above:below] = " " * (below - above)
+    return "".join(line + end for line, end in zip(lines, breaks, strict=True))[:-1]
+
+
+def _wraps(above: str, below: str, width: int, blank_between: bool) -> bool:
+    if _LIST_MARKER.match(below):
+        return False
+    before, after = above.split(), below.split()
+    continues = after[0][0].islower() or after[0][0] in ",.;)"
+    if blank_between:
+        return continues and len(above) >= _NARROWEST and not _ENDS_SENTENCE.search(before[-1])
+    unfinished = before[-1] in FUNCTION_WORDS or before[-1].endswith((",", "-", "("))
+    # A line is full when the next word would hardly have fitted on it.
+    full = _NARROWEST <= width <= _WIDEST and len(above) + len(after[0]) >= 0.8 * width
+    menu = len(before) <= 3 and len(after) <= 3 and not _ENDS_SENTENCE.search(after[-1])
+    return unfinished or full or (continues and not menu)

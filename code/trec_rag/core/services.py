@@ -1,0 +1,37 @@
+"""What stages may ask of the outside world."""
+
+from collections.abc import Mapping, Sequence
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trec_rag.core.documents import Document
+from trec_rag.core.records import Hit
+
+Floats = NDArray[np.float32]
+Pair = tuple[str, str]
+
+
+class Service(Protocol):
+    @property
+    def identity(self) -> dict[str, str]:
+        """All that its results depend on, under the config keys that set it."""
+
+
+class Corpus(Service, Protocol):
+    def search(self, query: str, depth: int) -> list[Hit]:
+        """The best matches first. An outage raises `Unavailable`."""
+
+    def documents(self, bodies: Mapping[str, str]) -> dict[str, Document]:
+        """Documents by id, given the body key of each."""
+
+
+class Scorer(Service, Protocol):
+    def score(self, pairs: Sequence[Pair]) -> Floats:
+        """The raw logit of each (query, passage)."""
+
+
+class Embedder(Service, Protocol):
+    def embed(self, texts: Sequence[str]) -> Floats:
+        """One row of unit length for each text."""

@@ -1,0 +1,148 @@
+"""Rows from JSON Lines, CSV and TSV files, as people save them."""
+
+import csv
+import json
+import re
+from collections.abc import Collection, Iterator
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+from trec_rag.core import limits
+from trec_rag.core.errors import Unreadable
+from trec_rag.core.files import read_lines, read_text
+
+# A row's line number, and its values by column name.
+Row = tuple[int, dict[str, Any]]
+
+_HEADER_WITHIN = 20
+_IN_QUOTES = r'(?:[^"\t]++|"")*+'
+_QUOTED_CELL = re.compile(f'"{_IN_QUOTES}"')
+_OPENS_QUOTE = re.compile(f'(?:^|\t)"{_IN_QUOTES}\\Z')
+_STAYS_IN_CELL = re.compile(f'{_IN_QUOTES}(?:"(?:\t|$)|\\Z)')
+
+
+def column_name(name: str) -> str:
+    """'Topic ID' and 'topic-id' both give 'topic_id'."""
+    return re.sub(r"[\s-]+", "_", name.strip().lower())
+
+
+def first_of(row: dict[str, Any], names: Collection[str]) -> Any:
+    return next((row[name] for name in names if row.get(name) not in (None, "")), None)
+
+
+def as_id(value: object) -> str:
+    whole = isinstance(value, float) and value.is_integer()
+    return "" if value is None else f"{value:.0f}" if whole else str(value).strip()
+
+
+def well_formed(text: str) -> str:
+    """Web text holds halves of emoji, which JSON allows and UTF-8 does not."""
+    return text if text.isascii() else re.sub("[\ud800-\udfff]", "\ufffd", text)
+
+
+def json_rows(path: Path, lower_names: bool = True) -> Iterator[Row]:
+    """One object a line, or one array of objects (whose rows are numbered as if lines)."""
+    for index, (number, line) in enumerate(_filled(read_lines(path))):
+        if index == 0 and line.lstrip().startswith("["):
+            for place, item in enumerate(_loads(read_text(path), path, 1), 1):
+                yield place, _as_row(item, f"{path}, item {place}", lower_names)
+            return
+        yield number, _as_row(_loads(line, path, number), f"{path}, line {number}", lower_names)
+
+
+def _filled(lines: Iterator[str]) -> Iterator[tuple[int, str]]:
+    return ((number, line) for number, line in enumerate(lines, 1) if not line.isspace())
+
+
+def _loads(text: str, path: Path, number: int) -> Any:
+    try:
+        # Files that were joined end to end keep their byte order marks.
+        return json.loads(text.lstrip("\ufeff").rstrip(), strict=False)
+    except (ValueError, RecursionError) as error:
+        where = f"{path}, line {number + getattr(error, 'lineno', 1) - 1}"
+        problem = getattr(error, "msg", "too deep or too long")
+        raise Unreadable(f"not valid JSON ({problem}); write one object a line", where) from None
+
+
+def _as_row(item: object, where: str, lower_names: bool) -> dict[str, Any]:
+    if not isinstance(item, dict):
+        raise Unreadable("not a JSON object; write one {…} a line", where)
+    return {name.lower(): value for name, value in item.items()} if lower_names else item
+
+
+def table_rows(path: Path, wanted: Collection[str], headerless: tuple[str, ...]) -> Iterator[Row]:
+    """Rows below the header, which is the first row that names a wanted column.
+
+    A file with no header must be tab-separated, with the columns `headerless`.
+    """
+    csv.field_size_limit(limits.DOCUMENT_CHARACTERS)
+    lines = read_lines(path)
+    head = list(islice(lines, _HEADER_WITHIN))
+    skip, separator, columns = _find_header(head, wanted) or (0, "\t", list(headerless))
+    if not columns:
+        raise Unreadable(f"no header row with one of the columns {', '.join(wanted)}", path)
+    rest = chain(head[skip:], lines)
+    rows = _tab_separated(rest, skip) if separator == "\t" else _quoted(rest, skip, separator, path)
+    for number, cells in rows:
+        if not any(cell.strip() for cell in cells):
+            continue
+        if len(cells) < min(2, len(columns)) or any(map(str.strip, cells[len(columns) :])):
+            between = "tabs" if separator == "\t" else f"'{separator}'"
+            raise Unreadable(
+                f"expected {len(columns)} columns ({', '.join(columns)}) separated by {between}, "
+                f"found {len(cells)}; fix the row" + ("" if skip else ", or add a header row"),
+                f"{path}, line {number}",
+            )
+        yield number, dict(zip(columns, cells, strict=False))
+
+
+def _find_header(head: list[str], wanted: Collection[str]) -> tuple[int, str, list[str]] | None:
+    for number, line in enumerate(head, 1):
+        # A comma in a tab-separated line is part of its text.
+        for separator in "\t" if "\t" in line.strip() else ",;|":
+            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+            names = [column_name(cell) for cell in cells]
+            named = set(names) & set(wanted)
+            if named and not any(name.isdigit() for name in names):
+                return number, separator, names
+    return None
+
+
+def _quoted(
+    lines: Iterator[str], offset: int, separator: str, path: Path
+) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    start = offset + 1
+    try:
+        for cells in reader:
+            yield start, cells
+            start = offset + reader.line_num + 1
+    except csv.Error as error:
+        raise Unreadable(f"broken quoting ({error})", f"{path}, line {start}") from None
+
+
+def _tab_separated(lines: Iterator[str], offset: int) -> Iterator[tuple[int, list[str]]]:
+    """Plain TSV has no quoting and a spreadsheet's has, so a lone quote mark stays text."""
+    row, start = "", 0
+    for number, line in enumerate(lines, offset + 1):
+        if _OPENS_QUOTE.search(row) and _STAYS_IN_CELL.match(line):
+            row += line
+            continue
+        yield start, _cells(row)
+        row, start = line, number
+    yield start, _cells(row)
+
+
+def _cells(row: str) -> list[str]:
+    cells = row.rstrip("\n").split("\t")
+    if not any(cell.startswith('"') for cell in cells):
+        return cells
+    # Spreadsheets quote every text, or only one that holds such a mark.
+    all_quoted = cells[0].startswith('"')
+    return [
+        cell[1:-1].replace('""', '"')
+        if _QUOTED_CELL.fullmatch(cell) and (all_quoted or re.search('[,;"\n]', cell[1:-1]))
+        else cell
+        for cell in cells
+    ]

@@ -1,0 +1,52 @@
+"""Any search backend behind the cache, with each document's body stored once."""
+
+import json
+from collections.abc import Mapping
+from typing import Protocol
+
+from trec_rag.core.cache import Cache
+from trec_rag.core.documents import Document
+from trec_rag.core.errors import TrecRagError
+from trec_rag.core.hashing import key_of, sha256
+from trec_rag.core.records import Hit
+from trec_rag.core.services import Service
+
+
+class Backend(Service, Protocol):
+    """A body is a `Document` as JSON."""
+
+    def search(self, query: str, depth: int) -> list[tuple[str, float, bytes]]: ...
+
+    def body(self, id: str) -> bytes: ...
+
+
+class CachedCorpus:
+    def __init__(self, backend: Backend, cache: Cache) -> None:
+        self._backend, self._cache = backend, cache
+
+    @property
+    def identity(self) -> dict[str, str]:
+        return self._backend.identity
+
+    def search(self, query: str, depth: int) -> list[Hit]:
+        def compute() -> bytes:
+            rows = self._backend.search(query, depth)
+            hits = [Hit(id, score, sha256(body)) for id, score, body in rows]
+            bodies = {hit.body: row[2] for hit, row in zip(hits, rows, strict=True)}
+            store = self._cache.store("bodies")
+            store.put({key: bodies[key] for key in store.missing(list(bodies))})
+            return json.dumps(hits).encode()
+
+        stored = self._cache.fetch("searches", key_of(self.identity, query, depth), compute)
+        return [Hit(*row) for row in json.loads(stored)]
+
+    def documents(self, bodies: Mapping[str, str]) -> dict[str, Document]:
+        def read_again(id: str) -> bytes:
+            body = self._backend.body(id)
+            if sha256(body) != bodies[id]:
+                raise TrecRagError(f"The document '{id}' has changed since it was retrieved.")
+            return body
+
+        wanted = {key: id for id, key in bodies.items()}
+        found = self._cache.fetch_many("bodies", wanted, lambda ids: list(map(read_again, ids)))
+        return {id: Document.model_validate_json(found[key]) for id, key in bodies.items()}

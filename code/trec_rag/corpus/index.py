@@ -1,0 +1,92 @@
+"""A built BM25 index: its layout on disk, and searching it.
+
+An index folder holds `index.json` and the generation of Tantivy files that it names.
+"""
+
+from pathlib import Path
+from typing import Literal
+
+import tantivy
+from pydantic import ValidationError
+
+from trec_rag.core import lexical
+from trec_rag.core.documents import Record
+from trec_rag.core.errors import InputError
+
+MANIFEST = "index.json"
+
+
+class FileState(Record):
+    # Size and times: while they stay the same, the file is not hashed again.
+    stat: tuple[int, int, int]
+    sha256: str
+
+
+class IndexManifest(Record):
+    format: Literal["trec-rag-index"]
+    version: Literal[1] = 1
+    reading_version: int
+    digest: str
+    generation: str
+    root: Path
+    documents: int
+    files: dict[str, FileState]
+    # Files that were read and gave no document, and those that were not read, with the reason.
+    unreadable: dict[str, str]
+    not_read: dict[str, str]
+
+    @property
+    def skipped(self) -> dict[str, str]:
+        return self.unreadable | self.not_read
+
+
+def read_index_manifest(folder: Path) -> IndexManifest | None:
+    """None if the folder is not an index."""
+    path = folder / MANIFEST
+    if not path.is_file() or b"trec-rag-index" not in (content := path.read_bytes())[:100]:
+        return None
+    try:
+        return IndexManifest.model_validate_json(content)
+    except ValidationError:
+        raise InputError(
+            f"{path} is damaged, or from a newer trec-rag. Delete {folder} and index again."
+        ) from None
+
+
+def schema() -> tantivy.Schema:
+    builder = lexical.schema_builder()
+    builder.add_text_field("id", stored=True, tokenizer_name="raw", index_option="basic")
+    return builder.add_bytes_field("body", stored=True).build()
+
+
+class Index:
+    def __init__(self, folder: Path, manifest: IndexManifest) -> None:
+        try:
+            index = lexical.with_analyzer(tantivy.Index.open(str(folder / manifest.generation)))
+        except ValueError as error:
+            raise InputError(f"{folder} is damaged ({error}). Delete it and index again.") from None
+        self._schema, self._searcher = index.schema, index.searcher()
+
+    def search(self, text: str, depth: int) -> list[tuple[str, float, bytes]]:
+        """The id, score and body of the best matches. Ties go to the lower id."""
+        query = lexical.bag_of_words(self._schema, text)
+        depth = min(depth, self._searcher.num_docs)
+        limit = depth + 8
+        # Tantivy breaks ties by storage order, so all that tie with the last hit are fetched.
+        while True:
+            found = self._searcher.search(query, limit, count=False).hits
+            hits = [(round(score, 4), address) for score, address in found]
+            if len(hits) < limit or hits[-1][0] < hits[depth - 1][0]:
+                break
+            limit *= 4
+        lowest = hits[:depth][-1][0] if hits else 0
+        stored = [(score, self._searcher.doc(at)) for score, at in hits if score >= lowest]
+        rows = [(document["id"][0], score, document["body"][0]) for score, document in stored]
+        return sorted(rows, key=lambda row: (-row[1], row[0]))[:depth]
+
+    def body(self, id: str) -> bytes:
+        query = tantivy.Query.term_query(self._schema, "id", id, "basic")
+        hits = self._searcher.search(query, 1).hits
+        if not hits:
+            raise InputError(f"The corpus has no document '{id}'.")
+        return bytes(self._searcher.doc(hits[0][1])["body"][0])

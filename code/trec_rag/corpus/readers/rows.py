@@ -1,0 +1,72 @@
+"""Files that hold a document in each row: JSON Lines, Parquet, CSV and TSV."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from trec_rag.core import limits
+from trec_rag.core.documents import Document
+from trec_rag.core.errors import Unreadable
+from trec_rag.core.files import file_kind
+from trec_rag.core.tables import Row, as_id, first_of, json_rows, table_rows, well_formed
+
+KINDS = {".jsonl", ".ndjson", ".json", ".parquet", ".csv", ".tsv"}
+
+# MS MARCO passages have both a pid and their document's docid.
+_ID_NAMES = ("_id", "id", "pid", "docid", "doc_id", "document_id", "docno")
+_TEXT_NAMES = ("text", "contents", "segment", "passage", "body", "content", "abstract")
+
+
+def read(path: Path, name: str, stem: str, in_folder: bool) -> Iterator[tuple[str, Document]]:
+    """Each row's document, with where it stands. Rows with no id are `<stem>_<row>`, from 0."""
+    kind = file_kind(path)
+    if kind == ".parquet":
+        rows = _parquet_rows(path)
+    elif kind in (".csv", ".tsv"):
+        # In a folder, a file of two nameless columns is as likely to be topics.
+        rows = table_rows(path, _TEXT_NAMES, () if in_folder else ("id", "text"))
+    else:
+        rows = json_rows(path)
+    prefix = f"{path}, {'row' if kind == '.parquet' else 'line'}"
+    for index, (number, row) in enumerate(rows):
+        where = f"{prefix} {number}"
+        if row.keys().isdisjoint(_TEXT_NAMES):
+            raise Unreadable(f"no text field; name it one of {', '.join(_TEXT_NAMES)}", where)
+        title = " ".join(_text(row.get("title"), where).split())
+        yield (
+            where,
+            Document(
+                id=_text(as_id(first_of(row, _ID_NAMES)), where) or f"{stem}_{index}",
+                title=title,
+                text=_text(first_of(row, _TEXT_NAMES), where) or title,
+                file=name,
+                url=_text(row.get("url"), where),
+            ),
+        )
+
+
+def _text(value: Any, where: str) -> str:
+    if isinstance(value, list) and all(isinstance(part, str) for part in value):
+        value = "\n".join(value)
+    if isinstance(value, dict | list | bytes):
+        raise Unreadable("a text, title or url that is not a string", where)
+    # pandas writes NaN for a missing cell, and NaN alone differs from itself.
+    text = "" if value is None or value != value else str(value)
+    if len(text) > limits.DOCUMENT_CHARACTERS:
+        raise Unreadable(f"longer than {limits.DOCUMENT_CHARACTERS:,} characters; split it", where)
+    return well_formed(text)
+
+
+def _parquet_rows(path: Path) -> Iterator[Row]:
+    import pyarrow
+    from pyarrow import parquet
+
+    try:
+        with parquet.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
+            known = {*_ID_NAMES, *_TEXT_NAMES, "title", "url"}
+            columns = [name for name in file.schema_arrow.names if name.lower() in known]
+            batches = file.iter_batches(1024, columns=columns or file.schema_arrow.names[:1])
+            for number, row in enumerate(row for batch in batches for row in batch.to_pylist()):
+                yield number, {name.lower(): value for name, value in row.items()}
+    except (pyarrow.ArrowException, OSError) as error:
+        raise Unreadable("damaged, or not Parquet", path) from error

@@ -1,0 +1,141 @@
+"""Finding a corpus's files, and reading the documents in each."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from urllib.parse import quote
+
+from trec_rag.core.cache import Cache
+from trec_rag.core.documents import Document
+from trec_rag.core.errors import InputError, Unreadable
+from trec_rag.core.files import OWN_FOLDER_MARK, file_kind
+from trec_rag.core.hashing import key_of
+from trec_rag.corpus.readers import rows
+
+# Raise this when a reader or the analyzer changes what it makes of the same file.
+READING_VERSION = 1
+
+_READERS = {
+    **dict.fromkeys([".txt", ".text", ".rst"], "text"),
+    **dict.fromkeys([".md", ".markdown"], "markdown"),
+    **dict.fromkeys([".html", ".htm", ".xhtml"], "html"),
+    ".docx": "docx",
+    ".pdf": "pdf",
+}
+# Folders that other programs leave among documents.
+_CLUTTER = {"__MACOSX", "__pycache__", "node_modules"}
+
+
+@dataclass(frozen=True)
+class SourceFile:
+    path: Path
+    # The path within the corpus.
+    name: str
+    in_folder: bool
+
+
+@dataclass
+class Listing:
+    files: list[SourceFile]
+    # Names of what was left out, with the reason.
+    skipped: dict[str, str]
+    # The folder that names are relative to.
+    root: Path
+
+
+def list_sources(sources: Sequence[Path], exclude: Collection[Path] = ()) -> Listing:
+    for source in sources:
+        if not source.exists():
+            raise InputError(f"{source}: no such file or folder. Check the corpus path.")
+        if source.is_file() and not _is_known(source):
+            kinds = ", ".join(sorted({*_READERS, *rows.KINDS}))
+            raise InputError(f"{source}: not a kind of file that can be indexed. Use {kinds}.")
+    # Links that the user names are followed, but keep their names.
+    paths = [Path(os.path.normpath(source.absolute())) for source in sources]
+    root = Path(os.path.commonpath([path if path.is_dir() else path.parent for path in paths]))
+    files, skipped = {}, {}
+    for source in paths:
+        found = _walk(source, source.resolve(), exclude) if source.is_dir() else [(source, "")]
+        for path, reason in found:
+            name = os.fsencode(path.relative_to(root).as_posix()).decode(errors="backslashreplace")
+            if reason:
+                skipped[name] = reason
+            else:
+                files[name] = SourceFile(path, name, in_folder=source.is_dir())
+    return Listing([files[name] for name in sorted(files)], dict(sorted(skipped.items())), root)
+
+
+def _walk(folder: Path, top: Path, exclude: Collection[Path]) -> Iterator[tuple[Path, str]]:
+    """Each file, with the reason to skip it if there is one."""
+    try:
+        paths = list(folder.iterdir())
+    except OSError as error:
+        yield folder, f"cannot be read ({error.strerror})"
+        return
+    for path in paths:
+        if path.name.startswith((".", "~$")) or path.name in _CLUTTER:
+            continue
+        if path.is_symlink():
+            inside = Path(os.path.realpath(path)).is_relative_to(top)
+            yield path, "a link within the folder" if inside else "a link out of the folder"
+        elif path.is_dir():
+            if not os.path.exists(path / OWN_FOLDER_MARK):  # noqa: PTH110 - pathlib's can raise
+                yield from _walk(path, top, exclude)
+        elif not _is_known(path) or not path.is_file():
+            yield path, "not a supported kind of file"
+        elif not any(path.name == other.name and path.samefile(other) for other in exclude):
+            yield path, "" if os.access(path, os.R_OK) else "cannot be read (Permission denied)"
+
+
+def _is_known(path: Path) -> bool:
+    return file_kind(path) in _READERS or file_kind(path) in rows.KINDS
+
+
+def row_stems(files: Sequence[SourceFile]) -> dict[str, str]:
+    """What each file's rows are named after: its stem, or its path if the stem is shared."""
+    stems = {
+        file.name: re.sub(r"(?i)\.\w+(\.(gz|zstd?))?$", "", file.name.rpartition("/")[2])
+        for file in files
+        if file_kind(file.path) in rows.KINDS
+    }
+    uses = Counter(stems.values())
+    return {name: stem if uses[stem] == 1 else name for name, stem in stems.items()}
+
+
+def read_documents(
+    file: SourceFile, sha256: str, stem: str, cache: Cache
+) -> Iterator[tuple[str, Document]]:
+    """A file's documents, each with where it stands, under ids that are valid in a run file."""
+    if file_kind(file.path) in rows.KINDS:
+        for where, document in rows.read(file.path, file.name, stem, file.in_folder):
+            id = _escape(document.id, r"\s")
+            yield where, document if id == document.id else document.model_copy(update={"id": id})
+    else:
+        document = _read_whole(file.path, sha256, cache)
+        update = {"id": _escape(file.name, r"[\s%]"), "file": file.name}
+        yield str(file.path), document.model_copy(update=update)
+
+
+def _escape(id: str, pattern: str) -> str:
+    return re.sub(pattern, lambda found: quote(found[0]), id)
+
+
+def _read_whole(path: Path, sha256: str, cache: Cache) -> Document:
+    reader = _READERS[file_kind(path)]
+
+    def read() -> Document:
+        document: Document = import_module(f"trec_rag.corpus.readers.{reader}").read(path)
+        if not document.text.strip():
+            raise Unreadable("empty", path)
+        return document
+
+    if reader == "text":
+        return read()
+    # Parsing is the slow part of indexing, so it outlives updates and interruptions.
+    key = key_of(reader, READING_VERSION, sha256)
+    parsed = cache.fetch("parsed_files", key, lambda: read().model_dump_json().encode())
+    return Document.model_validate_json(parsed)

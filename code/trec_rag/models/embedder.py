@@ -1,0 +1,44 @@
+"""Sentence embeddings, behind the cache. The model loads on the first miss."""
+
+import threading
+from collections.abc import Sequence
+
+import numpy as np
+
+from trec_rag.core import usage
+from trec_rag.core.cache import Cache
+from trec_rag.core.hashing import key_of
+from trec_rag.core.services import Floats
+from trec_rag.models.cpu import CpuEncoder
+from trec_rag.models.hub import EMBEDDER
+
+_WIDTH = 384
+
+
+class CachedEmbedder:
+    """Always int8 on the CPU: every processor can run that, so the cache travels."""
+
+    def __init__(self, cache: Cache) -> None:
+        self._cache = cache
+        self._encoder: CpuEncoder | None = None
+        self._lock = threading.Lock()
+
+    @property
+    def identity(self) -> dict[str, str]:
+        return {"embedder": f"{EMBEDDER.name}@{EMBEDDER.revision} int8"}
+
+    def embed(self, texts: Sequence[str]) -> Floats:
+        embedder = key_of(self.identity)
+        keys = [key_of(embedder, text) for text in texts]
+        wanted = dict(zip(keys, texts, strict=True))
+        found = self._cache.fetch_many("embeddings", wanted, self._compute)
+        rows = np.frombuffer(b"".join(found[key] for key in keys), "<f2").reshape(-1, _WIDTH)
+        return rows.astype(np.float32)
+
+    def _compute(self, texts: list[str]) -> list[bytes]:
+        with self._lock:
+            self._encoder = self._encoder or CpuEncoder(EMBEDDER, "int8", False, self._cache.root)
+        usage.count("model_batches")
+        rows = self._encoder.run(texts)
+        rows /= np.linalg.norm(rows, axis=1, keepdims=True)
+        return [row.tobytes() for row in rows.astype("<f2")]

@@ -1,0 +1,131 @@
+"""The cross-encoder, behind the cache. The model loads on the first miss."""
+
+import threading
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+from tokenizers import Tokenizer
+
+from trec_rag.core import config, usage
+from trec_rag.core.cache import Cache
+from trec_rag.core.documents import Record
+from trec_rag.core.errors import InputError, TrecRagError
+from trec_rag.core.hashing import key_of
+from trec_rag.core.services import Floats, Pair
+from trec_rag.models import devices, hub
+from trec_rag.models.cpu import CpuEncoder
+
+_WINDOW_OVERLAP = 0.125
+
+
+class Engine(Protocol):
+    # The tokens that the model can read, and how many of them its template takes.
+    window: int
+    template_tokens: int
+    tokenizer: Tokenizer
+
+    def score(self, pairs: Sequence[Pair]) -> Floats: ...
+
+
+class Pin(Record):
+    """What a config's scorer settings came to. An experiment keeps it."""
+
+    model: hub.ModelRef
+    precision: config.Precision
+
+
+def pin_scorer(settings: config.Passage, cache: Cache) -> Pin:
+    model = hub.resolve(settings.model, settings.revision, cache)
+    if settings.precision != "auto":
+        return Pin(model=model, precision=settings.precision)
+    # Offline, the precision that counts is the one that the cache was filled at.
+    store, key = cache.store("models"), key_of("precision", model.revision)
+    if (filled_at := store.get([key]).get(key)) and cache.offline:
+        return Pin.model_validate({"model": model, "precision": filled_at.decode()})
+    precision = devices.choose_precision(model, devices.choose_device(settings.device))
+    if not cache.offline and filled_at != precision.encode():
+        store.put({key: precision.encode()})
+    return Pin(model=model, precision=precision)
+
+
+class CachedScorer:
+    def __init__(self, pin: Pin, settings: config.Passage, cache: Cache) -> None:
+        self._pin, self._settings, self._cache = pin, settings, cache
+        self._engine: Engine | None = None
+        self._lock = threading.Lock()
+
+    @property
+    def identity(self) -> dict[str, str]:
+        model = self._pin.model
+        return {
+            "passage.model": model.revision if model.is_folder else model.name,
+            "passage.revision": model.revision,
+            "passage.precision": self._pin.precision,
+            "passage.overflow": self._settings.overflow,
+        }
+
+    def score(self, pairs: Sequence[Pair]) -> Floats:
+        scorer = key_of(self.identity)
+        asked = {query: key_of(scorer, query) for query in {query for query, _ in pairs}}
+        keys = [key_of(asked[query], passage) for query, passage in pairs]
+        found = self._cache.fetch_many("scores", dict(zip(keys, pairs, strict=True)), self._compute)
+        return np.frombuffer(b"".join(found[key] for key in keys), "<f4")
+
+    def engine(self) -> Engine:
+        with self._lock:
+            self._engine = self._engine or self._load()
+            return self._engine
+
+    def _compute(self, pairs: list[Pair]) -> list[bytes]:
+        engine = self.engine()
+        usage.count("model_batches")
+        usage.count("pairs_scored", len(pairs))
+        whole = self._settings.overflow == "windows"
+        parts = fit_window(pairs, engine) if whole else [[pair] for pair in pairs]
+        starts = np.cumsum([0, *map(len, parts)])[:-1]
+        logits = np.maximum.reduceat(engine.score([p for each in parts for p in each]), starts)
+        if not np.isfinite(logits).all():
+            raise TrecRagError("The scorer gave a score that is no number. Try passage.precision: fp32.")
+        return [logit.tobytes() for logit in logits.astype("<f4")]
+
+    def _load(self) -> Engine:
+        model, precision, wanted = self._pin.model, self._pin.precision, self._settings.device
+        cpu_only = precision == "int8"
+        device = devices.choose_device("cpu" if cpu_only and wanted == "auto" else wanted)
+        if device == "cpu" and model.convertible:
+            return CpuEncoder(model, precision, scoring=True, root=self._cache.root)
+        if cpu_only:
+            raise InputError("passage.precision: int8 is for BERT-like models on a CPU. Use 'auto'.")
+        devices.require_torch(f"The model '{model.name}'")
+        from trec_rag.models.torch_engine import TorchScorer
+
+        return TorchScorer(model, precision, device)
+
+
+def fit_window(pairs: Sequence[Pair], engine: Engine) -> list[list[Pair]]:
+    """Each pair as pairs that fit the model and that together hold all of the passage.
+
+    A query that is too long keeps its start, and leaves the passage at least half of the window.
+    """
+    room = engine.window - engine.template_tokens
+    # A token takes at least a byte, so most short pairs need not be counted.
+    unsure = [pair for pair in pairs if len(pair[0].encode()) + len(pair[1].encode()) + 2 > room]
+    texts = list(dict.fromkeys(text for pair in unsure for text in pair))
+    encoded = engine.tokenizer.encode_batch(texts, add_special_tokens=False)
+    tokens = dict(zip(texts, encoded, strict=True))
+    split = {}
+    for query, passage in unsure:
+        asked, read = len(tokens[query]), len(tokens[passage])
+        if asked + read > room:
+            kept = min(asked, room // 2)
+            head = query[: tokens[query].offsets[kept - 1][1]] if kept else ""
+            # Cutting inside a word can cost a few more tokens than were counted.
+            size = max(1, room - kept - 4)
+            step, offsets = max(1, int(size * (1 - _WINDOW_OVERLAP))), tokens[passage].offsets
+            split[query, passage] = [
+                (head, passage[offsets[start][0] : offsets[min(start + size, read) - 1][1]])
+                for start in range(0, max(1, read - size + step), step)
+                if start < read
+            ] or [(head, passage)]
+    return [split.get(pair, [pair]) for pair in pairs]

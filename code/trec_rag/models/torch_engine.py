@@ -1,0 +1,77 @@
+"""Any CrossEncoder through sentence-transformers: on GPUs, or where a model does not convert."""
+
+import threading
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import sentence_transformers
+import torch
+import transformers
+from tokenizers import Tokenizer
+
+from trec_rag.core.config import Precision
+from trec_rag.core.errors import InputError
+from trec_rag.core.services import Floats, Pair
+from trec_rag.models.hub import ModelRef, download
+
+_DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+_PAD_TO = 32
+_GPU_BATCH_TOKENS = 8192
+
+
+class TorchScorer:
+    def __init__(self, model: ModelRef, precision: Precision, device: str) -> None:
+        if int(sentence_transformers.__version__.split(".")[0]) < 6:
+            raise InputError("Rerankers need sentence-transformers 6 or later. Upgrade it.")
+        transformers.utils.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
+        folder = download(model, for_conversion=False)
+        try:
+            architectures = transformers.AutoConfig.from_pretrained(folder).architectures or [""]
+            # Loading any other kind gives it a random head, with no more than a warning.
+            trained = architectures[0].endswith(("ForSequenceClassification", "ForCausalLM"))
+            if not trained:
+                raise ValueError("it has no scoring head")
+            self._model: Any = sentence_transformers.CrossEncoder(
+                str(folder), device=device, model_kwargs={"dtype": _DTYPES[precision]}
+            )
+            if self._model.num_labels != 1:
+                raise ValueError(f"it gives {self._model.num_labels} scores for a pair")
+        except (ValueError, OSError) as error:
+            reason = str(error).splitlines()[0]
+            raise InputError(f"passage.model: '{model.name}' is not a reranker: {reason}") from error
+        self._model.eval()
+        self.window: int = self._model.max_seq_length
+        self.tokenizer = Tokenizer.from_str(self._model.tokenizer.backend_tokenizer.to_str())
+        self.tokenizer.no_padding()
+        self.tokenizer.no_truncation()
+        # A few to spare, since a template's text can merge with its neighbours differently.
+        self.template_tokens = self._length(("a", "a")) + 2
+        self.batch_tokens = 0 if device == "cpu" else _GPU_BATCH_TOKENS
+        self._lock = threading.Lock()
+
+    def score(self, pairs: Sequence[Pair]) -> Floats:
+        """A pair's own length fixes the shape of its batch, so its neighbours cannot move it."""
+        logits = np.empty(len(pairs), np.float32)
+        with self._lock:
+            by_width = defaultdict(list)
+            for number, pair in enumerate(pairs):
+                by_width[min(self.window, -(-self._length(pair) // _PAD_TO) * _PAD_TO)].append(number)
+            for width, numbers in by_width.items():
+                size = min(64, max(1, self.batch_tokens // width))
+                batch = [pairs[number] for number in numbers]
+                batch += batch[:1] * (-len(batch) % size)
+                padding = {"text": {"padding": "max_length", "max_length": width}}
+                logits[numbers] = self._model.predict(
+                    batch,
+                    batch_size=size,
+                    activation_fn=torch.nn.Identity(),
+                    show_progress_bar=False,
+                    processing_kwargs=padding if size > 1 else None,
+                )[: len(numbers)]
+        return logits
+
+    def _length(self, pair: Pair) -> int:
+        prompt = self._model.prompts.get(self._model.default_prompt_name)
+        return int(self._model.preprocess([pair], prompt=prompt)["input_ids"].shape[-1])

@@ -1,0 +1,122 @@
+"""Passage search: retrieve, cut, pick, score and keep the best, for each lane."""
+
+from itertools import islice
+from typing import Literal
+
+import numpy as np
+
+from trec_rag.core.errors import Unavailable
+from trec_rag.core.records import (
+    NARRATIVE_LANE,
+    Lane,
+    LaneResult,
+    Passage,
+    Plan,
+    RetrievalEvent,
+    SearchResult,
+)
+from trec_rag.core.services import Corpus, Scorer
+from trec_rag.passage_search.fusion import reranker_weight, share_of_best, standardized
+from trec_rag.passage_search.pool import Pool
+from trec_rag.runner.stage import Stage
+
+
+def search(
+    plan: Plan,
+    corpus: Corpus,
+    scorer: Scorer,
+    *,
+    query_sources: tuple[str, ...],
+    documents_per_query: int,
+    scoring_budget: int | Literal["all"],
+    ranking: Literal["fused", "cross_encoder"],
+    passages_per_query: int,
+    chunk_max_characters: int,
+    chunk_overlap_characters: int,
+) -> SearchResult:
+    events, bodies, reasons = [], {}, []
+    for lane in plan.lanes:
+        if lane.id != NARRATIVE_LANE and "subnarrative" not in query_sources:
+            continue
+        for query in lane.queries:
+            try:
+                hits = corpus.search(query, documents_per_query)
+            except Unavailable as error:
+                reasons.append(f"lane {lane.id} could not be searched: {error}")
+                continue
+            bodies |= {hit.document_id: hit.body for hit in hits}
+            scores = tuple((hit.document_id, hit.score) for hit in hits)
+            events.append(RetrievalEvent(lane_id=lane.id, query=query, hits=scores))
+
+    budget = None if scoring_budget == "all" else scoring_budget
+    retrieved = [_retrieved(lane, events) for lane in plan.lanes]
+    candidates = [dict(islice(scores.items(), budget)) for scores in retrieved]
+    documents = corpus.documents({id: bodies[id] for scores in candidates for id in scores})
+    pool = Pool(documents, chunk_max_characters, chunk_overlap_characters)
+
+    lanes = []
+    for lane, found, considered in zip(plan.lanes, retrieved, candidates, strict=True):
+        weight = reranker_weight(lane.text) if ranking == "fused" else 1.0
+        scored = _score(lane, considered, pool, scorer, budget, fused=ranking == "fused")
+        kept = min(len(scored), passages_per_query)
+        ranked = _rank_documents(found, scored, weight)
+        lanes.append(LaneResult(lane=lane, scored=scored, kept=kept, ranking=ranked))
+    return SearchResult(
+        topic=plan.topic,
+        status="incomplete" if reasons else "complete",
+        reasons=tuple(reasons),
+        events=tuple(events),
+        lanes=tuple(lanes),
+        bodies=bodies,
+        notes=() if bodies or reasons else ("No document holds any word of the narrative.",),
+    )
+
+
+def _retrieved(lane: Lane, events: list[RetrievalEvent]) -> dict[str, float]:
+    """A lane's documents, best first. A lane that was not searched shares the narrative's."""
+    own = [event for event in events if event.lane_id == lane.id]
+    best: dict[str, float] = {}
+    for event in own or [event for event in events if event.lane_id == NARRATIVE_LANE]:
+        shares = share_of_best([score for _, score in event.hits]).tolist()
+        for (id, _), share in zip(event.hits, shares, strict=True):
+            best[id] = max(share, best.get(id, share))
+    return dict(sorted(best.items(), key=lambda item: -item[1]))
+
+
+def _score(
+    lane: Lane, documents: dict[str, float], pool: Pool, scorer: Scorer, budget: int | None, fused: bool
+) -> tuple[Passage, ...]:
+    picked, bm25 = pool.pick(lane.text, documents, budget)
+    logits = scorer.score([(lane.text, pool.text(each)) for each in picked]).astype(np.float64)
+    scores = logits
+    if fused:
+        # Passages were picked by BM25, so it has had much of its say already.
+        weight = 1.5 * reranker_weight(lane.text)
+        scores = (weight * standardized(logits) + (1 - weight) * standardized(bm25)).round(4)
+    rank = {id: number for number, id in enumerate(documents)}
+    passages = [
+        Passage(*each, logit, score)
+        for each, logit, score in zip(picked, logits.tolist(), scores.tolist(), strict=True)
+    ]
+    return tuple(sorted(passages, key=lambda p: (-p.score, rank[p.document_id], p.id)))
+
+
+def _rank_documents(
+    retrieved: dict[str, float], scored: tuple[Passage, ...], weight: float
+) -> tuple[tuple[str, float], ...]:
+    """By BM25 and the best passage's logit. An unscored document gets the lowest logit."""
+    if not scored:
+        return ()
+    best: dict[str, float] = {}
+    for passage in scored:
+        best[passage.document_id] = max(passage.logit, best.get(passage.document_id, -np.inf))
+    lowest = min(best.values())
+    logits = np.array([best.get(id, lowest) for id in retrieved])
+    bm25 = np.array(list(retrieved.values()))
+    seen = np.array([id in best for id in retrieved])
+    fused = weight * standardized(logits, logits[seen]) + (1 - weight) * standardized(bm25, bm25[seen])
+    ranked = zip(retrieved, fused.round(4).tolist(), strict=True)
+    return tuple(sorted(ranked, key=lambda item: -item[1]))
+
+
+STAGE = Stage("search", search, version=1, blocks=("retrieval", "passage"))

@@ -1,0 +1,111 @@
+"""The local planner: subnarratives that each stand alone, with no chat model."""
+
+import re
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Literal
+
+from trec_rag.core.lexical import terms
+from trec_rag.core.records import NARRATIVE_LANE, Lane, Plan, Topic
+from trec_rag.core.sentences import sentence_ranges
+from trec_rag.core.services import Embedder
+from trec_rag.planning.requests import Request, is_request, requests_in
+from trec_rag.planning.subject import subject_of
+from trec_rag.runner.stage import Stage
+
+_SHORT_QUESTION_WORDS = 12
+# A narrative that states more than this, and asks little, is searched in parts of about this size.
+_PART_WORDS = 60
+_REFERS_BACK = re.compile(r"(?i)\b(?:it|its|they|them|their|this|these|those|he|she|his|her)\b")
+# Below this cosine, a question that refers to nothing earlier is about something else.
+_UNRELATED = 0.25
+
+
+def plan(
+    topic: Topic,
+    embedder: Embedder,
+    *,
+    strategy: Literal["local", "none"],
+    maximum_subnarratives: int,
+) -> Plan:
+    text = topic.narrative
+    lanes = [Lane(id=NARRATIVE_LANE, text=text, facet=text, queries=(text,))]
+    if strategy == "local" and maximum_subnarratives and len(text.split()) > _SHORT_QUESTION_WORDS:
+        for number, (facet, alone) in enumerate(_facets(text, maximum_subnarratives, embedder), 1):
+            lanes.append(Lane(id=f"s{number}", text=alone, facet=facet, queries=(alone,)))
+    return Plan(topic=topic, lanes=tuple(lanes))
+
+
+def _facets(narrative: str, most: int, embedder: Embedder) -> list[tuple[str, str]]:
+    """Each facet, and its text that stands alone."""
+    sentences = [" ".join(narrative[start:end].split()) for start, end in sentence_ranges(narrative)]
+    asking = _asking(sentences)
+    stated = [sentence for sentence in sentences if sentence not in asking]
+    asked = [request for sentence in asking for request in requests_in(sentence)]
+    asked = list({tuple(terms(r.text)): r for r in asked if terms(r.text)}.values())
+    facets = _fit(asked, most)
+    stated_words = len(" ".join(stated).split())
+    mostly_stated = stated_words > _PART_WORDS and stated_words > 0.8 * len(narrative.split())
+    count = min(most - len(facets), round(stated_words / _PART_WORDS), len(stated))
+    parts = _runs(stated, count) if mostly_stated and count > 1 else []
+    if not parts and len(facets) < (1 if stated else 2):
+        return []
+    clauses = [request.text for request in asked]
+    # One item of a list is not the subject of the others.
+    opening = [first.stem if first.items and stated else first.text for first in asked[:1]]
+    subject = subject_of([*stated, *clauses], [*stated, *opening], embedder)
+    has_context = bool(stated) or not sentences[0].endswith("?")
+    found = [(facet, _with_subject(facet, subject, has_context, embedder)) for facet in facets]
+    for part in parts:
+        name = subject_of(part, part, embedder) or part[0]
+        found.append((name, _with_subject(" ".join(part), subject, True, embedder)))
+    return [(facet[0].upper() + facet[1:] if facet.split()[0].islower() else facet, alone) for facet, alone in found]
+
+
+def _asking(sentences: list[str]) -> list[str]:
+    """The sentences that ask, with the items of a list that a request introduces."""
+    asking: list[str] = []
+    in_list = False
+    for number, sentence in enumerate(sentences):
+        opens_list = sentence.endswith(":") and number + 1 < len(sentences)
+        if not opens_list and (in_list or is_request(sentence)):
+            asking.append(sentence)
+        in_list = in_list or (opens_list and is_request(sentence))
+    return asking
+
+
+def _fit(requests: list[Request], most: int) -> list[str]:
+    """At most `most` facets: neighbours are joined if there are too many, else lists are split."""
+    if len(requests) > most:
+        return ["; ".join(run) for run in _runs([request.text for request in requests], most)]
+    shares = [1] * len(requests)
+    for _ in range(most - len(requests)):
+        splittable = [n for n, request in enumerate(requests) if shares[n] < len(request.items)]
+        if splittable:
+            shares[max(splittable, key=lambda n: len(requests[n].items) / shares[n])] += 1
+    facets = []
+    for request, share in zip(requests, shares, strict=True):
+        mark = "?" * request.text.endswith("?")
+        runs = _runs(request.items, share) if share > 1 else []
+        facets += [request.stem + ", ".join(run) + mark for run in runs] or [request.text]
+    return facets
+
+
+def _runs(items: Sequence[str], count: int) -> list[list[str]]:
+    edges = [len(items) * number // count for number in range(count + 1)]
+    return [list(items[start:end]) for start, end in pairwise(edges)]
+
+
+def _with_subject(facet: str, subject: str, has_context: bool, embedder: Embedder) -> str:
+    said = set(terms(facet))
+    missing = ", ".join(name for name in subject.split(", ") if not said.issuperset(terms(name)))
+    if not missing:
+        return facet
+    if not has_context and len(said) >= 3 and not _REFERS_BACK.search(facet):
+        own, shared = embedder.embed([facet, subject])
+        if own @ shared < _UNRELATED:
+            return facet
+    return f"{missing}: {facet}"
+
+
+STAGE = Stage("plan", plan, version=1, blocks=("planning",))

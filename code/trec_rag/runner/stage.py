@@ -1,0 +1,66 @@
+"""A stage is a function, and its signature says all that its result depends on.
+
+Each positional parameter is, by its type, an earlier record or a service. Each keyword-only
+parameter is, by its name, a key in one of the config blocks that the stage names.
+"""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, cast, get_type_hints
+
+from pydantic import JsonValue
+
+from trec_rag.core.config import Config
+from trec_rag.core.documents import Record
+from trec_rag.core.records import Result
+from trec_rag.core.services import Service
+
+# Gives the service for a Protocol.
+Services = Callable[[type], Service]
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    function: Callable[..., Result]
+    # Raise it when the function comes to give other results for the same inputs.
+    version: int
+    blocks: tuple[str, ...] = ()
+
+    @cached_property
+    def output(self) -> type[Result]:
+        return cast(type[Result], get_type_hints(self.function)["return"])
+
+    @cached_property
+    def parameters(self) -> list[type]:
+        hints = get_type_hints(self.function)
+        return [hints[name] for name in inspect.getfullargspec(self.function).args]
+
+    @cached_property
+    def reads(self) -> list[type[Record]]:
+        return [kind for kind in self.parameters if Record in kind.__mro__]
+
+    @cached_property
+    def uses(self) -> list[type]:
+        return [kind for kind in self.parameters if kind not in self.reads]
+
+    def settings(self, config: Config, services: Services) -> dict[str, JsonValue]:
+        """What it depends on besides its records, by config key."""
+        values = config.model_dump(mode="json")
+        settings = {f"{block}.{key}": values[block][key] for block, key in self._keys(config)}
+        for kind in self.uses:
+            settings |= services(kind).identity
+        return settings
+
+    def call(self, records: Mapping[Any, Record], config: Config, services: Services) -> Result:
+        arguments = [records[k] if k in self.reads else services(k) for k in self.parameters]
+        options = {key: getattr(getattr(config, block), key) for block, key in self._keys(config)}
+        return self.function(*arguments, **options)
+
+    def _keys(self, config: Config) -> list[tuple[str, str]]:
+        return [
+            (next(block for block in self.blocks if hasattr(getattr(config, block), key)), key)
+            for key in inspect.getfullargspec(self.function).kwonlyargs
+        ]

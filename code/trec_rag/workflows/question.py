@@ -1,0 +1,80 @@
+"""One question, with no experiment: nothing is kept but what the cache holds."""
+
+from contextlib import closing
+from html import escape
+from pathlib import Path
+from typing import TypeVar
+
+from trec_rag.core.answers import Answer, notebook_html, origin, sources_html
+from trec_rag.core.config import Config
+from trec_rag.core.documents import Record, Span
+from trec_rag.core.records import Result, SearchResult
+from trec_rag.core.topics import make_topic
+from trec_rag.runner.progress import Progress
+from trec_rag.runner.topic import Pipeline
+from trec_rag.workflows.services import Services
+from trec_rag.workflows.stages import COMMANDS
+
+R = TypeVar("R", bound=Result)
+
+
+class FoundPassage(Span):
+    passage_id: str
+    logit: float
+    score: float
+
+
+class Passages(Record):
+    query: str
+    passages: tuple[FoundPassage, ...]
+    notes: tuple[str, ...]
+
+    def __str__(self) -> str:
+        found = enumerate(self.passages, 1)
+        return "\n\n".join(f"[{n}] {origin(each)}\n{each.sentence}" for n, each in found)
+
+    def _repr_html_(self) -> str:
+        return notebook_html(f"<h4>{escape(self.query)}</h4>{sources_html(list(self.passages))}")
+
+
+def answer_question(question: str, config: Config, offline: bool, progress: bool) -> Answer:
+    services = Services(config, offline)
+    with closing(services.cache):
+        answer = _apply("run", question, services, progress, Answer)
+    root = services.local_corpus.root
+    sentences = [
+        each.model_copy(update={"citations": tuple(_located(s, root) for s in each.citations)})
+        for each in answer.sentences
+    ]
+    return answer.model_copy(update={"sentences": tuple(sentences)})
+
+
+def find_passages(text: str, config: Config, most: int, offline: bool, progress: bool) -> Passages:
+    services = Services(config, offline)
+    with closing(services.cache):
+        found = _apply("search", text, services, progress, SearchResult)
+        best = found.lanes[0].scored[:most]
+        documents = services.corpus.documents({p.document_id: found.bodies[p.document_id] for p in best})
+    passages = []
+    for each in best:
+        span = _located(documents[each.document_id].span(each.start, each.end), services.local_corpus.root)
+        passages.append(FoundPassage(**dict(span), passage_id=each.id, logit=each.logit, score=each.score))
+    return Passages(query=text, passages=tuple(passages), notes=found.notes)
+
+
+def _apply(command: str, text: str, services: Services, show: bool, kind: type[R]) -> R:
+    topic = make_topic("question", text, "The question")
+    progress = Progress(show)
+    notes = services.update_index(progress)
+    with progress.task("Working"):
+        results = Pipeline(COMMANDS[command], services.config, services).apply(topic, progress.status)
+    notes += [note for result in results for note in result.notes]
+    last = next(result for result in reversed(results) if isinstance(result, kind))
+    return last.model_copy(update={"notes": tuple(notes)})
+
+
+def _located(span: Span, root: Path) -> Span:
+    """With a path that opens from the working directory."""
+    path = root / span.place.file
+    path = path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+    return span.model_copy(update={"place": span.place.model_copy(update={"file": path.as_posix()})})
