@@ -40,7 +40,9 @@ def ask(
     progress: bool = False,
 ) -> Answer:
     """A cited answer from a file, a folder or a built index."""
-    return answer_question(question, _config(config, overrides, corpus), offline_cache_only, progress)
+    return answer_question(
+        question, _config(config, overrides, corpus), offline_cache_only, progress
+    )
 
 
 def search(

@@ -18,7 +18,9 @@ def canonicalize(
         for found in group.findings:
             clusters[found.cluster].append(found)
         for members in list(clusters.values())[:maximum_claims_per_subnarrative]:
-            spans = [found.span for found in sorted(members, key=lambda found: not found.standalone)]
+            spans = [
+                found.span for found in sorted(members, key=lambda found: not found.standalone)
+            ]
             documents = list(dict.fromkeys(span.document_id for span in spans))
             allowed = documents[:maximum_supporting_documents_per_claim]
             ids = tuple(span.id for span in spans if span.document_id in allowed)

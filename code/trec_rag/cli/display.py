@@ -26,14 +26,14 @@ def warn(lines: Iterable[str]) -> None:
 
 def show_answer(answer: "Answer") -> None:
     console = Console(highlight=False)
-    for number, sentence in enumerate(answer.sentences):
-        text = printable(sentence.display)
-        if sentence.kind == "heading":
+    for number, (kind, said, marks) in enumerate(answer.lines()):
+        text = printable(said)
+        if kind == "heading":
             console.print(Text("\n" * (number > 0) + text, "bold"), soft_wrap=True)
-        elif sentence.kind == "gap":
+        elif kind == "gap":
             console.print(Text(text, "yellow"), soft_wrap=True)
         else:
-            _hang(console, "•", Text.assemble(text, " ", (answer.marks(sentence), "cyan")))
+            _hang(console, "•", Text.assemble(text, " ", (marks, "cyan")))
     if answer.sources:
         console.print(Text("\nSources", "bold"))
         show_sources(answer.sources, quote_style="dim")
@@ -45,7 +45,9 @@ def show_sources(spans: "Iterable[Span]", quote_style: str = "") -> None:
     console = Console(highlight=False)
     for number, span in enumerate(spans, 1):
         # One line, however long, so that the path can be copied.
-        console.print(Text.assemble((f"[{number}] ", "cyan"), printable(origin(span))), soft_wrap=True)
+        console.print(
+            Text.assemble((f"[{number}] ", "cyan"), printable(origin(span))), soft_wrap=True
+        )
         _hang(console, "   ", Text(printable(f"“{span.sentence}”"), quote_style))
 
 

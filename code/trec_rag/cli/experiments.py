@@ -34,16 +34,26 @@ def _mount(name: str) -> None:
     @app.command(name, help=_HELP[name], rich_help_panel=panel)
     def command(
         config: Annotated[Path, Argument(help="A YAML config.")],
-        topic: Annotated[list[str] | None, Option(metavar="ID", help="Only this topic; repeatable.")] = None,
-        topic_subset: Annotated[Path | None, Option(help="Only this CSV's column topic_id.")] = None,
+        topic: Annotated[
+            list[str] | None, Option(metavar="ID", help="Only this topic; repeatable.")
+        ] = None,
+        topic_subset: Annotated[
+            Path | None, Option(help="Only this CSV's column topic_id.")
+        ] = None,
         assignments: Assignments = None,
         offline: Offline = False,
-        dry_run: Annotated[bool, Option("--dry-run", help="Check, and say what is left to do.")] = False,
-        overwrite: Annotated[bool, Option("--overwrite", help="Replace published files that differ.")] = False,
+        dry_run: Annotated[
+            bool, Option("--dry-run", help="Check, and say what is left to do.")
+        ] = False,
+        overwrite: Annotated[
+            bool, Option("--overwrite", help="Replace published files that differ.")
+        ] = False,
         allow_partial: Annotated[
             bool, Option("--allow-partial", help="If topics fail, publish the rest under subsets/.")
         ] = False,
-        show: Annotated[bool, Option("--show", help="Print each topic's record as a JSON line.")] = False,
+        show: Annotated[
+            bool, Option("--show", help="Print each topic's record as a JSON line.")
+        ] = False,
         json: Json = False,
     ) -> None:
         from trec_rag.core.config_file import load_config
@@ -80,7 +90,9 @@ for _name in _HELP:
 
 def _report(outcome: "Outcome", dry_run: bool) -> None:
     done = sum(topic.status == "done" for topic in outcome.topics.values())
-    display.say(f"{done} of {len(outcome.topics)} topics {'already ' * dry_run}done in {outcome.output_dir}")
+    display.say(
+        f"{done} of {len(outcome.topics)} topics {'already ' * dry_run}done in {outcome.output_dir}"
+    )
     to_do = {id: ", ".join(topic.stages_to_do) for id, topic in outcome.topics.items()}
     for stages, ids in _grouped(to_do).items():
         display.say(f"To do for {listing(ids)}: {stages}")
@@ -94,7 +106,10 @@ def _report_unfinished(outcome: "Outcome") -> None:
     import shlex
     import sys
 
-    display.warn(f"Unfinished: {listing(ids, 20)}: {why}" for why, ids in _grouped(outcome.unfinished).items())
+    display.warn(
+        f"Unfinished: {listing(ids, 20)}: {why}"
+        for why, ids in _grouped(outcome.unfinished).items()
+    )
     again = [word for word in sys.orig_argv if word != "--offline-cache-only"]
     again = again if "-m" in again[:2] else again[1:]
     published = "Only the finished topics were" if outcome.files else "Nothing was"

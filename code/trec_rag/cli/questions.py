@@ -79,7 +79,13 @@ def query(
 
     settings = overrides(assignments)
     found = api.search(
-        text, corpus, top_k=top_k, config=config, overrides=settings, offline_cache_only=offline, progress=True
+        text,
+        corpus,
+        top_k=top_k,
+        config=config,
+        overrides=settings,
+        offline_cache_only=offline,
+        progress=True,
     )
     display.warn(found.notes)
     if json:

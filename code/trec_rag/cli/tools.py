@@ -31,13 +31,17 @@ def index(
 
     found, progress = list_sources(sources), Progress(show=True)
     with closing(Cache(cache_root())) as cache, indexing.locked(output), progress.task("Indexing"):
-        built = indexing.update_index(found, output, cache, lambda n: progress.status(f"{n:,} documents"))
+        built = indexing.update_index(
+            found, output, cache, lambda n: progress.status(f"{n:,} documents")
+        )
     files = len(built.files) - len(built.unreadable)
     display.warn(indexing.skipped_summary(built.skipped))
     if json:
         print(dumps({"documents": built.documents, "files": files, "skipped": built.skipped}))
     else:
-        display.say(f"{output}: {built.documents:,} documents from {files:,} file{'s' * (files > 1)}")
+        display.say(
+            f"{output}: {built.documents:,} documents from {files:,} file{'s' * (files > 1)}"
+        )
 
 
 @app.command(rich_help_panel=PANEL)

@@ -1,10 +1,11 @@
 """An answer, and its renderings as text, as HTML and in the track's format."""
 
+from collections.abc import Iterator
 from html import escape
 from typing import Literal
 from urllib.parse import unquote
 
-from trec_rag.core.documents import Record, Span
+from trec_rag.core.documents import Record, Span, with_term
 from trec_rag.core.records import Result, Topic
 
 
@@ -13,12 +14,6 @@ class Sentence(Record):
     kind: Literal["statement", "heading", "gap"] = "statement"
     text: str
     citations: tuple[Span, ...] = ()
-
-    @property
-    def display(self) -> str:
-        """The text, after the term that its source defines if the text leaves that unsaid."""
-        term = self.citations[0].place.term.split("(")[0].strip() if self.citations else ""
-        return self.text if term.lower() in self.text.lower() else f"{term}: {self.text}"
 
 
 class Answer(Result):
@@ -34,9 +29,14 @@ class Answer(Result):
     def references(self) -> list[str]:
         return list(dict.fromkeys(span.document_id for span in self.sources))
 
-    def marks(self, sentence: Sentence) -> str:
-        sources = self.sources
-        return "".join(f"[{sources.index(span) + 1}]" for span in sentence.citations)
+    def lines(self) -> Iterator[tuple[str, str, str]]:
+        """Each sentence as it is shown: its kind, its text and its citation marks."""
+        sources, previous = self.sources, ""
+        for each in self.sentences:
+            term = each.citations[0].place.term if each.citations else ""
+            marks = "".join(f"[{sources.index(span) + 1}]" for span in each.citations)
+            yield each.kind, with_term(each.text, "" if term == previous else term), marks
+            previous = term
 
     def track_record(self, team_id: str, run_id: str, run_desc: str) -> dict[str, object]:
         references = self.references
@@ -62,8 +62,7 @@ class Answer(Result):
 
     def __str__(self) -> str:
         lines = [
-            f"\n{each.text}" if each.kind == "heading" else f"{each.display} {self.marks(each)}"
-            for each in self.sentences
+            "\n" * (kind == "heading") + f"{text} {marks}" for kind, text, marks in self.lines()
         ]
         sources = [f"[{number}] {origin(span)}" for number, span in enumerate(self.sources, 1)]
         return "\n".join(line.rstrip() for line in [*lines, "", *sources]).strip()
@@ -71,8 +70,8 @@ class Answer(Result):
     def _repr_html_(self) -> str:
         shapes = {"heading": "<h4>{}</h4>", "gap": "<p><em>{}</em></p>", "statement": "<p>{}</p>"}
         body = "".join(
-            shapes[each.kind].format(escape(f"{each.display} {self.marks(each)}".strip()))
-            for each in self.sentences
+            shapes[kind].format(escape(f"{text} {marks}".strip()))
+            for kind, text, marks in self.lines()
         )
         return notebook_html(body + sources_html(self.sources))
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import yaml
 from dotenv import load_dotenv
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 
 from trec_rag.core.config import Config
 from trec_rag.core.errors import InputError, suggest
@@ -28,7 +28,9 @@ class _Loader(yaml.BaseLoader):
         seen = set()
         for key, _ in node.value:
             if str(key.value) in seen:
-                raise yaml.MarkedYAMLError(None, None, f"'{key.value}' is set twice", key.start_mark)
+                raise yaml.MarkedYAMLError(
+                    None, None, f"'{key.value}' is set twice", key.start_mark
+                )
             seen.add(str(key.value))
         return super().construct_mapping(node, deep)
 
@@ -44,7 +46,9 @@ def load_config(source: ConfigSource = None, overrides: Mapping[str, Any] | None
         name = os.fspath(source)
         blocks = _parse(read_text(Path(name)), name) or {}
     if not isinstance(blocks, dict):
-        raise InputError(f"{name}: a config is YAML with blocks such as 'retrieval: {{corpus: …}}'.")
+        raise InputError(
+            f"{name}: a config is YAML with blocks such as 'retrieval: {{corpus: …}}'."
+        )
     blocks = {key: block for key, block in blocks.items() if block is not None}
     for key, value in (overrides or {}).items():
         blocks = _with(blocks, key.split("."), value)
@@ -113,7 +117,7 @@ def _explain(error: ValidationError) -> str:
 def _keys(only_block: str = "") -> list[str]:
     keys = [] if only_block else list(Config.model_fields)
     for name, field in Config.model_fields.items():
-        block = field.annotation
-        if block and issubclass(block, BaseModel) and only_block in ("", name):
+        block: Any = field.annotation
+        if only_block in ("", name):
             keys += [f"{name}.{key}" for key in block.model_fields]
     return keys

@@ -1,5 +1,6 @@
 """Documents, and places in them. Every offset counts Python characters of `Document.text`."""
 
+import re
 from bisect import bisect_right
 from functools import cached_property
 from typing import NamedTuple
@@ -60,6 +61,16 @@ class Span(Record):
     def sentence(self) -> str:
         """The quote with its hard-wrapped lines rejoined."""
         return " ".join(self.quote.split())
+
+    @property
+    def in_context(self) -> str:
+        """The sentence, after the term that its source defines if it leaves that unsaid."""
+        return with_term(self.sentence, self.place.term)
+
+
+def with_term(sentence: str, term: str) -> str:
+    name = re.sub(r"^(?:[a-z]+ )+(?=[\w.]+\()|\(.*", "", term).strip()[:100]
+    return sentence if name.lower() in sentence.lower() else f"{name}: {sentence}"
 
 
 class Document(Record):

@@ -27,13 +27,13 @@ class Finding(Record):
 
     span: Span
     passage_id: str
+    # The cross-encoder on the passage for the lane, and on the span for the facet.
+    passage_logit: float
     logit: float
     # What findings are ranked by, within their lane.
     score: float
     # Findings of one lane that say the same thing share a cluster.
     cluster: int
-    # How many documents said it, counted before duplicates and the budget took their toll.
-    agreement: int
     # It is a full sentence that needs no earlier text to be understood.
     standalone: bool
 

@@ -94,7 +94,9 @@ def _reading(path: Path) -> Iterator[IO[bytes]]:
     except FileNotFoundError as error:
         raise InputError(f"{path}: no such file. Check the path.") from error
     except _BROKEN_STREAM as error:
-        raise Unreadable(f"cannot be read ({getattr(error, 'strerror', 0) or error})", path) from error
+        raise Unreadable(
+            f"cannot be read ({getattr(error, 'strerror', 0) or error})", path
+        ) from error
 
 
 def safe_name(name: str) -> str:

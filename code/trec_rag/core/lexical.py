@@ -13,15 +13,16 @@ TEXT_FIELD = "text"
 _ANALYZER_NAME = "english"
 
 FUNCTION_WORDS = frozenset(
-    """a about above across after again against all along alongside also although am among an and any are around as
-    at be because been before being below between both but by can could d did do does doing down
-    during each either else etc even ever for from further had has have having he her here hers him
-    his how however i if in into is it its itself just ll m may me might mine more most much must my
-    myself neither no nor not of off on once only onto or other our ours out over own per rather re really
-    s shall she should so some such t than that the their theirs them themselves then there these
-    they this those though through throughout to too toward towards under until up upon us ve versus
-    very via vs was we were what whatever when where whereas whether which while who whom whose why
-    will with within without would yet you your yours""".split()  # noqa: SIM905
+    """a about above across after again against all along alongside also although am among an
+    and any are around as at be because been before being below between both but by can could d
+    did do does doing down during each either else etc even ever for from further had has have
+    having he her here hers him his how however i if in into is it its itself just ll m may me
+    might mine more most much must my myself neither no nor not of off on once only onto or
+    other our ours out over own per rather re really s several shall she should so some such t
+    than that the their theirs them themselves then there these they this those though through
+    throughout to too toward towards under until up upon us ve versus very via vs was we were
+    what whatever when where whereas whether which while who whom whose why will with within
+    without would yet you your yours""".split()
 )
 
 

@@ -32,6 +32,7 @@ class Lane(Record):
     text: str
     # What sets this lane apart from the others, without their shared subject.
     facet: str
+    heading: str = ""
     queries: tuple[str, ...]
 
 

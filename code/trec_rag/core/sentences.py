@@ -14,20 +14,27 @@ Range = tuple[int, int]
 _MARGIN = 700
 # Text is wrapped at a width between these.
 _NARROWEST, _WIDEST = 35, 140
-_LIST_MARKER = re.compile(r"\s*(?:>\s*)*(?:[-*+•·▪◦–]|\(?(?:\d{1,3}|[a-z]|[ivx]{1,4})[.)])\s+")
+_LIST_MARKER = re.compile(
+    r"\s*(?:>\s*)*(?:[-*+•·▪◦–]|\(?(?:\d{1,3}|[a-z]|[A-Z](?=\))|[ivx]{1,4})[.)])\s+"
+)
 _LEAD = re.compile(rf"(?:{_LIST_MARKER.pattern})?[\s>]*")
 _ENDS_SENTENCE = re.compile(r"[.!?。！？:][\"'”’)\]]*$")
+_ABBREVIATION = re.compile(r"\b[A-Z][A-Za-z]{0,3}\.$")
 _PARAGRAPH = re.compile(r"[^\n]+")
 
 
 def sentence_ranges(text: str) -> list[Range]:
-    ranges = []
+    ranges: list[Range] = []
     for paragraph in _PARAGRAPH.finditer(_unwrap(text)):
         offset = paragraph.start() + _lead(paragraph[0])
-        for found in sentencex.get_sentence_boundaries("en", paragraph.string[offset : paragraph.end()]):
+        for found in sentencex.get_sentence_boundaries(
+            "en", paragraph.string[offset : paragraph.end()]
+        ):
             start = offset + found["start_index"] + _lead(found["text"])
             end = offset + found["start_index"] + len(found["text"].rstrip())
-            if start < end:
+            if ranges and ranges[-1][1] > offset and _runs_on(text, ranges[-1][1], start):
+                ranges[-1] = (ranges[-1][0], max(end, ranges[-1][1]))
+            elif start < end:
                 ranges.append((start, end))
     return ranges
 
@@ -47,6 +54,19 @@ def sentences_near(text: str, start: int, end: int, non_prose: Sequence[Range]) 
     cut_left = low > 0 and not window.startswith("\n\n")
     cut_right = high < len(text) and not window.endswith("\n\n")
     return ranges[cut_left : len(ranges) - cut_right]
+
+
+def _runs_on(text: str, end: int, start: int) -> bool:
+    """Whether the segmenter took the dot in `io.TextIOWrapper` or 'Vols. 3 and 4' for an end."""
+    if text[end - 1] != ".":
+        return False
+    abbreviated = _ABBREVIATION.search(text, max(0, end - 6), end)
+    if start > end:
+        return bool(abbreviated) and text[start : start + 1].isdigit()
+    # With no space, 'ended.The next' is a typing slip.
+    return re.split(r"\W", text[start : start + 12])[0].lower() not in FUNCTION_WORDS or bool(
+        abbreviated
+    )
 
 
 def _lead(text: str) -> int:

@@ -139,7 +139,7 @@ def _write(
                     if on_progress and (count % 1000 == 0 or count == before + 1):
                         on_progress(count)
             except Unreadable as error:
-                # A file that breaks halfway is part of the corpus: skipping it would lose documents.
+                # A file that breaks halfway is corpus: skipping it would lose documents.
                 if count > before or not file.in_folder:
                     raise
                 unreadable[file.name] = error.reason
@@ -150,7 +150,9 @@ def _write(
 
 @contextmanager
 def _adding(folder: Path, threads: int) -> Iterator[Callable[[Document, str], bool]]:
-    writer = lexical.with_analyzer(tantivy.Index(schema(), str(folder))).writer(_HEAP_BYTES, threads)
+    writer = lexical.with_analyzer(tantivy.Index(schema(), str(folder))).writer(
+        _HEAP_BYTES, threads
+    )
     # The ids are kept on disk, so that memory does not grow with the corpus.
     with closing(sqlite3.connect(folder / "ids.sqlite3")) as ids:
         ids.executescript(
@@ -164,7 +166,9 @@ def _adding(folder: Path, threads: int) -> Iterator[Callable[[Document, str], bo
             try:
                 ids.execute("INSERT INTO ids VALUES (?)", (document.id,))
             except sqlite3.IntegrityError:
-                message = f"{where}: the document id '{document.id}' is used twice. Make ids unique."
+                message = (
+                    f"{where}: the document id '{document.id}' is used twice. Make ids unique."
+                )
                 raise InputError(message) from None
             entry = tantivy.Document()
             entry.add_text("id", document.id)

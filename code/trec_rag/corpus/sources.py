@@ -82,6 +82,8 @@ def _walk(folder: Path, top: Path, exclude: Collection[Path]) -> Iterator[tuple[
         if path.is_symlink():
             inside = Path(os.path.realpath(path)).is_relative_to(top)
             yield path, "a link within the folder" if inside else "a link out of the folder"
+        elif path.name == "_sources" and (folder / "_static").is_dir():
+            yield path, "a Sphinx site's second copy of its pages"
         elif path.is_dir():
             if not os.path.exists(path / OWN_FOLDER_MARK):  # noqa: PTH110 - pathlib's can raise
                 yield from _walk(path, top, exclude)

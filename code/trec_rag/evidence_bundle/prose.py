@@ -1,90 +1,108 @@
 """Telling a sentence that states something from a menu, a fragment or page furniture."""
 
 import re
+from collections.abc import Sequence
+from itertools import pairwise
 
 from trec_rag.core.lexical import FUNCTION_WORDS
 
-MOST_WORDS = 90
-_FEWEST_WORDS = 5
+_FEWEST_WORDS, _MOST_WORDS = 5, 90
 
 _FULL_STOP = re.compile(r"[.!。！][\"'”’)\]*_]*(?:\[[\w, –-]{1,12}\])*$")
+# Scripts that put no space between words.
 _UNSPACED = re.compile("[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]")
-_CUT_SHORT = re.compile(
-    r"(?:\.\.\.|…|[,;:?？]|\b(?:a|an|and|as|at|by|e\.g|for|his|i\.e|of|or|the|their|with|et al)\.?)"
-    r"[\"'”’)\]]*$"
-)
+_DANGLING = re.compile(r" (?:a|an|and|or|but|the|their|its|whose|he|she|they)\.$")
+_WEAK_END = re.compile(r" (?:as|at|by|for|from|his|in|is|of|on|to|was|with|most|that)\.$")
+_CUT_SHORT = re.compile(r"(?:\.\.\.|…|[,;:?？]|\b(?:e\.g|i\.e)\.| (?:and|or|the|of|a))[\"'”’)\]]*$")
 _FURNITURE = re.compile(
-    r"(?i)\b(?:click (?:here|on)|read more|learn more|find out more|sign up|log in|subscribe|"
-    r"all rights reserved|privacy policy|terms of (?:use|service)|(?:uses?|accept) cookies|"
-    r"enable javascript|share this|follow us|posted (?:on|by)|retrieved \w+ \d|"
-    r"(?:this|the next) (?:article|post|page) (?:will|is|was|explores|delves))\b|©|^(?:see|figure \d+[.:])\s"
+    r"(?i)\b(?:click here|(?:read|learn|find out) more|sign up (?:for|to|now)|"
+    r"subscribe (?:to our|now)|"
+    r"all rights reserved|our (?:privacy policy|terms of|newsletter)|(?:we use|site uses) cookies|"
+    r"enable javascript|share this|follow us|posted (?:on|by)|retrieved (?:on )?\w+ \w*\d|"
+    r"this (?:article|post|page) (?:will|explores|delves|discusses|examines))|"
+    r"©|\(advertisement\)|^see\s|^#|"
+    r"^(?:fig(?:ure|\.)|table) [\dIVX]+[.:]"
 )
-_MARKUP = re.compile(r" \| |>>>|[{}]{2}|</\w+>|^\.\. |\s{4}.*\s{4}.*\s{4}|[-=_~*.]{4}")
+_LAYOUT = re.compile(r" \| |>>>|[{}]{2}|</\w+>|^\.\. |[-=_~*.]{4}")
+_SOURCE_MARKUP = re.compile(r":[\w:]+:`|``|`_|\]\(|\\[a-z]+\{")
 _POINTS_BACK = re.compile(
-    r"(?i)(?:[\"“(]|(?:in|for|by|with|at|on|as|despite|because of|after|to do|under|all|both|"
-    r"each of|one of|some of|most of|many of|but|and|so|if|when|while|although|since) )?"
-    r"(?:it|its|they|them|their|he|she|his|her|this|these|those|such|that|the (?:latter|former|"
-    r"same|other|rest|above)|another|others|here|then)\b"
+    r"(?i)(?:[\"“(]|(?:in|for|by|with|at|on|as|despite|after|under|all|both|each of|one of|"
+    r"some of|most of|many of|if|when|while|although|since|because) )?"
+    r"(?:it|its|they|them|their|he|she|his|her|such|that|those|the (?:latter|former|same|other|"
+    r"rest|above)|another|others|then)\b"
+    r"|[^,;:]*\b(?:this|these)\b(?! (?:paper|study|article|report|work|year|week|month|module))"
 )
-_DUMMY_SUBJECT = re.compile(r"(?i)it(?: is|['’]s| was)(?: \w+){1,3} (?:to|that)\b")
-_SELF_REFERENCE = re.compile(r"(?i)(?:in )?this (?:paper|study|article|report|work)\b")
+# A pronoun that comes before any noun that it could stand for.
+_EARLY_PRONOUN = re.compile(
+    r"(?i)(?:(?:\w+ly|(?:in|on|at|within|upon|after|during|when \w+ed) [^,]*), )+"
+    r"(?:it|its|they|their)\b"
+    r"|(?:[\w-]+ ){2,4}(?:it|them) (?:by|to|with|from|in|into|for)\b"
+)
+_DUMMY_SUBJECT = re.compile(r"(?i)(?:[^,]*, )?it(?: is|['’]s| was)(?: \w+){1,3} (?:to|that)\b")
 _FOLLOWS_ON = re.compile(
-    r"(?i)(?:however|but|and|yet|so|or|thus|hence|therefore|consequently|instead|otherwise|"
+    r"(?i)(?:however|but|and|yet|so|or|also|thus|hence|therefore|consequently|instead|otherwise|"
     r"nevertheless|nonetheless|conversely|similarly|likewise|in contrast|by contrast|as a result|"
-    r"on the other hand|for (?:example|instance)|in other words|even so|still|again|either way)\b"
+    r"on the other hand|in other words|even so|still|again|either way|for (?:example|instance))\b"
+    r"|[^,]*, (?:however|for example|for instance|too),"
 )
 _POINTS_ELSEWHERE = re.compile(
     r"(?i)\b(?:(?:shown|described|listed|mentioned|given|discussed|example|see) (?:above|below)|"
-    r"the following|as follows|(?:in|see) (?:table|fig(?:ure|\.)?) \d)"
+    r"the following|as follows|(?:in|see) (?:table|fig(?:ure|\.)?) \d)|"
+    r"^(?:here|(?:but )?let(?:['’]s| us)|in (?:conclusion|summary|closing)|to (?:conclude|sum up))"
 )
 
 
 def is_statement(sentence: str, whole_text: bool = False) -> bool:
     """`whole_text` says that the document is no more than this, as a row of a table may be."""
     words = sentence.split()
-    if _UNSPACED.search(sentence):
-        return 8 <= len(sentence) <= 400 and bool(_FULL_STOP.search(sentence))
     stopped = bool(_FULL_STOP.search(sentence))
-    letters = sum(map(str.isalpha, sentence))
+    if len(_UNSPACED.findall(sentence)) > len(sentence) / 2:
+        return 8 <= len(sentence) <= 400 and (stopped or whole_text)
+    if not (3 if whole_text else _FEWEST_WORDS) <= len(words) <= _MOST_WORDS:
+        return False
+    if sum(map(str.isalpha, sentence)) < 0.5 * len(sentence) or len(sentence) > 20 * _MOST_WORDS:
+        return False
+    if any(pattern.search(sentence) for pattern in (_CUT_SHORT, _DANGLING, _FURNITURE, _LAYOUT)):
+        return False
     plain = [word for word in words if word[0].islower()]
-    if not (3 if whole_text else _FEWEST_WORDS) <= len(words) <= MOST_WORDS:
-        return False
-    if letters < 0.5 * len(sentence) or _CUT_SHORT.search(sentence):
-        return False
-    if _FURNITURE.search(sentence) or _MARKUP.search(sentence) or _stutters(words):
-        return False
-    if whole_text:
-        return True
+    if stopped or whole_text:
+        return whole_text or len(plain) >= 0.2 * len(words)
     # Notes and list items often lack a full stop, but unlike headings they read as a clause.
-    clause = len(words) >= 7 and len(plain) > 0.6 * len(words) and not FUNCTION_WORDS.isdisjoint(plain)
-    return len(plain) >= 0.2 * len(words) if stopped else clause
+    return (
+        len(words) >= 7 and len(plain) > 0.6 * len(words) and not FUNCTION_WORDS.isdisjoint(plain)
+    )
 
 
 def is_well_formed(sentence: str) -> bool:
-    """It has its own beginning and end. A name such as `mRNA` or `os.path` may begin it."""
+    """It has its own beginning and end, and refers to no figure or list.
+
+    A name such as `mRNA` or `os.path` may begin it.
+    """
     first = sentence.lstrip("\"'“‘(*_").split(" ")[0].rstrip(",")
     begins = not (first.isalpha() and first.islower()) and first[:1] not in ",.;:)]"
-    balanced = all(sentence.count(a) == sentence.count(b) for a, b in ("()", "[]", "“”"))
-    return begins and balanced and sentence.count('"') % 2 == 0 and bool(_FULL_STOP.search(sentence))
+    paired = all(sentence.count(a) == sentence.count(b) for a, b in ("()", "[]", "“”"))
+    whole = begins and paired and sentence.count('"') % 2 == 0 and _FULL_STOP.search(sentence)
+    flawed = (
+        _SOURCE_MARKUP.search(sentence) or _POINTS_ELSEWHERE.search(sentence) or _stutters(sentence)
+    )
+    return bool(whole) and not flawed
 
 
 def leans_on_previous(sentence: str) -> bool:
-    if _DUMMY_SUBJECT.match(sentence) or _SELF_REFERENCE.match(sentence):
-        return False
-    return bool(_POINTS_BACK.match(sentence) or _FOLLOWS_ON.match(sentence))
+    pronoun = _POINTS_BACK.match(sentence) or _EARLY_PRONOUN.match(sentence)
+    return bool(_FOLLOWS_ON.match(sentence) or (pronoun and not _DUMMY_SUBJECT.match(sentence)))
 
 
-def points_elsewhere(sentence: str) -> bool:
-    return bool(_POINTS_ELSEWHERE.search(sentence))
+def is_scraped(sentences: Sequence[str]) -> bool:
+    """Search snippets glued into a page break off, repeat keywords and lose their capitals."""
+    long = [sentence for sentence in sentences if len(sentence.split()) >= 10]
+    broken = sum(bool(_DANGLING.search(s) or _WEAK_END.search(s) or _stutters(s)) for s in long)
+    uncapitalized = sum(sentence[1:].islower() for sentence in long) >= 0.8 * len(long)
+    return broken >= 2 and broken >= (0.2 if uncapitalized else 0.6) * len(long)
 
 
-def _stutters(words: list[str]) -> bool:
-    """Search snippets that were glued together repeat their keywords, with no punctuation."""
-    lowered = [word.lower() for word in words]
-    pairs = [
-        pair
-        for pair in zip(lowered, lowered[1:], strict=False)  # noqa: RUF007
-        if FUNCTION_WORDS.isdisjoint(pair)
-    ]
-    repeats = len(pairs) - len(set(pairs))
-    return repeats > sum(word.endswith((",", ";", ":")) for word in words) + (len(words) > 30) and repeats > 0
+def _stutters(sentence: str) -> bool:
+    """The same two words again and again, more often than its clauses explain."""
+    pairs = [pair for pair in pairwise(sentence.lower().split()) if FUNCTION_WORDS.isdisjoint(pair)]
+    clauses = len(re.findall(r"[,;:]| (?:and|or|than|if|when|because|while|but) ", sentence))
+    return len(pairs) - len(set(pairs)) > clauses / 2

@@ -3,12 +3,12 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
-from trec_rag.core.documents import Document, Span
+from trec_rag.core.documents import Document, Span, with_term
 from trec_rag.core.evidence import Evidence, Excerpt, Finding, Group
 from trec_rag.core.records import LaneResult, Passage, SearchResult
 from trec_rag.core.services import Corpus, Embedder, Floats, Scorer
@@ -19,17 +19,14 @@ from trec_rag.runner.stage import Stage
 _SCORED_PER_KEPT = 3
 # Sentences this close, by cosine, say the same thing.
 _SAME_FACT = 0.85
-_PASSAGE_WEIGHT = 0.3
+_PASSAGE_WEIGHT = 0.5
 # In standard deviations of a lane's scores: the cost of leaning on other text, or of repeating.
 _LEANING, _REPEATING = 0.5, 0.75
 
 
-@dataclass
-class _Sentence:
+class _Sentence(NamedTuple):
     passage: Passage
     found: Candidate
-    # Every document in which these very words were met.
-    documents: set[str] = field(default_factory=set)
 
 
 def gather(
@@ -41,7 +38,9 @@ def gather(
     evidence_budget_per_subnarrative: int,
 ) -> Evidence:
     kept = {passage.id: passage for lane in search.lanes for passage in lane.passages}
-    documents = corpus.documents({p.document_id: search.bodies[p.document_id] for p in kept.values()})
+    documents = corpus.documents(
+        {p.document_id: search.bodies[p.document_id] for p in kept.values()}
+    )
 
     @cache
     def sentences_of(passage_id: str) -> list[Candidate]:
@@ -53,14 +52,12 @@ def gather(
         budget = evidence_budget_per_subnarrative
         pool = _distinct(result, sentences_of, _SCORED_PER_KEPT * budget)
         texts = [_as_read(documents[each.passage.document_id], each.found) for each in pool]
-        logits = scorer.score([(result.lane.text, text) for text in texts])
+        # The passage vouches for the subject. Asked with it, sentences that only name it would win.
+        logits = scorer.score([(result.lane.facet, text) for text in texts])
         scores = _scores(pool, logits)
         # Only sentences with a chance at the budget are worth embedding.
         order = np.argsort(-scores, kind="stable")[: budget * 3 // 2].tolist()
-        clusters = _cluster(embedder.embed([pool[row].found.sentence for row in order]))
-        agreeing = defaultdict(set)
-        for row, cluster in zip(order, clusters, strict=True):
-            agreeing[cluster] |= pool[row].documents
+        clusters = _cluster(embedder.embed([texts[row] for row in order]))
         findings = []
         for place in _choose(scores[order], clusters, budget):
             row, cluster = order[place], clusters[place]
@@ -69,15 +66,17 @@ def gather(
                 Finding(
                     span=documents[passage.document_id].span(found.start, found.end),
                     passage_id=passage.id,
+                    passage_logit=passage.logit,
                     logit=float(logits[row]),
                     score=float(scores[row]),
                     cluster=cluster,
-                    agreement=len(agreeing[cluster]),
                     standalone=found.standalone,
                 )
             )
         groups.append(Group(lane=result.lane, findings=tuple(findings)))
-    return Evidence(topic=search.topic, groups=tuple(groups), passages=_excerpts(groups, kept, documents))
+    return Evidence(
+        topic=search.topic, groups=tuple(groups), passages=_excerpts(groups, kept, documents)
+    )
 
 
 def _distinct(
@@ -90,13 +89,13 @@ def _distinct(
             break
         for found in sentences_of(passage.id):
             wording = re.sub(r"\W+", " ", found.sentence.casefold()).strip()
-            seen.setdefault(wording, _Sentence(passage, found)).documents.add(passage.document_id)
+            seen.setdefault(wording, _Sentence(passage, found))
     return list(seen.values())
 
 
 def _as_read(document: Document, found: Candidate) -> str:
     section = document.section_at(found.start)
-    return f"{section.heading[:100]}: {found.sentence}" if section.is_term else found.sentence
+    return with_term(found.sentence, section.heading if section.is_term else "")
 
 
 def _scores(pool: list[_Sentence], logits: Floats) -> Floats:

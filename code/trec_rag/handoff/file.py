@@ -35,6 +35,8 @@ def read_handoff(path: Path) -> list[Handoff]:
             raise InputError(f"{path} was changed after it was sealed. {remedy}")
         return [Handoff.model_validate(topic) for topic in sealed["topics"]]
     except OSError as error:
-        raise InputError(f"{path}: {error.strerror}. `trec-rag retrieve` makes a handoff.") from None
+        raise InputError(
+            f"{path}: {error.strerror}. `trec-rag retrieve` makes a handoff."
+        ) from None
     except (ValueError, KeyError, TypeError, RecursionError):
         raise InputError(f"{path} is not a whole handoff. {remedy}") from None

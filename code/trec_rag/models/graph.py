@@ -18,7 +18,7 @@ from trec_rag.models.runtime import openvino
 
 def read_weights(path: Path) -> dict[str, Floats]:
     weights = {}
-    for name, tensor in deserialize(path.read_bytes()):
+    for name, tensor in deserialize(path.read_bytes()):  # type: ignore[no-untyped-call]
         if tensor["dtype"] == "BF16":
             # NumPy has no bf16, which is the upper half of a float32.
             values = (np.frombuffer(tensor["data"], "<u2").astype("<u4") << 16).view("<f4")

@@ -86,7 +86,9 @@ class CachedScorer:
         starts = np.cumsum([0, *map(len, parts)])[:-1]
         logits = np.maximum.reduceat(engine.score([p for each in parts for p in each]), starts)
         if not np.isfinite(logits).all():
-            raise TrecRagError("The scorer gave a score that is no number. Try passage.precision: fp32.")
+            raise TrecRagError(
+                "The scorer gave a score that is no number. Try passage.precision: fp32."
+            )
         return [logit.tobytes() for logit in logits.astype("<f4")]
 
     def _load(self) -> Engine:
@@ -96,7 +98,9 @@ class CachedScorer:
         if device == "cpu" and model.convertible:
             return CpuEncoder(model, precision, scoring=True, root=self._cache.root)
         if cpu_only:
-            raise InputError("passage.precision: int8 is for BERT-like models on a CPU. Use 'auto'.")
+            raise InputError(
+                "passage.precision: int8 is for BERT-like models on a CPU. Use 'auto'."
+            )
         devices.require_torch(f"The model '{model.name}'")
         from trec_rag.models.torch_engine import TorchScorer
 

@@ -40,7 +40,9 @@ class TorchScorer:
                 raise ValueError(f"it gives {self._model.num_labels} scores for a pair")
         except (ValueError, OSError) as error:
             reason = str(error).splitlines()[0]
-            raise InputError(f"passage.model: '{model.name}' is not a reranker: {reason}") from error
+            raise InputError(
+                f"passage.model: '{model.name}' is not a reranker: {reason}"
+            ) from error
         self._model.eval()
         self.window: int = self._model.max_seq_length
         self.tokenizer = Tokenizer.from_str(self._model.tokenizer.backend_tokenizer.to_str())
@@ -57,7 +59,9 @@ class TorchScorer:
         with self._lock:
             by_width = defaultdict(list)
             for number, pair in enumerate(pairs):
-                by_width[min(self.window, -(-self._length(pair) // _PAD_TO) * _PAD_TO)].append(number)
+                by_width[min(self.window, -(-self._length(pair) // _PAD_TO) * _PAD_TO)].append(
+                    number
+                )
             for width, numbers in by_width.items():
                 size = min(64, max(1, self.batch_tokens // width))
                 batch = [pairs[number] for number in numbers]

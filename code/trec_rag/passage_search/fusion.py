@@ -12,7 +12,7 @@ def standardized(scores: Scores, among: Scores | None = None) -> Scores:
     among = scores if among is None else among
     if len(among) < 2 or not among.std():
         return np.zeros_like(scores)
-    return (scores - among.mean()) / among.std()
+    return (scores - float(among.mean())) / float(among.std())
 
 
 def share_of_best(scores: Sequence[float] | Scores) -> Scores:

@@ -34,7 +34,8 @@ def search(
     chunk_max_characters: int,
     chunk_overlap_characters: int,
 ) -> SearchResult:
-    events, bodies, reasons = [], {}, []
+    events, reasons = [], []
+    bodies: dict[str, str] = {}
     for lane in plan.lanes:
         if lane.id != NARRATIVE_LANE and "subnarrative" not in query_sources:
             continue
@@ -84,7 +85,12 @@ def _retrieved(lane: Lane, events: list[RetrievalEvent]) -> dict[str, float]:
 
 
 def _score(
-    lane: Lane, documents: dict[str, float], pool: Pool, scorer: Scorer, budget: int | None, fused: bool
+    lane: Lane,
+    documents: dict[str, float],
+    pool: Pool,
+    scorer: Scorer,
+    budget: int | None,
+    fused: bool,
 ) -> tuple[Passage, ...]:
     picked, bm25 = pool.pick(lane.text, documents, budget)
     logits = scorer.score([(lane.text, pool.text(each)) for each in picked]).astype(np.float64)
@@ -114,7 +120,9 @@ def _rank_documents(
     logits = np.array([best.get(id, lowest) for id in retrieved])
     bm25 = np.array(list(retrieved.values()))
     seen = np.array([id in best for id in retrieved])
-    fused = weight * standardized(logits, logits[seen]) + (1 - weight) * standardized(bm25, bm25[seen])
+    fused = weight * standardized(logits, logits[seen]) + (1 - weight) * standardized(
+        bm25, bm25[seen]
+    )
     ranked = zip(retrieved, fused.round(4).tolist(), strict=True)
     return tuple(sorted(ranked, key=lambda item: -item[1]))
 

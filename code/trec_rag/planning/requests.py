@@ -96,7 +96,9 @@ def requests_in(sentence: str) -> list[Request]:
         clause = re.sub(r",? (?:and|or)$", "", unframed(piece))
         # 'If it fails, what then?' and 'when and how it fails' are one request each.
         is_condition = re.match(r"(?i)(?:if|given|with|as|since|when|in|for|after)\b", clause)
-        leads_in = number == 0 and is_condition and not re.match(rf"(?i)when (?:{_AUXILIARY})\b", clause)
+        leads_in = (
+            number == 0 and is_condition and not re.match(rf"(?i)when (?:{_AUXILIARY})\b", clause)
+        )
         if leads_in or not terms(clause):
             waiting += f"{clause}{', ' if leads_in else ' and '}" if clause else ""
         else:
@@ -120,7 +122,9 @@ def _split(text: str, boundary: re.Pattern[str]) -> list[str]:
 
 def _with_list(text: str) -> Request:
     first, *rest = _split(text.rstrip("?"), re.compile(r", (?:and )?"))
-    if len(rest) < (2 if ", and " in text else 3) or re.search(", (?:or|such as|like|especially|particularly) ", text):
+    if len(rest) < (2 if ", and " in text else 3) or re.search(
+        ", (?:or|such as|like|especially|particularly) ", text
+    ):
         return Request(text)
     rest[-1] = _TRAILING_CLAUSE.sub("", rest[-1])
     sizes = [len(item.split()) for item in rest]

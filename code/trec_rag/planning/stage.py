@@ -14,6 +14,7 @@ from trec_rag.planning.subject import subject_of
 from trec_rag.runner.stage import Stage
 
 _SHORT_QUESTION_WORDS = 12
+_HEADING_CHARACTERS = 140
 # A narrative that states more than this, and asks little, is searched in parts of about this size.
 _PART_WORDS = 60
 _REFERS_BACK = re.compile(r"(?i)\b(?:it|its|they|them|their|this|these|those|he|she|his|her)\b")
@@ -31,14 +32,19 @@ def plan(
     text = topic.narrative
     lanes = [Lane(id=NARRATIVE_LANE, text=text, facet=text, queries=(text,))]
     if strategy == "local" and maximum_subnarratives and len(text.split()) > _SHORT_QUESTION_WORDS:
-        for number, (facet, alone) in enumerate(_facets(text, maximum_subnarratives, embedder), 1):
-            lanes.append(Lane(id=f"s{number}", text=alone, facet=facet, queries=(alone,)))
+        found = _facets(text, maximum_subnarratives, embedder)
+        lanes += [
+            Lane(id=f"s{n}", text=alone, facet=facet, heading=_heading(name), queries=(alone,))
+            for n, (name, facet, alone) in enumerate(found, 1)
+        ]
     return Plan(topic=topic, lanes=tuple(lanes))
 
 
-def _facets(narrative: str, most: int, embedder: Embedder) -> list[tuple[str, str]]:
-    """Each facet, and its text that stands alone."""
-    sentences = [" ".join(narrative[start:end].split()) for start, end in sentence_ranges(narrative)]
+def _facets(narrative: str, most: int, embedder: Embedder) -> list[tuple[str, str, str]]:
+    """Each facet's name, its text, and its text with the subject."""
+    sentences = [
+        " ".join(narrative[start:end].split()) for start, end in sentence_ranges(narrative)
+    ]
     asking = _asking(sentences)
     stated = [sentence for sentence in sentences if sentence not in asking]
     asked = [request for sentence in asking for request in requests_in(sentence)]
@@ -52,14 +58,25 @@ def _facets(narrative: str, most: int, embedder: Embedder) -> list[tuple[str, st
         return []
     clauses = [request.text for request in asked]
     # One item of a list is not the subject of the others.
-    opening = [first.stem if first.items and stated else first.text for first in asked[:1]]
-    subject = subject_of([*stated, *clauses], [*stated, *opening], embedder)
+    opening = next((first.stem if first.items and stated else first.text for first in asked), "")
+    subject = subject_of(stated, clauses, opening, embedder)
     has_context = bool(stated) or not sentences[0].endswith("?")
-    found = [(facet, _with_subject(facet, subject, has_context, embedder)) for facet in facets]
+    found = [
+        (facet, facet, _with_subject(facet, subject, has_context, embedder)) for facet in facets
+    ]
     for part in parts:
-        name = subject_of(part, part, embedder) or part[0]
-        found.append((name, _with_subject(" ".join(part), subject, True, embedder)))
-    return [(facet[0].upper() + facet[1:] if facet.split()[0].islower() else facet, alone) for facet, alone in found]
+        name = subject_of(part, [], "", embedder) or part[0]
+        found.append((name, " ".join(part), _with_subject(" ".join(part), subject, True, embedder)))
+    return found
+
+
+def _heading(name: str) -> str:
+    short = (
+        name
+        if len(name) <= _HEADING_CHARACTERS
+        else name[:_HEADING_CHARACTERS].rsplit(" ", 1)[0] + " …"
+    )
+    return short[0].upper() + short[1:] if re.match(r"[a-z'’,-]+( |$)", short) else short
 
 
 def _asking(sentences: list[str]) -> list[str]:

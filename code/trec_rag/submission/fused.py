@@ -17,7 +17,9 @@ def standings(result: LaneResult) -> dict[str, float]:
     scores = np.array([score for _, score in result.ranking])
     top = scores[: min(_TOP, -(-len(scores) // 10))].mean()
     background = np.percentile(scores, _BACKGROUND_PERCENTILE)
-    scaled = (scores - background) / (top - background) if top > background else np.ones_like(scores)
+    scaled = (
+        (scores - background) / (top - background) if top > background else np.ones_like(scores)
+    )
     return dict(zip((id for id, _ in result.ranking), scaled.clip(0).tolist(), strict=True))
 
 

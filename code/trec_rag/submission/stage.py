@@ -37,7 +37,9 @@ def select(
         crossed = []
         for result in search.lanes:
             logits = scorer.score([(result.lane.text, text) for text in texts]).tolist()
-            crossed.append([Passage(*c, logit, logit) for c, logit in zip(chunks, logits, strict=True)])
+            crossed.append(
+                [Passage(*c, logit, logit) for c, logit in zip(chunks, logits, strict=True)]
+            )
         keys |= reference.sort_keys(search, crossed)
 
     source_rank: dict[str, int] = {}
@@ -45,10 +47,17 @@ def select(
         for rank, (id, _) in enumerate(event.hits):
             source_rank[id] = min(rank, source_rank.get(id, rank))
     by_source = sorted(admitted, key=lambda id: (source_rank[id], id))
-    left_out = {True: "scored below every lane's cutoff", False: "ranked too low by BM25 to be scored"}
+    left_out = {
+        True: "scored below every lane's cutoff",
+        False: "ranked too low by BM25 to be scored",
+    }
     return Submission(
         selections=tuple(
-            Selection(document_id=id, selected=id in admitted, reason=admitted.get(id) or left_out[id in scored])
+            Selection(
+                document_id=id,
+                selected=id in admitted,
+                reason=admitted.get(id) or left_out[id in scored],
+            )
             for id in search.bodies
         ),
         orderings={

@@ -48,7 +48,9 @@ def run_experiment(command: str, config: Config, options: Options) -> Outcome:
     uses = {kind for stage in stages for kind in stage.uses}
     with closing(services.cache):
         if Corpus in uses and services.local_corpus.path.resolve() == folder.resolve():
-            raise InputError(f"experiment.output_dir: {folder} is the corpus. Choose another folder.")
+            raise InputError(
+                f"experiment.output_dir: {folder} is the corpus. Choose another folder."
+            )
         if options.dry_run:
             return _dry_run(runs, pipeline, target, options.overwrite)
         progress = Progress(options.progress)
@@ -59,19 +61,25 @@ def run_experiment(command: str, config: Config, options: Options) -> Outcome:
             if Scorer in uses:
                 services.record_pin()
             run_topics(runs, pipeline, progress)
-            receipt = summarize(folder, runs, notes=notes).model_dump_json(exclude={"output_dir", "files"}, indent=1)
+            receipt = summarize(folder, runs, notes=notes).model_dump_json(
+                exclude={"output_dir", "files"}, indent=1
+            )
             files.write_atomically(folder / RECEIPT_FILE, receipt)
             done = [run for run in runs if not run.failure]
             if len(done) < len(runs):
                 if not (done and options.allow_partial):
                     return summarize(folder, runs, notes=notes)
-                target = folder / "subsets" / f"partial-{key_of([run.topic.id for run in done])[:8]}"
+                target = (
+                    folder / "subsets" / f"partial-{key_of([run.topic.id for run in done])[:8]}"
+                )
             written = publications(pipeline, done)
             published = publish(target, written, options.overwrite) if written else []
         return summarize(folder, runs, published, notes)
 
 
-def _chosen_runs(config: Config, options: Options, from_handoff: bool) -> tuple[list[TopicRun], Path]:
+def _chosen_runs(
+    config: Config, options: Options, from_handoff: bool
+) -> tuple[list[TopicRun], Path]:
     """The topics to compute, and the folder that their files belong in."""
     folder = config.output_dir
     if options.topics and options.topic_subset:
@@ -112,7 +120,9 @@ def _own_handoff(folders: list[Path]) -> Path:
 def _check_handed_off(topic: Topic, found: Topic | None, source: Path) -> None:
     if found != topic:
         problem = "another narrative for" if found else "nothing for"
-        raise InputError(f"{source} has {problem} topic '{topic.id}'. Retrieve for these topics first.")
+        raise InputError(
+            f"{source} has {problem} topic '{topic.id}'. Retrieve for these topics first."
+        )
 
 
 def _refuse_changes(runs: list[TopicRun], pipeline: Pipeline, target: Path) -> None:

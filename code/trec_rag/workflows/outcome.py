@@ -20,7 +20,7 @@ class TopicOutcome(Record):
     notes: tuple[str, ...] = ()
     # Only in a dry run.
     stages_to_do: tuple[str, ...] = ()
-    # By stage: whether its result was reused, its seconds, cache hits and misses, and model batches.
+    # By stage: whether it was reused, its seconds, cache hits and misses, and model batches.
     stages: dict[str, dict[str, bool | int | float]]
 
 

@@ -23,7 +23,9 @@ RETRIEVAL_MANIFEST = "retrieval_export_manifest.json"
 ANSWERS_MANIFEST = "rag_export_manifest.json"
 
 
-def planned_settings(pipeline: Pipeline, topics: Sequence[Topic]) -> dict[str, dict[str, JsonValue]]:
+def planned_settings(
+    pipeline: Pipeline, topics: Sequence[Topic]
+) -> dict[str, dict[str, JsonValue]]:
     """For each manifest that the pipeline publishes, all that its files depend on."""
     config, planned = pipeline.config, {}
     shared: dict[str, JsonValue] = {
@@ -34,10 +36,14 @@ def planned_settings(pipeline: Pipeline, topics: Sequence[Topic]) -> dict[str, d
         settings = (pipeline.settings[stage.name] for stage in RETRIEVAL)
         planned[RETRIEVAL_MANIFEST] = shared | {k: v for own in settings for k, v in own.items()}
     if ANSWER in pipeline.stages:
-        planned[ANSWERS_MANIFEST] = shared | pipeline.settings[ANSWER.name] | {
-            "submission.team_id": config.submission.team_id,
-            "submission.run_desc": config.submission.run_desc,
-        }
+        planned[ANSWERS_MANIFEST] = (
+            shared
+            | pipeline.settings[ANSWER.name]
+            | {
+                "submission.team_id": config.submission.team_id,
+                "submission.run_desc": config.submission.run_desc,
+            }
+        )
     return planned
 
 

@@ -54,11 +54,17 @@ def find_passages(text: str, config: Config, most: int, offline: bool, progress:
     with closing(services.cache):
         found = _apply("search", text, services, progress, SearchResult)
         best = found.lanes[0].scored[:most]
-        documents = services.corpus.documents({p.document_id: found.bodies[p.document_id] for p in best})
+        documents = services.corpus.documents(
+            {p.document_id: found.bodies[p.document_id] for p in best}
+        )
     passages = []
     for each in best:
-        span = _located(documents[each.document_id].span(each.start, each.end), services.local_corpus.root)
-        passages.append(FoundPassage(**dict(span), passage_id=each.id, logit=each.logit, score=each.score))
+        span = _located(
+            documents[each.document_id].span(each.start, each.end), services.local_corpus.root
+        )
+        passages.append(
+            FoundPassage(**dict(span), passage_id=each.id, logit=each.logit, score=each.score)
+        )
     return Passages(query=text, passages=tuple(passages), notes=found.notes)
 
 
@@ -67,7 +73,9 @@ def _apply(command: str, text: str, services: Services, show: bool, kind: type[R
     progress = Progress(show)
     notes = services.update_index(progress)
     with progress.task("Working"):
-        results = Pipeline(COMMANDS[command], services.config, services).apply(topic, progress.status)
+        results = Pipeline(COMMANDS[command], services.config, services).apply(
+            topic, progress.status
+        )
     notes += [note for result in results for note in result.notes]
     last = next(result for result in reversed(results) if isinstance(result, kind))
     return last.model_copy(update={"notes": tuple(notes)})
@@ -77,4 +85,6 @@ def _located(span: Span, root: Path) -> Span:
     """With a path that opens from the working directory."""
     path = root / span.place.file
     path = path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
-    return span.model_copy(update={"place": span.place.model_copy(update={"file": path.as_posix()})})
+    return span.model_copy(
+        update={"place": span.place.model_copy(update={"file": path.as_posix()})}
+    )

@@ -43,7 +43,9 @@ class Services:
     @cached_property
     def local_corpus(self) -> LocalCorpus:
         if not (path := self.config.retrieval.corpus):
-            raise InputError("No corpus is named. Give --corpus, or retrieval.corpus in the config.")
+            raise InputError(
+                "No corpus is named. Give --corpus, or retrieval.corpus in the config."
+            )
         topics = self.config.topics.path
         return LocalCorpus(path, self.cache, exclude=[topics] if topics and topics.exists() else [])
 

@@ -7,7 +7,7 @@ from selectolax.lexbor import LexborHTMLParser, LexborNode
 from trec_rag.core import limits
 from trec_rag.core.documents import Document
 from trec_rag.core.errors import Unreadable
-from trec_rag.core.files import read_bytes
+from trec_rag.core.files import read_bytes, read_text
 from trec_rag.corpus.readers.blocks import build
 from trec_rag.corpus.readers.html_blocks import blocks_of
 
@@ -37,7 +37,9 @@ _ANCHOR_MARKS = {"¶", "#", "§", "🔗", "↑", "↩", "↩︎"}
 
 
 def read(path: Path) -> Document:
-    page = LexborHTMLParser(read_bytes(path, limits.DOCUMENT_CHARACTERS), encoding=True)
+    raw = read_bytes(path, limits.DOCUMENT_CHARACTERS)
+    declares_encoding = b"charset" in raw[:1024].lower()
+    page = LexborHTMLParser(raw if declares_encoding else read_text(path), encoding=True)
     if b"\0" in page.raw_html[:1024]:
         raise Unreadable("not a text file", path)
     if page.body is None:
