@@ -19,6 +19,7 @@ _LIST_MARKER = re.compile(
 )
 _LEAD = re.compile(rf"(?:{_LIST_MARKER.pattern})?[\s>]*")
 _ENDS_SENTENCE = re.compile(r"[.!?。！？:][\"'”’)\]]*$")
+_NEEDS_MORE = frozenset("a an and as at by for from in is of on or that the to was with".split())
 _ABBREVIATION = re.compile(r"\b[A-Z][A-Za-z]{0,3}\.$")
 _PARAGRAPH = re.compile(r"[^\n]+")
 
@@ -93,7 +94,7 @@ def _wraps(above: str, below: str, width: int, blank_between: bool) -> bool:
     continues = after[0][0].islower() or after[0][0] in ",.;)"
     if blank_between:
         return continues and len(above) >= _NARROWEST and not _ENDS_SENTENCE.search(before[-1])
-    unfinished = before[-1] in FUNCTION_WORDS or before[-1].endswith((",", "-", "("))
+    unfinished = before[-1] in _NEEDS_MORE or before[-1].endswith((",", "-", "("))
     # A line is full when the next word would hardly have fitted on it.
     full = _NARROWEST <= width <= _WIDEST and len(above) + len(after[0]) >= 0.8 * width
     menu = len(before) <= 3 and len(after) <= 3 and not _ENDS_SENTENCE.search(after[-1])

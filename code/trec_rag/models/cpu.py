@@ -98,7 +98,7 @@ def _converted(model: ModelRef, int8: bool, scoring: bool, root: Path) -> Path:
             facts = {
                 "window": int(min(room, tokenizer.get("model_max_length", room))),
                 "first_position": first,
-                "uses_types": config["model_type"] == "bert" and config["type_vocab_size"] > 1,
+                "uses_types": config["type_vocab_size"] > 1,
                 "head": [float(value) for value in graph.head] if scoring else None,
             }
             with files.scratch_folder(folder.parent) as scratch:

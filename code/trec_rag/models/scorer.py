@@ -39,14 +39,16 @@ def pin_scorer(settings: config.Passage, cache: Cache) -> Pin:
     model = hub.resolve(settings.model, settings.revision, cache)
     if settings.precision != "auto":
         return Pin(model=model, precision=settings.precision)
-    # Offline, the precision that counts is the one that the cache was filled at.
-    store, key = cache.store("models"), key_of("precision", model.revision)
-    if (filled_at := store.get([key]).get(key)) and cache.offline:
+    # Offline, the precision that counts is the one that the cache was last filled at.
+    key = _precision_key(model)
+    if cache.offline and (filled_at := cache.store("models").get([key]).get(key)):
         return Pin.model_validate({"model": model, "precision": filled_at.decode()})
-    precision = devices.choose_precision(model, devices.choose_device(settings.device))
-    if not cache.offline and filled_at != precision.encode():
-        store.put({key: precision.encode()})
-    return Pin(model=model, precision=precision)
+    device = devices.choose_device(settings.device)
+    return Pin(model=model, precision=devices.choose_precision(model, device))
+
+
+def _precision_key(model: hub.ModelRef) -> str:
+    return key_of("precision", model.revision)
 
 
 class CachedScorer:
@@ -93,6 +95,8 @@ class CachedScorer:
 
     def _load(self) -> Engine:
         model, precision, wanted = self._pin.model, self._pin.precision, self._settings.device
+        if self._settings.precision == "auto":
+            self._cache.store("models").put({_precision_key(model): precision.encode()})
         cpu_only = precision == "int8"
         device = devices.choose_device("cpu" if cpu_only and wanted == "auto" else wanted)
         if device == "cpu" and model.convertible:

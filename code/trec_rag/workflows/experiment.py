@@ -58,7 +58,7 @@ def run_experiment(command: str, config: Config, options: Options) -> Outcome:
         if not options.overwrite:
             _refuse_changes(runs, pipeline, target)
         with _locked(folder):
-            if Scorer in uses:
+            if Scorer in uses and not options.offline_cache_only:
                 services.record_pin()
             run_topics(runs, pipeline, progress)
             receipt = summarize(folder, runs, notes=notes).model_dump_json(
@@ -66,6 +66,9 @@ def run_experiment(command: str, config: Config, options: Options) -> Outcome:
             )
             files.write_atomically(folder / RECEIPT_FILE, receipt)
             done = [run for run in runs if not run.failure]
+            if Scorer in uses and done:
+                # Offline, the precision was a guess until the cache bore it out.
+                services.record_pin()
             if len(done) < len(runs):
                 if not (done and options.allow_partial):
                     return summarize(folder, runs, notes=notes)

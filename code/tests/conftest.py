@@ -1,0 +1,90 @@
+import json
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import settings
+
+import trec_rag
+from trec_rag.cli.main import invoke
+from trec_rag.core.cache import Cache
+from trec_rag.models.embedder import CachedEmbedder
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+DOCUMENTS = {
+    "tides": "Tides are caused by the gravity of the Moon and the Sun. Most coasts see two high "
+    "tides in each day. Spring tides occur at the new and the full Moon.",
+    "turbines": "Tidal turbines turn the flow of the tides into electricity. A tidal turbine can "
+    "harm fish that swim close to its blades. Salt water corrodes the turbines within years.",
+    "bread": "Sourdough bread rises because wild yeast ferments the flour. Lactic acid bacteria "
+    "give sourdough bread its sour taste.",
+    "chess": "A chess game begins with sixteen pieces on each side. The queen moves any number of "
+    "squares in a straight line.",
+}
+TOPICS = {
+    "sea": "I am studying tidal power for a school project. What causes the tides, and how do "
+    "tidal turbines harm fish?",
+    "loaf": "Why does sourdough bread taste sour?",
+}
+
+
+@pytest.fixture(scope="session")
+def shared_cache(tmp_path_factory):
+    return tmp_path_factory.mktemp("cache")
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, shared_cache, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("TREC_RAG_CACHE_ROOT", str(shared_cache))
+
+
+@pytest.fixture
+def empty_cache(tmp_path_factory, monkeypatch):
+    root = tmp_path_factory.mktemp("empty-cache")
+    monkeypatch.setenv("TREC_RAG_CACHE_ROOT", str(root))
+    return root
+
+
+@pytest.fixture(scope="session")
+def embedder(shared_cache):
+    return CachedEmbedder(Cache(shared_cache))
+
+
+@pytest.fixture(scope="session")
+def sample():
+    return Path(trec_rag.__file__).parent / "sample"
+
+
+@pytest.fixture
+def cli(capsys):
+    def call(*arguments, code=0):
+        actual = invoke([str(argument) for argument in arguments])
+        out, err = capsys.readouterr()
+        assert actual == code, err
+        return SimpleNamespace(out=out, err=err, json=lambda: json.loads(out))
+
+    return call
+
+
+@pytest.fixture
+def write_corpus():
+    def write(documents, name="corpus.jsonl"):
+        rows = [json.dumps({"_id": id, "text": text}) + "\n" for id, text in documents.items()]
+        Path(name).write_text("".join(rows))
+        return Path(name)
+
+    return write
+
+
+@pytest.fixture
+def project(write_corpus):
+    """A tiny corpus, two topics and run.yaml in the working directory."""
+    write_corpus(DOCUMENTS)
+    Path("topics.tsv").write_text("".join(f"{id}\t{text}\n" for id, text in TOPICS.items()))
+    Path("run.yaml").write_text(
+        "experiment: {id: tiny}\ntopics: {path: topics.tsv}\nretrieval: {corpus: corpus.jsonl}\n"
+    )
+    return SimpleNamespace(documents=DOCUMENTS, topics=TOPICS, out=Path("outputs/tiny"))

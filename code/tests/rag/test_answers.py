@@ -1,0 +1,95 @@
+import hashlib
+from pathlib import Path
+
+import pytest
+from fpdf import FPDF
+
+import trec_rag
+from trec_rag.core.topics import read_topics
+
+
+@pytest.fixture
+def ask(sample):
+    narratives = {topic.id: topic.narrative for topic in read_topics(sample / "topics.tsv")}
+    return lambda question, **options: trec_rag.ask(
+        narratives.get(question, question), sample / "corpus", **options
+    )
+
+
+def by_heading(answer):
+    sections = {}
+    for sentence in answer.sentences:
+        if sentence.kind == "heading":
+            sections[sentence.text] = ""
+        else:
+            sections[next(reversed(sections))] += sentence.text + " "
+    return sections
+
+
+def test_each_facet_is_answered_from_the_right_documents_once(ask):
+    answer = ask("heat-pumps")
+    sections = by_heading(answer)
+    assert "£10,000" in sections["What do they cost to install and run?"]
+    assert "decibels" in sections["Are they noisy enough to disturb my neighbours?"]
+    assert "Not answered" not in sections
+    assert all("heat pump" in Path(s.place.file).read_text().lower() for s in answer.sources)
+    assert str(answer).count("warms a home") == 1
+
+
+def test_a_facet_without_evidence_is_named(ask):
+    (gap,) = [each.text for each in ask("pollinators").sentences if each.kind == "gap"]
+    assert "New Zealand" in gap
+
+
+@pytest.mark.parametrize(
+    "question", ["Who won the 1998 World Cup?", "What does a heat lamp for reptiles cost?"]
+)
+def test_a_question_that_the_corpus_does_not_answer(ask, question):
+    (sentence,) = ask(question).sentences
+    assert (sentence.kind, sentence.citations) == ("gap", ())
+    assert "does not answer" in sentence.text
+
+
+@pytest.mark.parametrize("limit", [50, 150])
+def test_the_word_limit_counts_headings_and_gaps(ask, limit):
+    record = ask("pollinators", overrides={"generation.maximum_words": limit}).track_record(
+        "t", "r", "d"
+    )
+    assert limit / 2 < sum(len(each["text"].split()) for each in record["answer"]) <= limit
+
+
+def test_offsets_lead_to_the_files_own_characters(cli):
+    text = "😀 字 e\u0301\n\nTides are caused by the gravity\nof the Moon 🌙 and the Sun.\n"
+    Path("docs").mkdir()
+    Path("docs/sea notes.txt").write_text(text)
+    (sentence,) = cli("ask", "What causes tides?", "--corpus", "docs", "--json").json()["sentences"]
+    (span,) = sentence["citations"]
+    assert sentence["text"] == "Tides are caused by the gravity of the Moon 🌙 and the Sun."
+    assert text[span["start"] : span["end"]] == span["quote"]
+    assert span["text_sha256"] == hashlib.sha256(text.encode()).hexdigest()
+    assert (span["place"]["file"], span["place"]["line"]) == ("docs/sea notes.txt", 3)
+
+
+def test_a_citation_names_its_page(cli):
+    pdf = FPDF()
+    pdf.set_font("helvetica")
+    for text in [
+        "Bread rises when yeast ferments it.",
+        "Tides are caused by the gravity of the Moon.",
+    ]:
+        pdf.add_page()
+        pdf.text(20, 100, text)
+    pdf.output("paper.pdf")
+    assert "[1] paper.pdf, page 2" in cli("ask", "What causes tides?", "--corpus", "paper.pdf").out
+
+
+def test_a_documents_markup_stays_text(cli, write_corpus):
+    corpus = write_corpus(
+        {"<b>": "Tides are [red]caused[/red] by the <img src=x> Moon \x1b[2J and its gravity."}
+    )
+    shown = cli("ask", "What causes tides?", "--corpus", corpus).out
+    assert "[red]caused[/red]" in shown
+    assert "\x1b" not in shown
+    for result in (trec_rag.ask("What causes tides?", corpus), trec_rag.search("tides", corpus)):
+        assert "&lt;img src=x&gt;" in result._repr_html_()
+        assert "<b>" not in result._repr_html_()
