@@ -158,3 +158,13 @@ def test_a_folder_of_other_files_is_not_made_an_index(cli):
     docs = folder({"a.txt": "otter"})
     assert "holds other files" in cli("index", docs, "--output", docs, code=2).err
     assert [path.name for path in docs.iterdir()] == ["a.txt"]
+
+
+def test_a_text_that_is_a_columns_name_makes_no_header():
+    Path("plain.tsv").write_text("d1\tOtters swim.\nd2\tAbstract\nd3\tOtters dive.\n")
+    assert ids("plain.tsv", "otter abstract") == ["d2", "d1", "d3"]
+
+
+def test_a_page_with_no_declared_encoding():
+    Path("page.html").write_bytes("<p>The café is <del>shut</del> open.</p>".encode("cp1252"))
+    assert (ids("page.html", "café"), ids("page.html", "shut")) == (["page.html"], [])

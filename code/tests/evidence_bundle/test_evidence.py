@@ -72,3 +72,21 @@ def test_a_bundle_checks_itself(cli, project, change, message):
     change(bundle)
     with pytest.raises(ValidationError, match=message):
         EvidenceBundle.model_validate(bundle)
+
+
+def test_ordinary_sentences_are_not_taken_for_page_furniture():
+    sentences = [
+        "Students learn more from spaced practice than from cramming.",
+        "Paris is in France.",
+        "A quiet room with a desk is what most students are looking for.",
+        "A surprise test on a Monday is what most students are afraid of.",
+    ]
+    assert [sentence for sentence, _ in found(" ".join(sentences))] == sentences
+
+
+def test_a_sentence_keeps_the_command_that_it_introduces():
+    text = "The call for fitting a model is as follows:\n\nlm(y ~ x)"
+    (only,) = candidates(
+        Document(text=text, non_prose=[(text.index("lm("), len(text))]), 0, len(text)
+    )
+    assert (only.start, only.end, only.standalone) == (0, len(text), True)

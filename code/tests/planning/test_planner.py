@@ -80,3 +80,10 @@ def test_any_text_gives_at_most_eight_lanes_with_words(lanes, words):
     found = lanes(" ".join(words).replace(" ,", ","))
     assert len(found) <= 8
     assert all(lane.heading.strip() for lane in found)
+
+
+def test_a_bulleted_request_ends_with_its_list(lanes):
+    found = lanes(
+        "Tell me about heat pumps:\n- running costs\n- noise\n\nThanks a lot for your help."
+    )
+    assert [lane.text for lane in found] == ["heat pumps: running costs", "heat pumps: noise"]

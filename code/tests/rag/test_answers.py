@@ -93,3 +93,24 @@ def test_a_documents_markup_stays_text(cli, write_corpus):
     for result in (trec_rag.ask("What causes tides?", corpus), trec_rag.search("tides", corpus)):
         assert "&lt;img src=x&gt;" in result._repr_html_()
         assert "<b>" not in result._repr_html_()
+
+
+def test_a_denial_or_another_figure_is_no_repeat(write_corpus):
+    findings = {
+        "a": "In the trial, the drug reduced blood pressure in elderly patients by 12 points.",
+        "b": "In the trial, the drug reduced blood pressure in elderly patients by 3 points.",
+        "c": "In the trial, the drug did not reduce blood pressure in elderly patients.",
+        "d": "In the trial, the drug lowered blood pressure in elderly patients by 12 points.",
+    }
+    cited = trec_rag.ask("Did the drug reduce blood pressure?", write_corpus(findings)).references
+    assert sorted(cited) in (["a", "b", "c"], ["b", "c", "d"])
+
+
+def test_short_notes_are_evidence():
+    Path("notes.md").write_text(
+        "# Meeting\n\n- Grant deadline: 30 April\n- Freezer B broke on Tuesday\n"
+    )
+    assert (
+        trec_rag.ask("When is the grant deadline?", "notes.md").sentences[0].text
+        == "Grant deadline: 30 April"
+    )

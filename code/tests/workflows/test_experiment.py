@@ -236,3 +236,19 @@ def test_bad_input_gets_one_message_and_changes_nothing(cli, project, options, m
     assert message in result.err
     assert result.err.count("\n") == 1
     assert contents(project.out) == before
+
+
+def test_a_users_folder_is_not_hidden_by_writing_into_it(cli, project):
+    Path("work/notes").mkdir(parents=True)
+    Path("work/notes/a.txt").write_text("Otters swim in the river.")
+    cli("plan", "run.yaml", "--set", "experiment.output_dir=work/notes")
+    assert "Otters swim" in cli("query", "otters", "--corpus", "work").out
+
+
+def test_answers_are_bound_to_their_handoff(cli, project, write_corpus):
+    cli("retrieve", "run.yaml", "--topic", "loaf")
+    cli("run", "run.yaml")
+    write_corpus({id: text.replace("Lactic", "Acetic") for id, text in project.documents.items()})
+    assert "is from another handoff" in cli("retrieve", "run.yaml", "--overwrite").err
+    assert "handoff (its content)" in cli("rag", "run.yaml", code=2).err
+    assert "Acetic" in cli("rag", "run.yaml", "--topic", "loaf", "--show").out

@@ -1,5 +1,6 @@
 """The `trec-rag` command, and the one place where errors become messages and exit codes."""
 
+import io
 import logging
 import os
 import sys
@@ -38,6 +39,8 @@ def _root(
 
 
 def main(*command: str) -> NoReturn:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
     code = invoke([*command, *sys.argv[1:]])
     if code == 130:
         print("Interrupted. Finished work is kept: run the same command to go on.", file=sys.stderr)

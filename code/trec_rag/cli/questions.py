@@ -62,6 +62,8 @@ def ask(
         print(answer.model_dump_json(indent=1, ensure_ascii=True))
     else:
         display.show_answer(answer)
+        if not answer.sources:
+            display.warn(["`trec-rag query` shows the closest passages, with code and tables."])
 
 
 @app.command(rich_help_panel=PANEL)

@@ -7,6 +7,7 @@ from typing import Annotated, Literal, Self
 from pydantic import (
     AfterValidator,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     PositiveInt,
@@ -19,6 +20,7 @@ from trec_rag.core import limits
 DEFAULT_SCORER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 
 Precision = Literal["fp32", "bf16", "fp16", "int8"]
+QuerySource = Literal["original", "subnarrative"]
 Ordering = Literal["fused", "narrative", "combo", "breadth"]
 
 
@@ -30,6 +32,7 @@ def _plain_name(name: str) -> str:
 
 Name = Annotated[str, AfterValidator(_plain_name)]
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+OneOrMore = BeforeValidator(lambda value: value.split(",") if isinstance(value, str) else value)
 UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
 
 
@@ -60,7 +63,7 @@ class Planning(Block):
 
 class Retrieval(Block):
     corpus: UserPath | None = None
-    query_sources: tuple[Literal["original", "subnarrative"], ...] = ("original", "subnarrative")
+    query_sources: Annotated[tuple[QuerySource, ...], OneOrMore] = ("original", "subnarrative")
     documents_per_query: PositiveInt = 1000
 
     @model_validator(mode="after")
@@ -101,7 +104,7 @@ class Submission(Block):
     run_id: Name | None = None
     run_desc: Text = "Cited answers from passages found by BM25 and a cross-encoder."
     selection: Literal["fused", "reference"] = "fused"
-    orderings: tuple[Ordering, ...] = Field(("fused",), min_length=1)
+    orderings: Annotated[tuple[Ordering, ...], OneOrMore] = Field(("fused",), min_length=1)
 
     @model_validator(mode="after")
     def _orderings_differ(self) -> Self:

@@ -62,6 +62,10 @@ class Span(Record):
         """The quote with its hard-wrapped lines rejoined."""
         return " ".join(self.quote.split())
 
+    def overlaps(self, other: "Span") -> bool:
+        same = self.document_id == other.document_id
+        return same and self.start < other.end and other.start < self.end
+
     @property
     def in_context(self) -> str:
         """The sentence, after the term that its source defines if it leaves that unsaid."""

@@ -145,10 +145,16 @@ def write_atomically(path: Path, text: str) -> None:
 OWN_FOLDER_MARK = ".trec-rag"
 
 
+def holds_other_files(folder: Path) -> bool:
+    ours = not folder.is_dir() or (folder / OWN_FOLDER_MARK).exists()
+    return not ours and any(not path.name.startswith(".") for path in folder.iterdir())
+
+
 def make_own_folder(folder: Path) -> None:
+    """A folder that holds a user's files stays unmarked, so that they can still be indexed."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        if not (folder / OWN_FOLDER_MARK).exists():
+        if not (folder / OWN_FOLDER_MARK).exists() and not holds_other_files(folder):
             (folder / OWN_FOLDER_MARK).touch()
     except OSError as error:
         raise InputError(f"{folder}: cannot write there ({error.strerror}).") from error

@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 TEXT_FIELD = "text"
 _ANALYZER_NAME = "english"
 
+_NEGATION = re.compile(r"(?i)\b(?:not(?! only| just)|no|never|neither|cannot|none)\b|n['’]t\b")
+
 FUNCTION_WORDS = frozenset(
     """a about above across after again against all along alongside also although am among an
     and any are around as at be because been before being below between both but by can could d
@@ -49,6 +51,11 @@ def terms(text: str) -> list[str]:
     words = re.findall(r"[^\W_]+", normalized(text))
     content = [w for w in words if w.lower() not in FUNCTION_WORDS or (w[1:] and w.isupper())]
     return _analyzer().analyze(" ".join(content))
+
+
+def particulars(text: str) -> tuple[bool, frozenset[str]]:
+    """Whether it denies, and its figures. Sentences that differ in these say different things."""
+    return bool(_NEGATION.search(text)), frozenset(re.findall(r"\d+(?:[.,]\d+)*", text))
 
 
 def schema_builder() -> tantivy.SchemaBuilder:

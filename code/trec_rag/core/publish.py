@@ -44,7 +44,7 @@ def refuse_changed_settings(manifest_path: Path, settings: Mapping[str, JsonValu
     if not (published := read_manifest(manifest_path)):
         return
     before = published.settings
-    changed = [key for key in sorted({*before, *settings}) if before.get(key) != settings.get(key)]
+    changed = [key for key in sorted(settings) if before.get(key) != settings[key]]
     if changed:
         changes = [_change(key, before.get(key), settings.get(key)) for key in changed]
         raise InputError(
@@ -61,6 +61,8 @@ def _change(key: str, before: JsonValue, after: JsonValue) -> str:
 
 def publish(folder: Path, publications: list[Publication], overwrite: bool) -> list[Path]:
     """Nothing is touched until all is written, and a file that is already right stays."""
+    for each in [] if overwrite else publications:
+        refuse_changed_settings(folder / each.manifest_name, each.settings)
     with scratch_folder(folder) as scratch:
         staged = [_stage(scratch / str(n), each) for n, each in enumerate(publications)]
         changes = [

@@ -18,7 +18,7 @@ _LIST_MARKER = re.compile(
     r"\s*(?:>\s*)*(?:[-*+•·▪◦–]|\(?(?:\d{1,3}|[a-z]|[A-Z](?=\))|[ivx]{1,4})[.)])\s+"
 )
 _LEAD = re.compile(rf"(?:{_LIST_MARKER.pattern})?[\s>]*")
-_ENDS_SENTENCE = re.compile(r"[.!?。！？:][\"'”’)\]]*$")
+ENDS_SENTENCE = re.compile(r"[.!?。！？:][\"'”’)\]]*$")
 _NEEDS_MORE = frozenset("a an and as at by for from in is of on or that the to was with".split())
 _ABBREVIATION = re.compile(r"\b[A-Z][A-Za-z]{0,3}\.$")
 _PARAGRAPH = re.compile(r"[^\n]+")
@@ -57,6 +57,11 @@ def sentences_near(text: str, start: int, end: int, non_prose: Sequence[Range]) 
     return ranges[cut_left : len(ranges) - cut_right]
 
 
+def is_list_item(text: str, start: int) -> bool:
+    """Whether a bullet or a number leads the sentence that starts here."""
+    return bool(_LIST_MARKER.fullmatch(text[max(0, start - 40) : start].rpartition("\n")[2]))
+
+
 def _runs_on(text: str, end: int, start: int) -> bool:
     """Whether the segmenter took the dot in `io.TextIOWrapper` or 'Vols. 3 and 4' for an end."""
     if text[end - 1] != ".":
@@ -93,9 +98,9 @@ def _wraps(above: str, below: str, width: int, blank_between: bool) -> bool:
     before, after = above.split(), below.split()
     continues = after[0][0].islower() or after[0][0] in ",.;)"
     if blank_between:
-        return continues and len(above) >= _NARROWEST and not _ENDS_SENTENCE.search(before[-1])
+        return continues and len(above) >= _NARROWEST and not ENDS_SENTENCE.search(before[-1])
     unfinished = before[-1] in _NEEDS_MORE or before[-1].endswith((",", "-", "("))
     # A line is full when the next word would hardly have fitted on it.
     full = _NARROWEST <= width <= _WIDEST and len(above) + len(after[0]) >= 0.8 * width
-    menu = len(before) <= 3 and len(after) <= 3 and not _ENDS_SENTENCE.search(after[-1])
+    menu = len(before) <= 3 and len(after) <= 3 and not ENDS_SENTENCE.search(after[-1])
     return unfinished or full or (continues and not menu)

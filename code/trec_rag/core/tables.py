@@ -16,6 +16,7 @@ from trec_rag.core.files import read_lines, read_text
 Row = tuple[int, dict[str, Any]]
 
 _HEADER_WITHIN = 20
+_FIRST_COLUMN = re.compile(r"(?:^|id|no|num|number|name|key|topic|title|url|label|note)$")
 _IN_QUOTES = r'(?:[^"\t]++|"")*+'
 _QUOTED_CELL = re.compile(f'"{_IN_QUOTES}"')
 _OPENS_QUOTE = re.compile(f'(?:^|\t)"{_IN_QUOTES}\\Z')
@@ -80,8 +81,12 @@ def table_rows(path: Path, wanted: Collection[str], headerless: tuple[str, ...])
     lines = read_lines(path)
     head = list(islice(lines, _HEADER_WITHIN))
     skip, separator, columns = _find_header(head, wanted) or (0, "\t", list(headerless))
-    if not columns:
-        raise Unreadable(f"no header row with one of the columns {', '.join(wanted)}", path)
+    if not columns or (not skip and any(map(str.strip, head)) and "\t" not in "".join(head)):
+        raise Unreadable(
+            f"no header row with one of the columns {', '.join(wanted)}"
+            + f", and no tabs between {' and '.join(columns)}" * bool(columns),
+            path,
+        )
     rest = chain(head[skip:], lines)
     rows = _tab_separated(rest, skip) if separator == "\t" else _quoted(rest, skip, separator, path)
     for number, cells in rows:
@@ -103,8 +108,9 @@ def _find_header(head: list[str], wanted: Collection[str]) -> tuple[int, str, li
         for separator in "\t" if "\t" in line.strip() else ",;|":
             cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
             names = [column_name(cell) for cell in cells]
-            named = set(names) & set(wanted)
-            if named and not any(name.isdigit() for name in names):
+            # 'd3<TAB>Abstract' is a document whose text happens to be a column's name.
+            is_data = separator == "\t" and len(names) == 2 and not _FIRST_COLUMN.search(names[0])
+            if not set(names).isdisjoint(wanted) and (names[0] in wanted or not is_data):
                 return number, separator, names
     return None
 
@@ -124,14 +130,17 @@ def _quoted(
 
 def _tab_separated(lines: Iterator[str], offset: int) -> Iterator[tuple[int, list[str]]]:
     """Plain TSV has no quoting and a spreadsheet's has, so a lone quote mark stays text."""
-    row, start = "", 0
+    row: list[str] = []
+    start, in_quotes = 0, False
     for number, line in enumerate(lines, offset + 1):
-        if _OPENS_QUOTE.search(row) and _STAYS_IN_CELL.match(line):
-            row += line
-            continue
-        yield start, _cells(row)
-        row, start = line, number
-    yield start, _cells(row)
+        continues = in_quotes and _STAYS_IN_CELL.match(line)
+        if not continues:
+            yield start, _cells("".join(row))
+            row, start = [], number
+        row.append(line)
+        tail = '"' + line if continues else line
+        in_quotes = '"' in tail and bool(_OPENS_QUOTE.search(tail))
+    yield start, _cells("".join(row))
 
 
 def _cells(row: str) -> list[str]:

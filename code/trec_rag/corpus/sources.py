@@ -11,7 +11,7 @@ from urllib.parse import quote
 
 from trec_rag.core.cache import Cache
 from trec_rag.core.documents import Document
-from trec_rag.core.errors import InputError, Unreadable
+from trec_rag.core.errors import InputError
 from trec_rag.core.files import OWN_FOLDER_MARK, file_kind
 from trec_rag.core.hashing import key_of
 from trec_rag.corpus.readers import rows
@@ -131,8 +131,6 @@ def _read_whole(path: Path, sha256: str, cache: Cache) -> Document:
 
     def read() -> Document:
         document: Document = import_module(f"trec_rag.corpus.readers.{reader}").read(path)
-        if not document.text.strip():
-            raise Unreadable("empty", path)
         return document
 
     if reader == "text":

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from trec_rag.core.lexical import FUNCTION_WORDS
 
-_FEWEST_WORDS, _MOST_WORDS = 5, 90
+_FEWEST_WORDS, _MOST_WORDS = 4, 90
 
 _FULL_STOP = re.compile(r"[.!。！][\"'”’)\]*_]*(?:\[[\w, –-]{1,12}\])*$")
 # Scripts that put no space between words.
@@ -15,13 +15,11 @@ _DANGLING = re.compile(r" (?:a|an|and|or|but|the|their|its|whose|he|she|they)\.$
 _WEAK_END = re.compile(r" (?:as|at|by|for|from|his|in|is|of|on|to|was|with|most|that)\.$")
 _CUT_SHORT = re.compile(r"(?:\.\.\.|…|[,;:?？]|\b(?:e\.g|i\.e)\.| (?:and|or|the|of|a))[\"'”’)\]]*$")
 _FURNITURE = re.compile(
-    r"(?i)\b(?:click here|(?:read|learn|find out) more|sign up (?:for|to|now)|"
-    r"subscribe (?:to our|now)|"
-    r"all rights reserved|our (?:privacy policy|terms of|newsletter)|(?:we use|site uses) cookies|"
-    r"enable javascript|share this|follow us|posted (?:on|by)|retrieved (?:on )?\w+ \w*\d|"
-    r"this (?:article|post|page) (?:will|explores|delves|discusses|examines))|"
-    r"©|\(advertisement\)|^see\s|^#|"
-    r"^(?:fig(?:ure|\.)|table) [\dIVX]+[.:]"
+    r"(?i)^(?:please )?(?:(?:read|learn|find out) more|sign up|subscribe|share this|follow us|"
+    r"posted (?:on|by)|retrieved |see |#|(?:fig(?:ure|\.)|table) [\dIVX]+[.:])|"
+    r"\b(?:click here|all rights reserved|our (?:privacy policy|terms of|newsletter)|"
+    r"(?:we use|site uses) cookies|enable javascript|"
+    r"this (?:article|post|page) (?:will|explores|delves|discusses|examines))|©|\(advertisement\)"
 )
 _LAYOUT = re.compile(r" \| |>>>|[{}]{2}|</\w+>|^\.\. |[-=_~*.]{4}")
 _SOURCE_MARKUP = re.compile(r":[\w:]+:`|``|`_|\]\(|\\[a-z]+\{")
@@ -52,22 +50,21 @@ _POINTS_ELSEWHERE = re.compile(
 )
 
 
-def is_statement(sentence: str, whole_text: bool = False) -> bool:
-    """`whole_text` says that the document is no more than this, as a row of a table may be."""
+def is_statement(sentence: str, is_note: bool = False) -> bool:
     words = sentence.split()
     stopped = bool(_FULL_STOP.search(sentence))
     if len(_UNSPACED.findall(sentence)) > len(sentence) / 2:
-        return 8 <= len(sentence) <= 400 and (stopped or whole_text)
-    if not (3 if whole_text else _FEWEST_WORDS) <= len(words) <= _MOST_WORDS:
+        return 8 <= len(sentence) <= 400 and (stopped or is_note)
+    if not _FEWEST_WORDS - is_note <= len(words) <= _MOST_WORDS:
         return False
     if sum(map(str.isalpha, sentence)) < 0.5 * len(sentence) or len(sentence) > 20 * _MOST_WORDS:
         return False
     if any(pattern.search(sentence) for pattern in (_CUT_SHORT, _DANGLING, _FURNITURE, _LAYOUT)):
         return False
     plain = [word for word in words if word[0].islower()]
-    if stopped or whole_text:
-        return whole_text or len(plain) >= 0.2 * len(words)
-    # Notes and list items often lack a full stop, but unlike headings they read as a clause.
+    if stopped or is_note:
+        return len(plain) >= 0.2 * len(words) or (is_note and any(map(str.isdigit, sentence)))
+    # Other lines that lack a full stop differ from headings by reading as a clause.
     return (
         len(words) >= 7 and len(plain) > 0.6 * len(words) and not FUNCTION_WORDS.isdisjoint(plain)
     )
@@ -98,7 +95,8 @@ def is_scraped(sentences: Sequence[str]) -> bool:
     long = [sentence for sentence in sentences if len(sentence.split()) >= 10]
     broken = sum(bool(_DANGLING.search(s) or _WEAK_END.search(s) or _stutters(s)) for s in long)
     uncapitalized = sum(sentence[1:].islower() for sentence in long) >= 0.8 * len(long)
-    return broken >= 2 and broken >= (0.2 if uncapitalized else 0.6) * len(long)
+    sure = broken >= 4 or any(_DANGLING.search(s) or _stutters(s) for s in long)
+    return sure and broken >= 2 and broken >= (0.2 if uncapitalized else 0.6) * len(long)
 
 
 def _stutters(sentence: str) -> bool:

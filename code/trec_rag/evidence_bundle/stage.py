@@ -10,6 +10,7 @@ import numpy as np
 
 from trec_rag.core.documents import Document, Span, with_term
 from trec_rag.core.evidence import Evidence, Excerpt, Finding, Group
+from trec_rag.core.lexical import particulars
 from trec_rag.core.records import LaneResult, Passage, SearchResult
 from trec_rag.core.services import Corpus, Embedder, Floats, Scorer
 from trec_rag.evidence_bundle.spans import Candidate, candidates
@@ -57,7 +58,7 @@ def gather(
         scores = _scores(pool, logits)
         # Only sentences with a chance at the budget are worth embedding.
         order = np.argsort(-scores, kind="stable")[: budget * 3 // 2].tolist()
-        clusters = _cluster(embedder.embed([texts[row] for row in order]))
+        clusters = _cluster([texts[row] for row in order], embedder)
         findings = []
         for place in _choose(scores[order], clusters, budget):
             row, cluster = order[place], clusters[place]
@@ -108,12 +109,13 @@ def _scores(pool: list[_Sentence], logits: Floats) -> Floats:
     return scores
 
 
-def _cluster(vectors: Floats) -> list[int]:
+def _cluster(texts: list[str], embedder: Embedder) -> list[int]:
     """Best first, each sentence joins the closest cluster leader, or else leads a new cluster."""
+    vectors, facts = embedder.embed(texts), list(map(particulars, texts))
     leaders: list[int] = []
     clusters = []
     for row, vector in enumerate(vectors):
-        closeness = vectors[leaders] @ vector
+        closeness = vectors[leaders] @ vector * [facts[n] == facts[row] for n in leaders]
         if leaders and closeness.max() >= _SAME_FACT:
             clusters.append(int(closeness.argmax()))
         else:

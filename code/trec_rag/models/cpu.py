@@ -86,7 +86,7 @@ class CpuEncoder:
 def _converted(model: ModelRef, int8: bool, scoring: bool, root: Path) -> Path:
     name = key_of(_CONVERSION_VERSION, model.revision, int8, scoring)[:24]
     folder = root / "converted" / name
-    folder.parent.mkdir(parents=True, exist_ok=True)
+    files.make_own_folder(folder.parent)
     with FileLock(folder.with_name(f".{name}.lock")):
         if not folder.exists():
             source = download(model, for_conversion=True)

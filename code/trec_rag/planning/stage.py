@@ -7,7 +7,7 @@ from typing import Literal
 
 from trec_rag.core.lexical import terms
 from trec_rag.core.records import NARRATIVE_LANE, Lane, Plan, Topic
-from trec_rag.core.sentences import sentence_ranges
+from trec_rag.core.sentences import is_list_item, sentence_ranges
 from trec_rag.core.services import Embedder
 from trec_rag.planning.requests import Request, is_request, requests_in
 from trec_rag.planning.subject import subject_of
@@ -31,7 +31,8 @@ def plan(
 ) -> Plan:
     text = topic.narrative
     lanes = [Lane(id=NARRATIVE_LANE, text=text, facet=text, queries=(text,))]
-    if strategy == "local" and maximum_subnarratives and len(text.split()) > _SHORT_QUESTION_WORDS:
+    is_short = len(text.split()) <= _SHORT_QUESTION_WORDS and text.count("?") < 2
+    if strategy == "local" and maximum_subnarratives and not is_short:
         found = _facets(text, maximum_subnarratives, embedder)
         lanes += [
             Lane(id=f"s{n}", text=alone, facet=facet, heading=_heading(name), queries=(alone,))
@@ -42,10 +43,9 @@ def plan(
 
 def _facets(narrative: str, most: int, embedder: Embedder) -> list[tuple[str, str, str]]:
     """Each facet's name, its text, and its text with the subject."""
-    sentences = [
-        " ".join(narrative[start:end].split()) for start, end in sentence_ranges(narrative)
-    ]
-    asking = _asking(sentences)
+    ranges = sentence_ranges(narrative)
+    sentences = [" ".join(narrative[start:end].split()) for start, end in ranges]
+    asking = _asking(sentences, [is_list_item(narrative, start) for start, _ in ranges])
     stated = [sentence for sentence in sentences if sentence not in asking]
     asked = [request for sentence in asking for request in requests_in(sentence)]
     asked = list({tuple(terms(r.text)): r for r in asked if terms(r.text)}.values())
@@ -79,15 +79,16 @@ def _heading(name: str) -> str:
     return short[0].upper() + short[1:] if re.match(r"[a-z'’,-]+( |$)", short) else short
 
 
-def _asking(sentences: list[str]) -> list[str]:
+def _asking(sentences: list[str], listed: list[bool]) -> list[str]:
     """The sentences that ask, with the items of a list that a request introduces."""
     asking: list[str] = []
     in_list = False
-    for number, sentence in enumerate(sentences):
-        opens_list = sentence.endswith(":") and number + 1 < len(sentences)
-        if not opens_list and (in_list or is_request(sentence)):
+    for sentence, is_item, has_items in zip(sentences, listed, [*listed[1:], False], strict=False):
+        in_list = in_list and is_item
+        if sentence.endswith(":") and has_items:
+            in_list = in_list or is_request(sentence)
+        elif in_list or is_request(sentence):
             asking.append(sentence)
-        in_list = in_list or (opens_list and is_request(sentence))
     return asking
 
 

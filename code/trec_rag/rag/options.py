@@ -30,6 +30,8 @@ class Option:
     merit: float
     vector: Floats
     terms: frozenset[str]
+    # The terms of its figures and names.
+    specifics: frozenset[str]
 
 
 def options_for(group: Group, embedder: Embedder) -> list[Option]:
@@ -63,11 +65,16 @@ def options_for(group: Group, embedder: Embedder) -> list[Option]:
     usable = (merits >= LEAST_MERIT) & (to_lane >= _ON_TOPIC) & beside_answer
     clear = usable & [found.standalone for found in findings]
     return [
-        Option(findings[n].span, merits[n], vectors[n], frozenset(terms(findings[n].span.quote)))
+        Option(findings[n].span, merits[n], vectors[n], *_terms(findings[n].span.sentence))
         for n in np.flatnonzero(
             clear if (clear & answering).any() else clear | (usable & answering)
         )
     ]
+
+
+def _terms(sentence: str) -> tuple[frozenset[str], frozenset[str]]:
+    specifics = " ".join(_SPECIFIC.findall(sentence))
+    return frozenset(terms(sentence)), frozenset(terms(specifics))
 
 
 def _specifics(sentence: str, asked: set[str]) -> int:

@@ -3,11 +3,10 @@
 import math
 from dataclasses import dataclass, field
 
-import numpy as np
-
 from trec_rag.core.answers import Answer, Sentence
 from trec_rag.core.documents import Span
 from trec_rag.core.evidence import Handoff
+from trec_rag.core.lexical import particulars
 from trec_rag.core.services import Embedder
 from trec_rag.rag.options import LEAST_MERIT, Option, options_for
 from trec_rag.runner.stage import Stage
@@ -19,7 +18,7 @@ _REPEATED_TERMS = 0.7
 _MOST_FACET_WORDS = 280
 _MOST_FURTHER_WORDS = 100
 
-_UNANSWERED = "The corpus does not answer this question: no passage in it is close enough."
+_UNANSWERED = "The corpus does not answer this question in any sentence that was found."
 _FURTHER_HEADING, _GAPS_HEADING = "Also relevant", "Not answered"
 
 
@@ -110,22 +109,26 @@ def _fill(sections: list[_Section], said: list[Option], words_left: int, headed:
 
 
 def _worth(option: Option, said: list[Option]) -> float:
-    if not said:
-        return option.merit
-    likeness = float((np.array([other.vector for other in said]) @ option.vector).max())
-    if likeness >= _REPEAT or any(_repeats(option, other) for other in said):
+    if any(option.span.overlaps(other.span) for other in said):
         return -math.inf
-    return option.merit - _ALIKE_COST * max(0.0, likeness - _ALIKE)
+    likeness = [float(option.vector @ other.vector) for other in said]
+    # However alike they are, a new name or figure, or a denial, is another fact.
+    nothing_new = option.specifics <= {term for other in said for term in other.terms}
+    for other, cosine in zip(said, likeness, strict=True):
+        alike = cosine >= _REPEAT or _same_terms(option.terms, other.terms)
+        if alike and nothing_new and _agrees(option.span.quote, other.span.quote):
+            return -math.inf
+    return option.merit - _ALIKE_COST * (max([_ALIKE, *likeness]) - _ALIKE)
 
 
-def _repeats(one: Option, other: Option) -> bool:
-    a, b = one.span, other.span
-    if a.document_id == b.document_id and a.start < b.end and b.start < a.end:
-        return True
-    shared = len(one.terms & other.terms)
-    return shared >= _REPEATED_TERMS * len(one.terms) or (
-        shared >= 6 and shared >= 0.8 * len(other.terms)
-    )
+def _same_terms(new: frozenset[str], old: frozenset[str]) -> bool:
+    shared = len(new & old)
+    return shared >= _REPEATED_TERMS * len(new) or shared >= max(6, 0.8 * len(old))
+
+
+def _agrees(new: str, old: str) -> bool:
+    (denies, figures), (denied, given) = particulars(new), particulars(old)
+    return denies == denied and figures <= given
 
 
 def _reading_order(section: _Section) -> list[Span]:

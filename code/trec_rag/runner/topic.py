@@ -58,6 +58,7 @@ class TopicRun:
     notes: list[str] = field(default_factory=list)
     failure: str = ""
     to_do: list[str] = field(default_factory=list)
+    digests: dict[type[Record], str] = field(default_factory=dict)
     _keys: dict[type[Record], str] = field(default_factory=dict)
 
     def advance(
@@ -66,7 +67,7 @@ class TopicRun:
         """Take each result from the ledger, or else compute it, or else leave it `to_do`."""
         self.to_do = []
         records = {type(self.start): self.start}
-        digests = {type(self.start): sha256(self.start.model_dump_json())}
+        digests = self.digests = {type(self.start): sha256(self.start.model_dump_json())}
         with self._ledger() as ledger:
             for number, stage in enumerate(pipeline.stages):
                 on_stage(stage.name)

@@ -21,7 +21,12 @@ from trec_rag.runner.pool import run_topics
 from trec_rag.runner.progress import Progress
 from trec_rag.runner.topic import Pipeline, TopicRun
 from trec_rag.workflows.outcome import Outcome, summarize
-from trec_rag.workflows.publications import RETRIEVAL_MANIFEST, planned_settings, publications
+from trec_rag.workflows.publications import (
+    RETRIEVAL_MANIFEST,
+    planned_settings,
+    publications,
+    stale_answers,
+)
 from trec_rag.workflows.services import Services
 from trec_rag.workflows.stages import ANSWER, COMMANDS
 
@@ -47,10 +52,8 @@ def run_experiment(command: str, config: Config, options: Options) -> Outcome:
     pipeline = Pipeline(stages, config, services)
     uses = {kind for stage in stages for kind in stage.uses}
     with closing(services.cache):
-        if Corpus in uses and services.local_corpus.path.resolve() == folder.resolve():
-            raise InputError(
-                f"experiment.output_dir: {folder} is the corpus. Choose another folder."
-            )
+        if Corpus in uses:
+            _keep_apart(services.local_corpus.path, folder)
         if options.dry_run:
             return _dry_run(runs, pipeline, target, options.overwrite)
         progress = Progress(options.progress)
@@ -77,7 +80,7 @@ def run_experiment(command: str, config: Config, options: Options) -> Outcome:
                 )
             written = publications(pipeline, done)
             published = publish(target, written, options.overwrite) if written else []
-        return summarize(folder, runs, published, notes)
+        return summarize(folder, runs, published, notes + stale_answers(target))
 
 
 def _chosen_runs(
@@ -110,10 +113,19 @@ def _chosen_runs(
     return [TopicRun(topic, handoffs[topic.id], folder) for topic in topics], target
 
 
+def _keep_apart(corpus: Path, output: Path) -> None:
+    corpus, output = corpus.resolve(), output.resolve()
+    if corpus == output or (output.is_relative_to(corpus) and files.holds_other_files(output)):
+        raise InputError(
+            f"experiment.output_dir: {output} is part of the corpus. Choose a new folder."
+        )
+
+
 def _own_handoff(folders: list[Path]) -> Path:
-    for folder in folders:
-        if read_manifest(folder / RETRIEVAL_MANIFEST):
-            return folder / HANDOFF_FILE
+    """The one that was sealed last."""
+    seals = [folder / RETRIEVAL_MANIFEST for folder in folders]
+    if sealed := [seal for seal in seals if read_manifest(seal)]:
+        return max(sealed, key=lambda seal: seal.stat().st_mtime_ns).with_name(HANDOFF_FILE)
     raise InputError(
         f"{folders[0]} holds no sealed handoff. Run `trec-rag retrieve` on this config first, "
         "or set inputs.handoff_manifest."

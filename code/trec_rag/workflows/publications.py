@@ -8,7 +8,7 @@ from pydantic import JsonValue
 from trec_rag.core.answers import Answer
 from trec_rag.core.evidence import EvidenceBundle, Handoff
 from trec_rag.core.hashing import key_of
-from trec_rag.core.publish import Publication
+from trec_rag.core.publish import Publication, read_manifest
 from trec_rag.core.records import Topic
 from trec_rag.core.services import Corpus
 from trec_rag.handoff.file import FILE_NAME as HANDOFF_FILE
@@ -65,7 +65,20 @@ def publications(pipeline: Pipeline, runs: Sequence[TopicRun]) -> list[Publicati
         return {run.topic.id: {s.name: run.fingerprints[s.name] for s in stages} for run in runs}
 
     kinds = {RETRIEVAL_MANIFEST: (RETRIEVAL, retrieval), ANSWERS_MANIFEST: ([ANSWER], answers)}
+    planned = planned_settings(pipeline, [run.topic for run in runs])
+    for settings in planned.values():
+        settings["handoff"] = "sha256:" + key_of([run.digests[Handoff] for run in runs])
     return [
         Publication(name, settings, fingerprints(kinds[name][0]), kinds[name][1])
-        for name, settings in planned_settings(pipeline, [run.topic for run in runs]).items()
+        for name, settings in planned.items()
+    ]
+
+
+def stale_answers(folder: Path) -> list[str]:
+    """A note, if the folder's answers were written from another handoff than it holds."""
+    seals = [read_manifest(folder / name) for name in (RETRIEVAL_MANIFEST, ANSWERS_MANIFEST)]
+    if len({str(seal.settings.get("handoff")) for seal in seals if seal}) < 2:
+        return []
+    return [
+        f"{folder / ANSWERS_FILE} is from another handoff. `trec-rag rag --overwrite` renews it."
     ]

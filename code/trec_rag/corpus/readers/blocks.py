@@ -8,9 +8,9 @@ from typing import NamedTuple
 from trec_rag.core import limits
 from trec_rag.core.documents import Document, Section
 from trec_rag.core.errors import Unreadable
+from trec_rag.core.sentences import ENDS_SENTENCE
 
 SEPARATOR = "\n\n"
-_SENTENCE_END = re.compile(r"[.!?:。！？][\"'”’)\]]*$")
 _SUPERSCRIPTS = str.maketrans("0123456789+-−–", "⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻⁻⁻")
 
 
@@ -22,7 +22,7 @@ class Block(NamedTuple):
 
 
 def ends_sentence(text: str) -> bool:
-    return bool(_SENTENCE_END.search(text[-8:]))
+    return bool(ENDS_SENTENCE.search(text[-8:]))
 
 
 def superscript(text: str) -> str:

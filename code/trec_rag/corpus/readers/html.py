@@ -14,7 +14,8 @@ from trec_rag.corpus.readers.html_blocks import blocks_of
 _MAIN = "main, [role=main]"
 _NEVER_CONTENT = """
     script, style, template, noscript, svg, canvas, iframe, object, audio, video, dialog, title,
-    button, select, textarea, annotation, rt, nav, [role=navigation], [role=search], [role=dialog],
+    del, s, strike, button, select, textarea, annotation, rt,
+    nav, [role=navigation], [role=search], [role=dialog],
     [hidden]:not([hidden=until-found]), [aria-hidden=true], .sr-only, .visually-hidden,
     [style*="display:none" i], [style*="display: none" i],
     [style*="visibility:hidden" i], [style*="visibility: hidden" i],

@@ -14,7 +14,16 @@ KINDS = {".jsonl", ".ndjson", ".json", ".parquet", ".csv", ".tsv"}
 
 # MS MARCO passages have both a pid and their document's docid.
 _ID_NAMES = ("_id", "id", "pid", "docid", "doc_id", "document_id", "docno")
-_TEXT_NAMES = ("text", "contents", "segment", "passage", "body", "content", "abstract")
+_TEXT_NAMES = (
+    "text",
+    "contents",
+    "segment",
+    "passage",
+    "body",
+    "content",
+    "abstract",
+    "abstract_note",
+)
 
 
 def read(path: Path, name: str, stem: str, in_folder: bool) -> Iterator[tuple[str, Document]]:
@@ -30,7 +39,7 @@ def read(path: Path, name: str, stem: str, in_folder: bool) -> Iterator[tuple[st
     prefix = f"{path}, {'row' if kind == '.parquet' else 'line'}"
     for index, (number, row) in enumerate(rows):
         where = f"{prefix} {number}"
-        if row.keys().isdisjoint(_TEXT_NAMES):
+        if index == 0 and row.keys().isdisjoint(_TEXT_NAMES):
             raise Unreadable(f"no text field; name it one of {', '.join(_TEXT_NAMES)}", where)
         title = " ".join(_text(row.get("title"), where).split())
         yield (
