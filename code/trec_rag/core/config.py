@@ -25,8 +25,8 @@ Ordering = Literal["fused", "narrative", "combo", "breadth"]
 
 
 def _plain_name(name: str) -> str:
-    if not re.fullmatch(r"\w[\w.+-]*", name):
-        raise ValueError("use letters, digits, '.', '_' and '-' only")
+    if not re.fullmatch(r"\w[\w.-]*", name, re.ASCII):
+        raise ValueError("use A-Z, a-z, digits, '.', '_' and '-' only")
     return name
 
 

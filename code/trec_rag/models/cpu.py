@@ -29,7 +29,11 @@ _ARITHMETIC = {"fp32": "f32", "bf16": "bf16", "fp16": "f16", "int8": "f32"}
 
 def best_cpu_precision() -> Precision:
     able = openvino().Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
-    return "bf16" if "BF16" in able else "fp16" if "FP16" in able else "int8"
+    if "BF16" in able or "FP16" in able:
+        return "bf16" if "BF16" in able else "fp16"
+    # Without VNNI instructions, int8 is slower than fp32.
+    flags = Path("/proc/cpuinfo")
+    return "int8" if flags.exists() and "_vnni" in flags.read_text() else "fp32"
 
 
 class CpuEncoder:
