@@ -130,7 +130,7 @@ def test_a_subset_is_published_apart_and_counts_toward_the_run(cli, project):
 
 
 def test_a_dry_run_writes_nothing(cli, project, empty_cache):
-    assert "To do for sea, loaf: plan, search" in cli("run", "run.yaml", "--dry-run").out
+    assert "To do for sea, loaf: plan, hits, search" in cli("run", "run.yaml", "--dry-run").out
     assert not Path("outputs").exists()
     assert not list(empty_cache.iterdir())
 

@@ -63,6 +63,9 @@ class Planning(Block):
 
 class Retrieval(Block):
     corpus: UserPath | None = None
+    index: Text | None = None
+    corpus_epoch: Text = "1"
+    run: UserPath | None = None
     query_sources: Annotated[tuple[QuerySource, ...], OneOrMore] = ("original", "subnarrative")
     documents_per_query: PositiveInt = 1000
 

@@ -13,10 +13,17 @@ class Result(Record):
     version: Literal[1] = 1
     # What a user should know about how it came about: a fallback, a cap, an empty search.
     notes: tuple[str, ...] = ()
+    # An outage forced a fallback.
+    provisional: bool = False
+
+    @property
+    def try_again(self) -> bool:
+        """Whether resuming makes it again."""
+        return self.provisional or bool(self.unfinished)
 
     @property
     def unfinished(self) -> str:
-        """Why later stages must not build on this, if so. Resuming makes it again."""
+        """Why later stages must not build on this, if so."""
         return ""
 
 
@@ -54,6 +61,18 @@ class RetrievalEvent(Record):
     hits: tuple[tuple[str, float], ...]
 
 
+class Retrieved(Result):
+    events: tuple[RetrievalEvent, ...]
+    # Document id to the key of its body.
+    bodies: dict[str, str]
+    # Why some searches are missing.
+    reasons: tuple[str, ...] = ()
+
+    @property
+    def try_again(self) -> bool:
+        return bool(self.reasons)
+
+
 class Passage(NamedTuple):
     id: str
     document_id: str
@@ -83,7 +102,6 @@ class SearchResult(Result):
     reasons: tuple[str, ...]
     events: tuple[RetrievalEvent, ...]
     lanes: tuple[LaneResult, ...]
-    # Document id to the key of its body.
     bodies: dict[str, str]
 
     @property

@@ -1,13 +1,13 @@
 """What stages may ask of the outside world."""
 
 from collections.abc import Mapping, Sequence
-from typing import Protocol
+from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from trec_rag.core.documents import Document
-from trec_rag.core.records import Hit
+from trec_rag.core.records import Hit, Topic
 
 Floats = NDArray[np.float32]
 Pair = tuple[str, str]
@@ -20,7 +20,7 @@ class Service(Protocol):
 
 
 class Corpus(Service, Protocol):
-    def search(self, query: str, depth: int) -> list[Hit]:
+    def search(self, query: str, depth: int, topic: Topic | None = None) -> list[Hit]:
         """The best matches first. An outage raises `Unavailable`."""
 
     def documents(self, bodies: Mapping[str, str]) -> dict[str, Document]:
@@ -35,3 +35,18 @@ class Scorer(Service, Protocol):
 class Embedder(Service, Protocol):
     def embed(self, texts: Sequence[str]) -> Floats:
         """One row of unit length for each text."""
+
+
+class Support(NamedTuple):
+    """How far a passage bears a sentence out: fully, partly or not."""
+
+    label: Literal["FS", "PS", "NS"]
+    # From 0 to 1, for ordering citations.
+    strength: float
+    # So weak that the sentence may be removed on the verifier's word alone.
+    hopeless: bool
+
+
+class Verifier(Service, Protocol):
+    def verify(self, pairs: Sequence[Pair]) -> list[Support]:
+        """For each (sentence, passage)."""

@@ -1,21 +1,35 @@
 """Any search backend behind the cache, with each document's body stored once."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Protocol
 
 from trec_rag.core.cache import Cache
 from trec_rag.core.documents import Document
 from trec_rag.core.errors import TrecRagError
 from trec_rag.core.hashing import key_of, sha256
-from trec_rag.core.records import Hit
+from trec_rag.core.records import Hit, Topic
 from trec_rag.core.services import Service
 
 
 class Backend(Service, Protocol):
-    """A body is a `Document` as JSON."""
+    """A body is a `Document` as JSON. Making a backend opens no socket and builds nothing."""
 
-    def search(self, query: str, depth: int) -> list[tuple[str, float, bytes]]: ...
+    @property
+    def root(self) -> Path | None:
+        """The folder that its documents' files are relative to."""
+
+    @property
+    def seconds_per_search(self) -> float:
+        """The pause that it keeps between searches."""
+
+    def prepare(self, on_progress: Callable[[int], None]) -> list[str]:
+        """Check it and bring it up to date, before any work. Gives notes for the user."""
+
+    def search(
+        self, query: str, depth: int, topic: Topic | None
+    ) -> list[tuple[str, float, bytes]]: ...
 
     def body(self, id: str) -> bytes: ...
 
@@ -28,9 +42,9 @@ class CachedCorpus:
     def identity(self) -> dict[str, str]:
         return self._backend.identity
 
-    def search(self, query: str, depth: int) -> list[Hit]:
+    def search(self, query: str, depth: int, topic: Topic | None = None) -> list[Hit]:
         def compute() -> bytes:
-            rows = self._backend.search(query, depth)
+            rows = self._backend.search(query, depth, topic)
             hits = [Hit(id, score, sha256(body)) for id, score, body in rows]
             bodies = {hit.body: row[2] for hit, row in zip(hits, rows, strict=True)}
             store = self._cache.store("bodies")

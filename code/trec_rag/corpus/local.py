@@ -8,12 +8,15 @@ from pathlib import Path
 from trec_rag.core.cache import Cache
 from trec_rag.core.errors import InputError
 from trec_rag.core.hashing import key_of
+from trec_rag.core.records import Topic
 from trec_rag.corpus import indexing
 from trec_rag.corpus.index import Index, IndexManifest, read_index_manifest
 from trec_rag.corpus.sources import list_sources
 
 
 class LocalCorpus:
+    seconds_per_search = 0.0
+
     def __init__(self, path: Path, cache: Cache, exclude: Collection[Path] = ()) -> None:
         self.path, self._cache = path, cache
         self._lock = threading.Lock()
@@ -52,7 +55,12 @@ class LocalCorpus:
                 raise InputError(f"{self.path} changed while it was being read. Run this again.")
             return self._opened
 
-    def search(self, query: str, depth: int) -> list[tuple[str, float, bytes]]:
+    def prepare(self, on_progress: Callable[[int], None]) -> list[str]:
+        return indexing.skipped_summary(self.open(on_progress)[1].skipped)
+
+    def search(
+        self, query: str, depth: int, topic: Topic | None = None
+    ) -> list[tuple[str, float, bytes]]:
         return self.open()[0].search(query, depth)
 
     def body(self, id: str) -> bytes:

@@ -1,11 +1,10 @@
-"""Passage search: retrieve, cut, pick, score and keep the best, for each lane."""
+"""Passage search: cut, pick, score and keep the best, for each lane."""
 
 from itertools import islice
 from typing import Literal
 
 import numpy as np
 
-from trec_rag.core.errors import Unavailable
 from trec_rag.core.records import (
     NARRATIVE_LANE,
     Lane,
@@ -13,6 +12,7 @@ from trec_rag.core.records import (
     Passage,
     Plan,
     RetrievalEvent,
+    Retrieved,
     SearchResult,
 )
 from trec_rag.core.services import Corpus, Scorer
@@ -23,32 +23,17 @@ from trec_rag.runner.stage import Stage
 
 def search(
     plan: Plan,
+    hits: Retrieved,
     corpus: Corpus,
     scorer: Scorer,
     *,
-    query_sources: tuple[str, ...],
-    documents_per_query: int,
     scoring_budget: int | Literal["all"],
     ranking: Literal["fused", "cross_encoder"],
     passages_per_query: int,
     chunk_max_characters: int,
     chunk_overlap_characters: int,
 ) -> SearchResult:
-    events, reasons = [], []
-    bodies: dict[str, str] = {}
-    for lane in plan.lanes:
-        if lane.id != NARRATIVE_LANE and "subnarrative" not in query_sources:
-            continue
-        for query in lane.queries:
-            try:
-                hits = corpus.search(query, documents_per_query)
-            except Unavailable as error:
-                reasons.append(f"lane {lane.id} could not be searched: {error}")
-                continue
-            bodies |= {hit.document_id: hit.body for hit in hits}
-            scores = tuple((hit.document_id, hit.score) for hit in hits)
-            events.append(RetrievalEvent(lane_id=lane.id, query=query, hits=scores))
-
+    events, bodies = list(hits.events), hits.bodies
     budget = None if scoring_budget == "all" else scoring_budget
     retrieved = [_retrieved(lane, events) for lane in plan.lanes]
     candidates = [dict(islice(scores.items(), budget)) for scores in retrieved]
@@ -64,12 +49,11 @@ def search(
         lanes.append(LaneResult(lane=lane, scored=scored, kept=kept, ranking=ranked))
     return SearchResult(
         topic=plan.topic,
-        status="incomplete" if reasons else "complete",
-        reasons=tuple(reasons),
-        events=tuple(events),
+        status="incomplete" if hits.reasons else "complete",
+        reasons=hits.reasons,
+        events=hits.events,
         lanes=tuple(lanes),
         bodies=bodies,
-        notes=() if bodies or reasons else ("No document holds any word of the narrative.",),
     )
 
 
@@ -127,4 +111,4 @@ def _rank_documents(
     return tuple(sorted(ranked, key=lambda item: -item[1]))
 
 
-STAGE = Stage("search", search, version=1, blocks=("retrieval", "passage"))
+STAGE = Stage("search", search, version=1, blocks=("passage",))

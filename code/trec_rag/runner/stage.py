@@ -28,6 +28,8 @@ class Stage:
     # Raise it when the function comes to give other results for the same inputs.
     version: int
     blocks: tuple[str, ...] = ()
+    # It mostly waits, so it and the stages before it run for later topics while others compute.
+    runs_ahead: bool = False
 
     @cached_property
     def output(self) -> type[Result]:

@@ -76,7 +76,7 @@ class TopicRun:
                 began = time.perf_counter()
                 with usage.counting() as used:
                     result = _read(ledger, key, stage.output)
-                    reused = result is not None and not result.unfinished
+                    reused = result is not None and not result.try_again
                     if not result or not reused:
                         if not compute:
                             self.to_do = [later.name for later in pipeline.stages[number:]]

@@ -52,12 +52,12 @@ def run_experiment(command: str, config: Config, options: Options) -> Outcome:
     pipeline = Pipeline(stages, config, services)
     uses = {kind for stage in stages for kind in stage.uses}
     with closing(services.cache):
-        if Corpus in uses:
-            _keep_apart(services.local_corpus.path, folder)
+        if Corpus in uses and config.retrieval.corpus:
+            _keep_apart(config.retrieval.corpus, folder)
         if options.dry_run:
             return _dry_run(runs, pipeline, target, options.overwrite)
         progress = Progress(options.progress)
-        notes = services.update_index(progress) if Corpus in uses else []
+        notes = services.prepare_corpus(progress) if Corpus in uses else []
         if not options.overwrite:
             _refuse_changes(runs, pipeline, target)
         with _locked(folder):

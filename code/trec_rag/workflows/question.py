@@ -41,7 +41,7 @@ def answer_question(question: str, config: Config, offline: bool, progress: bool
     services = Services(config, offline)
     with closing(services.cache):
         answer = _apply("run", question, services, progress, Answer)
-    root = services.local_corpus.root
+    root = services.backend.root
     sentences = [
         each.model_copy(update={"citations": tuple(_located(s, root) for s in each.citations)})
         for each in answer.sentences
@@ -60,7 +60,7 @@ def find_passages(text: str, config: Config, most: int, offline: bool, progress:
     passages = []
     for each in best:
         span = _located(
-            documents[each.document_id].span(each.start, each.end), services.local_corpus.root
+            documents[each.document_id].span(each.start, each.end), services.backend.root
         )
         passages.append(
             FoundPassage(**dict(span), passage_id=each.id, logit=each.logit, score=each.score)
@@ -71,7 +71,7 @@ def find_passages(text: str, config: Config, most: int, offline: bool, progress:
 def _apply(command: str, text: str, services: Services, show: bool, kind: type[R]) -> R:
     topic = make_topic("question", text, "The question")
     progress = Progress(show)
-    notes = services.update_index(progress)
+    notes = services.prepare_corpus(progress)
     with progress.task("Working"):
         results = Pipeline(COMMANDS[command], services.config, services).apply(
             topic, progress.status
@@ -81,8 +81,10 @@ def _apply(command: str, text: str, services: Services, show: bool, kind: type[R
     return last.model_copy(update={"notes": tuple(notes)})
 
 
-def _located(span: Span, root: Path) -> Span:
+def _located(span: Span, root: Path | None) -> Span:
     """With a path that opens from the working directory."""
+    if root is None:
+        return span
     path = root / span.place.file
     path = path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
     return span.model_copy(

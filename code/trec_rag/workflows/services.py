@@ -13,12 +13,11 @@ from trec_rag.core.errors import InputError
 from trec_rag.core.files import write_atomically
 from trec_rag.core.hashing import key_of
 from trec_rag.core.services import Corpus, Embedder, Scorer, Service
-from trec_rag.corpus.cached import CachedCorpus
-from trec_rag.corpus.indexing import skipped_summary
-from trec_rag.corpus.local import LocalCorpus
+from trec_rag.corpus.cached import Backend, CachedCorpus
 from trec_rag.models.embedder import CachedEmbedder
 from trec_rag.models.scorer import CachedScorer, Pin, pin_scorer
 from trec_rag.runner.progress import Progress
+from trec_rag.workflows.corpora import open_backend
 
 _PINS_FILE = "experiment.json"
 
@@ -41,17 +40,12 @@ class Services:
         return service
 
     @cached_property
-    def local_corpus(self) -> LocalCorpus:
-        if not (path := self.config.retrieval.corpus):
-            raise InputError(
-                "No corpus is named. Give --corpus, or retrieval.corpus in the config."
-            )
-        topics = self.config.topics.path
-        return LocalCorpus(path, self.cache, exclude=[topics] if topics and topics.exists() else [])
+    def backend(self) -> Backend:
+        return open_backend(self.config, self.cache)
 
     @cached_property
     def corpus(self) -> CachedCorpus:
-        return CachedCorpus(self.local_corpus, self.cache)
+        return CachedCorpus(self.backend, self.cache)
 
     @cached_property
     def embedder(self) -> CachedEmbedder:
@@ -61,14 +55,12 @@ class Services:
     def scorer(self) -> CachedScorer:
         return CachedScorer(self._pin, self.config.passage, self.cache)
 
-    def update_index(self, progress: Progress) -> list[str]:
-        """Gives a note for each kind of file that was skipped."""
-        corpus = self.local_corpus
+    def prepare_corpus(self, progress: Progress) -> list[str]:
+        backend = self.backend
         if self.cache.offline:
             return []
         with progress.task("Indexing"):
-            _, manifest = corpus.open(lambda count: progress.status(f"{count:,} documents"))
-        return skipped_summary(manifest.skipped)
+            return backend.prepare(lambda count: progress.status(f"{count:,} documents"))
 
     def record_pin(self) -> None:
         """Keep the scorer's commit and precision, so that any machine resumes with the same."""
