@@ -1,5 +1,6 @@
 """Commands that use one service directly: index and score."""
 
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from itertools import islice
 from json import dumps
@@ -53,16 +54,26 @@ def score(
 ) -> None:
     """Print each row with its `score`, the cross-encoder's raw logit."""
     from trec_rag.core.config_file import load_config
-    from trec_rag.core.tables import json_rows, well_formed
     from trec_rag.workflows.services import Services
 
     services = Services(load_config(config, overrides(assignments)), offline)
-    rows = json_rows(pairs, lower_names=False)
     with closing(services.cache):
-        while some := list(islice(rows, _PAIRS_AT_ONCE)):
-            for number, row in some:
-                if not all(isinstance(row.get(key), str) for key in ("query", "passage")):
-                    raise InputError(f"{pairs}, line {number}: give 'query' and 'passage' as text.")
-            texts = [(well_formed(row["query"]), well_formed(row["passage"])) for _, row in some]
-            for (_, row), logit in zip(some, services.scorer.score(texts).tolist(), strict=True):
-                print(dumps(row | {"score": logit}))
+        print_judged_rows(
+            pairs, "query", "score", lambda some: services.scorer.score(some).tolist()
+        )
+
+
+def print_judged_rows(
+    path: Path, asked: str, added: str, judge: Callable[[list[tuple[str, str]]], Sequence[object]]
+) -> None:
+    """Print each row with the field `added`: what `judge` makes of its `asked` and its passage."""
+    from trec_rag.core.tables import json_rows, well_formed
+
+    rows = json_rows(path, lower_names=False)
+    while some := list(islice(rows, _PAIRS_AT_ONCE)):
+        for number, row in some:
+            if not all(isinstance(row.get(key), str) for key in (asked, "passage")):
+                raise InputError(f"{path}, line {number}: give '{asked}' and 'passage' as text.")
+        texts = [(well_formed(row[asked]), well_formed(row["passage"])) for _, row in some]
+        for (_, row), result in zip(some, judge(texts), strict=True):
+            print(dumps(row | {added: result}))
