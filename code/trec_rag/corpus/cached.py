@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from trec_rag.core.cache import Cache
 from trec_rag.core.documents import Document
@@ -34,6 +34,14 @@ class Backend(Service, Protocol):
     def body(self, id: str) -> bytes: ...
 
 
+@runtime_checkable
+class Restating(Protocol):
+    """A backend whose results are not decided by the query as it was given."""
+
+    def restate(self, query: str, topic: Topic | None) -> tuple[str, Topic | None]:
+        """The query to search for, and the topic if the results depend on it."""
+
+
 class CachedCorpus:
     def __init__(self, backend: Backend, cache: Cache) -> None:
         self._backend, self._cache = backend, cache
@@ -43,6 +51,11 @@ class CachedCorpus:
         return self._backend.identity
 
     def search(self, query: str, depth: int, topic: Topic | None = None) -> list[Hit]:
+        if isinstance(self._backend, Restating):
+            query, topic = self._backend.restate(query, topic)
+        else:
+            topic = None
+
         def compute() -> bytes:
             rows = self._backend.search(query, depth, topic)
             hits = [Hit(id, score, sha256(body)) for id, score, body in rows]
@@ -51,7 +64,8 @@ class CachedCorpus:
             store.put({key: bodies[key] for key in store.missing(list(bodies))})
             return json.dumps(hits).encode()
 
-        stored = self._cache.fetch("searches", key_of(self.identity, query, depth), compute)
+        scope = (topic.id, topic.narrative) if topic else ()
+        stored = self._cache.fetch("searches", key_of(self.identity, query, depth, *scope), compute)
         return [Hit(*row) for row in json.loads(stored)]
 
     def documents(self, bodies: Mapping[str, str]) -> dict[str, Document]:

@@ -1,0 +1,111 @@
+"""A published run and its documents, searched one topic at a time."""
+
+import json
+import threading
+from collections.abc import Callable, Collection
+from functools import lru_cache
+from pathlib import Path
+
+from trec_rag.core.cache import Cache
+from trec_rag.core.documents import Document
+from trec_rag.core.errors import InputError, TrecRagError, listing
+from trec_rag.core.hashing import file_sha256, key_of, sha256
+from trec_rag.core.lexical import Bm25
+from trec_rag.core.records import Topic
+from trec_rag.core.runs import rankings, read_run
+from trec_rag.corpus.archive import read_archive
+from trec_rag.corpus.stored import body_of
+
+_BODIES_AT_ONCE = 500
+_TOPICS_IN_MEMORY = 8
+
+
+class PublishedRun:
+    root: Path | None = None
+    seconds_per_search = 0.0
+
+    def __init__(self, run: Path, archive: Path, cache: Cache) -> None:
+        files = {"retrieval.run": run, "retrieval.corpus": archive}
+        for key, path in files.items():
+            if not path.is_file():
+                raise InputError(f"{key}: {path} is not a file. Check the path.")
+        self._run, self._archive, self._cache = run, archive, cache
+        self.identity = {key: f"sha256:{file_sha256(path)}" for key, path in files.items()}
+        self._rankings = rankings(read_run(run))
+        if not self._rankings:
+            raise InputError(f"retrieval.run: {run} is empty.")
+        self._lock = threading.Lock()
+        self._keys: dict[str, str] = {}
+        self._bm25 = lru_cache(_TOPICS_IN_MEMORY)(self._index_topic)
+
+    def prepare(self, on_progress: Callable[[int], None]) -> list[str]:
+        with self._lock:
+            self._keys = self._keys or json.loads(
+                self._cache.fetch(
+                    "archives", key_of(self.identity), lambda: self._unpack(on_progress)
+                )
+            )
+        return []
+
+    def restate(self, query: str, topic: Topic | None) -> tuple[str, Topic | None]:
+        return query, topic
+
+    def search(self, query: str, depth: int, topic: Topic | None) -> list[tuple[str, float, bytes]]:
+        if not topic or topic.id not in self._rankings:
+            raise TrecRagError(
+                f"{self._run} ranks nothing for this topic, only for {listing(self._rankings)}."
+            )
+        ranking = self._rankings[topic.id]
+        if query.split() == topic.narrative.split():
+            scores = _positive(ranking)
+        else:
+            matches = zip(ranking, self._bm25(topic.id).scores(query).tolist(), strict=True)
+            scores = {id: round(score, 6) for id, score in matches if score > 0}
+        # The sort is stable, so ties keep the run's order.
+        best = sorted(scores, key=lambda id: -scores[id])[:depth]
+        return [(id, scores[id], body) for id, body in self._bodies(best).items()]
+
+    def body(self, id: str) -> bytes:
+        return self._bodies([id])[id]
+
+    def _index_topic(self, topic_id: str) -> Bm25:
+        bodies = self._bodies(self._rankings[topic_id]).values()
+        return Bm25(f"{d.title}\n{d.text}" for d in map(Document.model_validate_json, bodies))
+
+    def _bodies(self, ids: Collection[str]) -> dict[str, bytes]:
+        self.prepare(lambda _: None)
+        keys, store = [self._keys[id] for id in ids], self._cache.store("bodies")
+        if len(found := store.get(keys)) < len(keys):
+            # The cache has lost some since the archive was unpacked.
+            self._unpack(lambda _: None)
+            found = store.get(keys)
+        return {id: found[self._keys[id]] for id in ids}
+
+    def _unpack(self, on_progress: Callable[[int], None]) -> bytes:
+        """Put the run's documents among the cache's bodies. Gives each one's key, as JSON."""
+        wanted = {id for ranking in self._rankings.values() for id in ranking}
+        store = self._cache.store("bodies")
+        keys: dict[str, str] = {}
+        waiting: dict[str, bytes] = {}
+        for id, fields in read_archive(self._archive):
+            if id in wanted and id not in keys and (body := body_of(id, fields)):
+                keys[id] = sha256(body)
+                waiting[keys[id]] = body
+            if len(waiting) == _BODIES_AT_ONCE:
+                store.put(waiting)
+                waiting = {}
+                on_progress(len(keys))
+        store.put(waiting)
+        if missing := sorted(wanted - keys.keys()):
+            raise InputError(
+                f"{self._archive} has no text for {listing(missing)}, which {self._run} ranks. "
+                "Set retrieval.corpus to the archive that was published with this run."
+            )
+        return json.dumps(keys).encode()
+
+
+def _positive(ranking: dict[str, float]) -> dict[str, float]:
+    """Scores are later divided by the best, so logits and constants give way to ranks."""
+    if 0 < min(ranking.values()) < max(ranking.values()):
+        return ranking
+    return {id: float(len(ranking) - place) for place, id in enumerate(ranking)}
