@@ -1,3 +1,63 @@
-from typer import Typer
+"""Commands that set up and examine a machine: data fetch and doctor."""
+
+from json import dumps
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option, Typer
+
+from trec_rag.cli import display
+from trec_rag.cli.options import Assignments, Json, overrides
+from trec_rag.core.errors import listing
 
 app = Typer()
+PANEL = "Upkeep"
+data_app = Typer(no_args_is_help=True, help="Get the track's data and RAGDoll.")
+app.add_typer(data_app, name="data", rich_help_panel=PANEL)
+
+
+@data_app.command()
+def fetch(
+    names: Annotated[
+        list[str] | None,
+        Argument(metavar="[NAME]...", help="trec-rag-data or ragdoll; both if none is named."),
+    ] = None,
+    source: Annotated[
+        str | None, Option(metavar="URL", help="A git mirror of the one NAME, or its path.")
+    ] = None,
+) -> None:
+    """Fill trec-rag-data/ and ragdoll/ at their pinned commits. No file is ever replaced."""
+    from trec_rag.runner.progress import Progress
+    from trec_rag.workflows import track_data
+
+    for name, repository in track_data.choose(names or [], source).items():
+        with Progress(show=True).task(f"Fetching {name}"):
+            added, differing = track_data.fetch(repository, Path(name))
+        display.say(f"{name}/: {repository.commit}, {added:,} file{'s' * (added != 1)} added")
+        if differing:
+            kept = f"{name}/: kept, though not as in that commit: {listing(differing, most=20)}."
+            display.warn([f"{kept} To restore a file, delete it and fetch again."])
+
+
+@app.command(rich_help_panel=PANEL)
+def doctor(
+    config: Annotated[Path | None, Argument(help="Check what this config needs.")] = None,
+    connect: Annotated[
+        bool, Option("--connect", help="Open a TCP connection to each named endpoint.")
+    ] = False,
+    assignments: Assignments = None,
+    json: Json = False,
+) -> None:
+    """Report devices, engine, models, cache, keys by name, and endpoints."""
+    from trec_rag.core.config_file import load_config
+    from trec_rag.workflows.doctor.report import examine
+
+    findings = list(examine(load_config(config, overrides(assignments)), connect))
+    ready = all(finding.status != "problem" for finding in findings)
+    if json:
+        print(dumps({"ready": ready, "findings": [finding._asdict() for finding in findings]}))
+    else:
+        width = max(len(finding.name) for finding in findings)
+        for name, status, detail in findings:
+            display.say(f"{status:7}  {name:{width}}  {detail}")
+    raise Exit(0 if ready else 1)

@@ -1,0 +1,1 @@
+"""Whether this machine has what a config needs. Nothing is downloaded, and no text is sent."""

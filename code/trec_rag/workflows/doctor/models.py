@@ -1,0 +1,95 @@
+"""The devices, the engine and the models."""
+
+import os
+import platform
+from collections.abc import Iterator
+from pathlib import Path
+
+from trec_rag.core.cache import Cache
+from trec_rag.core.config import Passage
+from trec_rag.core.errors import CacheMiss, TrecRagError
+from trec_rag.models import devices, hub
+from trec_rag.models.runtime import openvino
+from trec_rag.models.scorer import CachedScorer, Pin
+from trec_rag.workflows.doctor.finding import Finding
+
+_PAIR = ("What causes the tides?", "Tides are caused by the gravity of the Moon and the Sun.")
+
+
+def model_findings(settings: Passage, cache: Cache) -> Iterator[Finding]:
+    processor = openvino().Core().get_property("CPU", "FULL_DEVICE_NAME").strip()
+    yield Finding("cpu", "ok", f"{processor} ({platform.machine()}), {os.cpu_count()} threads")
+    yield _gpu()
+    try:
+        yield from _scorer(settings, cache)
+    except CacheMiss:
+        yield _not_downloaded("scorer", settings.model)
+    except (TrecRagError, OSError) as error:
+        yield Finding("scorer", "problem", str(error))
+    yield _presence("embedder", hub.EMBEDDER, _folder_of(hub.EMBEDDER))
+
+
+def _gpu() -> Finding:
+    if (device := devices.choose_device("auto")) == "cpu":
+        return Finding("gpu", "note", "none found; one needs its driver and the extra 'torch'")
+    import torch
+
+    names = [f"cuda:{n} {torch.cuda.get_device_name(n)}" for n in range(torch.cuda.device_count())]
+    return Finding("gpu", "ok", ", ".join(names) or device)
+
+
+def _scorer(settings: Passage, cache: Cache) -> Iterator[Finding]:
+    cpu_only = settings.precision == "int8" and settings.device == "auto"
+    device = devices.choose_device("cpu" if cpu_only else settings.device)
+    model = hub.resolve(settings.model, settings.revision, cache)
+    if uses_torch := device != "cpu" or not model.convertible:
+        devices.require_torch(f"The model '{model.name}'")
+    precision = settings.precision
+    if precision == "auto":
+        precision = devices.choose_precision(model, device)
+    engine = "torch" if uses_torch else "OpenVINO"
+    yield Finding("engine", "ok", f"{engine} on {device}, {precision}")
+    folder = _folder_of(model)
+    yield _presence("scorer", model, folder)
+    if not folder:
+        return
+    if uses_torch:
+        # Given a name, the torch engine would ask the Hub for its list of files.
+        model = hub.resolve(str(folder), None, cache)
+    # With the precision spelled out, the cache's record of what it was filled at stays as it is.
+    settled = settings.model_copy(update={"precision": precision})
+    scorer = CachedScorer(Pin(model=model, precision=precision), settled, cache)
+    (logit,) = scorer.engine().score([_PAIR]).tolist()
+    yield Finding("scored pair", "ok", f"{logit:.2f} for '{_PAIR[0]}' and its answer")
+
+
+def _folder_of(model: hub.ModelRef) -> Path | None:
+    """Where the model's files are, if they are on this machine."""
+    from huggingface_hub import try_to_load_from_cache
+
+    if model.is_folder:
+        return Path(model.name)
+    config = try_to_load_from_cache(model.name, "config.json", revision=model.revision)
+    if not isinstance(config, str):
+        return None
+    folder = Path(config).parent
+    if model.convertible:
+        return folder if all((folder / name).exists() for name in hub._CONVERTED_FILES) else None
+    return folder if any(p.suffix in (".safetensors", ".bin") for p in folder.iterdir()) else None
+
+
+def _presence(name: str, model: hub.ModelRef, folder: Path | None) -> Finding:
+    if not folder:
+        return _not_downloaded(name, model.name)
+    state = "is a local folder" if model.is_folder else f"at {model.revision[:12]} is downloaded"
+    return Finding(name, "ok", f"{model.name} {state}")
+
+
+def _not_downloaded(name: str, model: str) -> Finding:
+    from huggingface_hub import constants
+
+    if constants.HF_HUB_OFFLINE:
+        return Finding(
+            name, "problem", f"{model} is not downloaded. Unset HF_HUB_OFFLINE, and run."
+        )
+    return Finding(name, "note", f"{model} is not downloaded; its first use needs huggingface.co")
