@@ -1,0 +1,109 @@
+"""What can be measured of how a passage supports a sentence."""
+
+import re
+import textwrap
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+from trec_rag.core import config
+from trec_rag.core.cache import Cache
+from trec_rag.core.lexical import normalized, terms
+from trec_rag.core.sentences import sentence_ranges
+from trec_rag.core.services import Pair
+from trec_rag.models import alterations, hub
+from trec_rag.models.embedder import CachedEmbedder
+from trec_rag.models.scorer import CachedScorer, Pin
+
+# Raise it, and fit the weights again, when a sign comes to be measured differently.
+_VERSION = 1
+_EXCERPT_SENTENCES = 4
+_LONGEST_SENTENCE = 600
+_LINK_TARGET = re.compile(r"(?<=\])\([^()\s]*\)")
+_MARKUP = re.compile(r"^\s*(?:#+|>|[-+]|\d{1,2}[.)])\s|\[\^?\d+(?:, ?\d+)*\]|[*`\[\]]|\b_+|_+\b")
+
+
+class Signs(NamedTuple):
+    # The share of the sentence's terms that the passage holds, and that of its weakest clause.
+    coverage: float
+    clause_coverage: float
+    # The cosine of their embeddings, and the reranker's logit.
+    similarity: float
+    relevance: float
+    changes_figure: bool
+    changes_name: bool
+    changes_denial: bool
+
+    @property
+    def altered(self) -> bool:
+        return self.changes_figure or self.changes_name or self.changes_denial
+
+
+class SignReader:
+    """The weights are fitted to these models, so no config changes them."""
+
+    def __init__(self, cache: Cache) -> None:
+        settings = config.Passage(device="cpu", precision="int8", overflow="windows")
+        self._scorer = CachedScorer(Pin(model=hub.SCORER, precision="int8"), settings, cache)
+        self._embedder = CachedEmbedder(cache)
+        self.identity = [_VERSION, self._scorer.identity, self._embedder.identity]
+
+    def read(self, pairs: Sequence[Pair]) -> list[Signs]:
+        plain = [(_plain(sentence), normalized(passage)) for sentence, passage in pairs]
+        short = [(sentence, _excerpt(sentence, passage)) for sentence, passage in plain]
+        vectors = self._embedder.embed([text for pair in short for text in pair])
+        cosines = (vectors[::2] * vectors[1::2]).sum(1).tolist()
+        logits = self._scorer.score(short).tolist()
+        return [
+            Signs(
+                *_coverages(sentence, excerpt),
+                cosine,
+                logit,
+                alterations.changes_figure(sentence, passage),
+                alterations.changes_name(sentence, passage),
+                alterations.changes_denial(sentence, excerpt),
+            )
+            for (sentence, passage), (_, excerpt), cosine, logit in zip(
+                plain, short, cosines, logits, strict=True
+            )
+        ]
+
+
+def _plain(markdown: str) -> str:
+    """One line without markup or citation marks. A table's cells become clauses."""
+    text = _MARKUP.sub("", _LINK_TARGET.sub("", normalized(markdown)))
+    return "; ".join(filter(None, (" ".join(cell.split()) for cell in text.split("|"))))
+
+
+def _excerpt(sentence: str, passage: str) -> str:
+    """The few sentences that hold most of its terms, so that a passage's length does not count."""
+    parts = _parts(passage)
+    said = set(terms(sentence))
+    shared = [held & said for _, held in parts]
+    chosen: list[int] = []
+    while shared and len(chosen) < _EXCERPT_SENTENCES:
+        best = max(range(len(parts)), key=lambda n: (len(shared[n] & said), -len(parts[n][1])))
+        if chosen and not shared[best] & said:
+            break
+        chosen.append(best)
+        said -= shared[best]
+    return " ".join(parts[number][0] for number in sorted(chosen))
+
+
+@lru_cache(maxsize=64)
+def _parts(passage: str) -> list[tuple[str, frozenset[str]]]:
+    sentences = (" ".join(passage[start:end].split()) for start, end in sentence_ranges(passage))
+    parts = [part for each in sentences for part in textwrap.wrap(each, _LONGEST_SENTENCE)]
+    return [(part, frozenset(terms(part))) for part in parts]
+
+
+def _coverages(sentence: str, excerpt: str) -> tuple[float, float]:
+    held = set(terms(excerpt))
+
+    def share(said: list[str]) -> float:
+        # Long words tend to be the rare ones.
+        return sum(len(term) for term in said if term in held) / max(1, sum(map(len, said)))
+
+    whole = share(terms(sentence))
+    clauses = map(terms, alterations.clauses(sentence))
+    return whole, min((share(clause) for clause in clauses if len(clause) > 1), default=whole)
