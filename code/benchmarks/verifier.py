@@ -155,7 +155,8 @@ def measure(data: Path, reader: SignReader) -> tuple[Weights, list[str]]:
             for label, counts in zip(LABELS, confusion_matrix(grades[alone], given), strict=True)
         ),
         "\nEdits made by rule to sentences that the assessor and the verifier both call FS. Nobody "
-        "has checked that each edit makes its sentence false.\n",
+        "has checked that each edit makes its sentence false. The verifier does not notice an "
+        "opposite word ('rises' for 'falls') or exchanged roles.\n",
         "| Edit | Pairs | Still FS |",
         "|---|---|---|",
         *perturbation_rows(reader, passed, held_out),

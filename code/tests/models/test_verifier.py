@@ -53,6 +53,11 @@ def test_a_changed_number_name_or_denial_is_not_full_support(verifier, sentence,
     assert after.strength < before.strength
 
 
+def test_a_denial_reaches_a_distant_statement(verifier):
+    pair = ("The deck is rusting.", "No recent inspection has ever found that the deck is rusting.")
+    assert verifier.verify([pair])[0].label != "FS"
+
+
 @pytest.mark.parametrize(
     "sentence",
     [

@@ -27,27 +27,29 @@ def clauses(text: str) -> list[str]:
     return _CLAUSE_BREAK.split(text)
 
 
-def changes_figure(sentence: str, passage: str) -> bool:
-    said, source = _words(sentence), _words(passage)
-    known = {word.lower() for word in source} | ({"1"} if "one" in source else set())
-    return any(_is_figure(word) and word.lower() not in known for word in said) or any(
-        _is_figure(new) and _is_figure(old) for new, old in _replacements(said, source)
+def adds_figure(sentence: str, passage: str) -> bool:
+    known = {"1" if word == "one" else word for word in _words(passage.lower())}
+    return any(_is_figure(word) and word not in known for word in _words(sentence.lower()))
+
+
+def adds_name(sentence: str, passage: str) -> bool:
+    held = [word for word in _words(passage) if _is_name(word)]
+    initials, known = "".join(name[0] for name in held), set(terms(passage))
+    # A first word's capital is no sign of a name.
+    return not all(
+        known.issuperset(terms(name)) or name in initials or any(_same_name(name, n) for n in held)
+        for name in filter(_is_name, _words(sentence)[1:])
     )
 
 
-def changes_name(sentence: str, passage: str) -> bool:
-    said, source = _words(sentence), _words(passage)
-    held = {word for word in source if _is_name(word)}
-    initials = "".join(word[0] for word in source if word in held)
-    known = set(terms(passage))
-    # A first word's capital is no sign of a name.
-    for name in filter(_is_name, said[1:]):
-        mentioned = known.issuperset(terms(name)) or name in initials
-        if not mentioned and not any(_same_name(name, other) for other in held):
-            return True
+def swaps_figure(sentence: str, source: str) -> bool:
+    return any(_is_figure(new) and _is_figure(old) for new, old in _replacements(sentence, source))
+
+
+def swaps_name(sentence: str, source: str) -> bool:
     return any(
         _is_name(new) and _is_name(old) and not _same_name(new, old)
-        for new, old in _replacements(said, source)
+        for new, old in _replacements(sentence, source)
     )
 
 
@@ -59,29 +61,36 @@ def changes_denial(sentence: str, source: str) -> bool:
             continue
         most = max(len(said & held) for held, _ in candidates)
         nearest = [other for held, other in candidates if len(said & held) == most]
-        if all(_denies_alone(clause, other) for other in nearest):
+        if all(_denies_more(clause, other) for other in nearest):
             return True
-        if all(_denies_alone(other, clause) and _denied(other) & said for other in nearest):
+        if all(_denies_more(other, clause) and _reaches(other, said) for other in nearest):
             return True
     return False
 
 
-def _denies_alone(clause: str, other: str) -> bool:
-    return particulars(clause)[0] and not (particulars(other)[0] or _IMPLIES_DENIAL.search(other))
+def _denies_more(clause: str, other: str) -> bool:
+    return _denials(clause) > _denials(other) + len(_IMPLIES_DENIAL.findall(other))
 
 
-def _denied(clause: str) -> set[str]:
-    """The terms that come straight after the clause's denial."""
+def _denials(clause: str) -> int:
+    # The clause is asked too, since 'not only' denies nothing.
+    return sum(particulars(word)[0] for word in clause.split()) if particulars(clause)[0] else 0
+
+
+def _reaches(clause: str, said: set[str]) -> bool:
+    """Whether the clause's denial comes just before one of these terms, or before them all."""
     words = clause.split()
     start = next((n for n, word in enumerate(words) if particulars(word)[0]), len(words))
-    return set(terms(" ".join(words[start + 1 :]))[:2])
+    denied = terms(" ".join(words[start + 1 :]))
+    return not said.isdisjoint(denied[:2]) or said.issubset(denied)
 
 
-def _replacements(said: list[str], source: list[str]) -> Iterator[tuple[str, str]]:
+def _replacements(sentence: str, source: str) -> Iterator[tuple[str, str]]:
     """Each word of the sentence whose surroundings the source has only around other words."""
+    said, known = _words(sentence), _words(source)
     held: dict[tuple[str, ...], set[str]] = {}
-    for place, word in enumerate(source):
-        for context in _contexts(source, place):
+    for place, word in enumerate(known):
+        for context in _contexts(known, place):
             held.setdefault(context, set()).add(word)
     for place, word in enumerate(said):
         others = {old for context in _contexts(said, place) for old in held.get(context, ())}
@@ -90,9 +99,12 @@ def _replacements(said: list[str], source: list[str]) -> Iterator[tuple[str, str
 
 
 def _contexts(words: list[str], place: int) -> Iterator[tuple[str, ...]]:
-    """The runs of four words that hold this place, with a gap for it."""
-    for start in range(max(0, place - 3), min(place, len(words) - 4) + 1):
-        yield tuple("" if n == place else words[n].lower() for n in range(start, start + 4))
+    """The runs of words that hold this place, with a gap for it: of four, or two content words."""
+    for size in (2, 4):
+        for start in range(max(0, place - size + 1), min(place, len(words) - size) + 1):
+            run = tuple("" if n == place else words[n].lower() for n in range(start, start + size))
+            if size == 4 or FUNCTION_WORDS.isdisjoint(run):
+                yield run
 
 
 def _words(text: str) -> list[str]:

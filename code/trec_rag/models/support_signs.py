@@ -11,12 +11,20 @@ from trec_rag.core.cache import Cache
 from trec_rag.core.lexical import normalized, terms
 from trec_rag.core.sentences import sentence_ranges
 from trec_rag.core.services import Pair
-from trec_rag.models import alterations, hub
+from trec_rag.models import hub
+from trec_rag.models.alterations import (
+    adds_figure,
+    adds_name,
+    changes_denial,
+    clauses,
+    swaps_figure,
+    swaps_name,
+)
 from trec_rag.models.embedder import CachedEmbedder
 from trec_rag.models.scorer import CachedScorer, Pin
 
 # Raise it, and fit the weights again, when a sign comes to be measured differently.
-_VERSION = 1
+_VERSION = 2
 _EXCERPT_SENTENCES = 4
 _LONGEST_SENTENCE = 600
 _LINK_TARGET = re.compile(r"(?<=\])\([^()\s]*\)")
@@ -59,9 +67,9 @@ class SignReader:
                 *_coverages(sentence, excerpt),
                 cosine,
                 logit,
-                alterations.changes_figure(sentence, passage),
-                alterations.changes_name(sentence, passage),
-                alterations.changes_denial(sentence, excerpt),
+                adds_figure(sentence, passage) or swaps_figure(sentence, excerpt),
+                adds_name(sentence, passage) or swaps_name(sentence, excerpt),
+                changes_denial(sentence, excerpt),
             )
             for (sentence, passage), (_, excerpt), cosine, logit in zip(
                 plain, short, cosines, logits, strict=True
@@ -105,5 +113,5 @@ def _coverages(sentence: str, excerpt: str) -> tuple[float, float]:
         return sum(len(term) for term in said if term in held) / max(1, sum(map(len, said)))
 
     whole = share(terms(sentence))
-    clauses = map(terms, alterations.clauses(sentence))
-    return whole, min((share(clause) for clause in clauses if len(clause) > 1), default=whole)
+    parts = map(terms, clauses(sentence))
+    return whole, min((share(part) for part in parts if len(part) > 1), default=whole)
