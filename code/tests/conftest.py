@@ -1,13 +1,17 @@
 import json
+import threading
+import uuid
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from chat_server import ChatServer
 from hypothesis import settings
 
 import trec_rag
 from trec_rag.cli.main import invoke
 from trec_rag.core.cache import Cache
+from trec_rag.llm import calls
 from trec_rag.models.embedder import CachedEmbedder
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -88,3 +92,28 @@ def project(write_corpus):
         "experiment: {id: tiny}\ntopics: {path: topics.tsv}\nretrieval: {corpus: corpus.jsonl}\n"
     )
     return SimpleNamespace(documents=DOCUMENTS, topics=TOPICS, out=Path("outputs/tiny"))
+
+
+@pytest.fixture
+def server(monkeypatch):
+    monkeypatch.setattr(calls, "_FIRST_PAUSE", 0.001)
+    with ChatServer() as server:
+        # Ports are reused, and replies are cached by address.
+        server.url += f"/{uuid.uuid4().hex}"
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def chatting(server):
+    """The options that point config blocks at the scripted server."""
+
+    def options(*blocks, **settings):
+        keys = {f"{block}.model": "m" for block in blocks} | {
+            f"{block}.api_base": server.url for block in blocks
+        }
+        keys |= {key.replace("__", "."): value for key, value in settings.items()}
+        return [word for key, value in keys.items() for word in ("--set", f"{key}={value}")]
+
+    return options

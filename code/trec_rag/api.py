@@ -9,9 +9,10 @@ from trec_rag.core.answers import Answer
 from trec_rag.core.config import Config
 from trec_rag.core.config_file import ConfigSource, load_config, load_environment
 from trec_rag.core.errors import InputError, TrecRagError
-from trec_rag.workflows.experiment import Options, run_experiment
+from trec_rag.workflows.experiment import run_experiment
 from trec_rag.workflows.outcome import Outcome
 from trec_rag.workflows.question import Passages, answer_question, find_passages
+from trec_rag.workflows.selecting import Options
 
 __all__ = [
     "Answer",
@@ -34,15 +35,27 @@ def ask(
     question: str,
     corpus: PathLike | None = None,
     *,
+    index: str | None = None,
+    model: str | None = None,
+    base_url: str | None = None,
     config: ConfigSource = None,
     overrides: Overrides = None,
     offline_cache_only: bool = False,
     progress: bool = False,
 ) -> Answer:
-    """A cited answer from a file, a folder or a built index."""
-    return answer_question(
-        question, _config(config, overrides, corpus), offline_cache_only, progress
-    )
+    """A cited answer from a corpus or a hosted index. With `model`, a chat model writes it."""
+    named: dict[str, object] = {}
+    if model or base_url:
+        # A key that the config names was meant for the config's endpoint.
+        moved = base_url or (model or "").startswith("openrouter:")
+        named = {"generation.api_base": base_url, "generation.api_key_env": None} if moved else {}
+        named |= {"generation.model": model} if model else {}
+    settings = _config(config, named | dict(overrides or {}), corpus, index)
+    if model and not settings.generation.chats:
+        settings = load_config(settings, {"generation.strategy": "single_pass"})
+    if base_url and not settings.generation.chats:
+        raise InputError("A base URL needs a model. Give --model too.")
+    return answer_question(question, settings, offline_cache_only, progress)
 
 
 def search(
@@ -50,6 +63,7 @@ def search(
     corpus: PathLike | None = None,
     *,
     top_k: int = 10,
+    index: str | None = None,
     config: ConfigSource = None,
     overrides: Overrides = None,
     offline_cache_only: bool = False,
@@ -58,7 +72,7 @@ def search(
     """The best passages for the text as it stands."""
     if top_k < 1:
         raise InputError(f"top_k is {top_k}. Ask for at least 1 passage.")
-    settings = _config(config, {**(overrides or {}), "planning.strategy": "none"}, corpus)
+    settings = _config(config, {**(overrides or {}), "planning.strategy": "none"}, corpus, index)
     budget = settings.passage.scoring_budget
     if budget != "all" and budget < top_k:
         settings = load_config(settings, {"passage.scoring_budget": top_k})
@@ -70,6 +84,7 @@ def run(
     *,
     topics: Sequence[str] = (),
     topic_subset: PathLike | None = None,
+    retry: Sequence[str] = (),
     overrides: Overrides = None,
     offline_cache_only: bool = False,
     dry_run: bool = False,
@@ -79,7 +94,8 @@ def run(
 ) -> Outcome:
     """Every stage that the config describes. Topics that failed are in `unfinished`."""
     options = Options(
-        topics=[topics] if isinstance(topics, str) else [str(id) for id in topics],
+        topics=_ids(topics),
+        retry=_ids(retry),
         topic_subset=Path(topic_subset) if topic_subset else None,
         offline_cache_only=offline_cache_only,
         dry_run=dry_run,
@@ -87,12 +103,21 @@ def run(
         allow_partial=allow_partial,
         progress=progress,
     )
-    return run_experiment("run", _config(config, overrides, None), options)
+    return run_experiment("run", _config(config, overrides), options)
 
 
-def _config(source: ConfigSource, overrides: Overrides, corpus: PathLike | None) -> Config:
+def _ids(ids: Sequence[str]) -> list[str]:
+    return [ids] if isinstance(ids, str) else [str(id) for id in ids]
+
+
+def _config(
+    source: ConfigSource,
+    overrides: Overrides,
+    corpus: PathLike | None = None,
+    index: str | None = None,
+) -> Config:
     load_environment()
     if corpus == "":
         raise InputError("The corpus path is empty. Name a file or folder.")
-    named = {"retrieval.corpus": corpus} if corpus else {}
-    return load_config(source, {**(overrides or {}), **named})
+    named = {"retrieval.corpus": corpus, "retrieval.index": index, "retrieval.run": None}
+    return load_config(source, {**(overrides or {}), **(named if corpus or index else {})})

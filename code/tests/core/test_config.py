@@ -3,7 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from trec_rag.core.config_file import _keys, load_config, parse_assignments
+from trec_rag.core.chat_config import ChatModel
+from trec_rag.core.config_file import all_keys, load_config, parse_assignments
 from trec_rag.core.errors import InputError
 
 ROOT = Path(__file__).parents[3]
@@ -20,6 +21,9 @@ ROOT = Path(__file__).parents[3]
         ("passage: {chunk_overlap_characters: 5000}", "must be less than"),
         ("experiment: {id: ../up}", "experiment.id is '../up'"),
         ("experiment: {id: a-name-of-over-twenty-characters}", "shorter submission.run_id"),
+        ("generation: {model: gpt}", "generation.model has no endpoint"),
+        ("planning: {strategy: llm}", "needs planning.model"),
+        ("generation: {helper: {modle: x}}", "Did you mean 'generation.helper.model'?"),
         ("passage: {}\npassage: {}", "line 2: not valid YAML: 'passage' is set twice"),
         ("passage:\n\tmodel: x", "line 2: not valid YAML"),
     ],
@@ -39,12 +43,19 @@ def test_text_that_yaml_would_take_for_something_else_stays_text():
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("configs/*.yaml")), ids=lambda path: path.name)
-def test_example_configs_name_real_files(path):
+def test_example_configs_load(path):
     config = load_config(path)
-    assert (ROOT / config.topics.path).is_file()
-    assert (ROOT / config.retrieval.corpus).exists()
+    assert (
+        config.inputs.handoff_manifest
+        or config.retrieval.index
+        or (ROOT / config.retrieval.corpus).exists()
+    )
+    assert config.execution.max_cost_usd or not config.chat_models
 
 
 def test_the_manual_lists_every_key():
-    listed = re.findall(r"^\| `(\w+\.\w+)`", (ROOT / "docs/configuration.md").read_text(), re.M)
-    assert listed == [key for key in _keys() if "." in key]
+    manual = (ROOT / "docs/configuration.md").read_text()
+    blocks = [key for key in all_keys() if key.count(".") == 1]
+    chat_keys = set(ChatModel.model_fields)
+    own = {key for key in blocks if key.split(".")[1] not in chat_keys} | {"passage.model"}
+    assert set(re.findall(r"^\| `([\w.]+)`", manual, re.M)) == own | chat_keys

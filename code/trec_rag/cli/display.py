@@ -32,6 +32,8 @@ def show_answer(answer: "Answer") -> None:
             console.print(Text("\n" * (number > 0) + text, "bold"), soft_wrap=True)
         elif kind == "gap":
             console.print(Text(text, "yellow"), soft_wrap=True)
+        elif kind == "layout" or text.startswith(("|", "- ", "* ")):
+            console.print(Text.assemble(text, " ", (marks, "cyan")), soft_wrap=True)
         else:
             _hang(console, "•", Text.assemble(text, " ", (marks, "cyan")))
     if answer.sources:

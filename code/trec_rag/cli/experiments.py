@@ -1,5 +1,8 @@
 """Commands that take a config. They differ only in the stages that they run."""
 
+import re
+import shlex
+import sys
 from collections import defaultdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -40,6 +43,10 @@ def _mount(name: str) -> None:
         topic_subset: Annotated[
             Path | None, Option(help="Only this CSV's column topic_id.")
         ] = None,
+        retry: Annotated[
+            list[str] | None,
+            Option(metavar="ID", help="Ask the chat models afresh for this topic; repeatable."),
+        ] = None,
         assignments: Assignments = None,
         offline: Offline = False,
         dry_run: Annotated[
@@ -57,11 +64,13 @@ def _mount(name: str) -> None:
         json: Json = False,
     ) -> None:
         from trec_rag.core.config_file import load_config
-        from trec_rag.workflows.experiment import Options, run_experiment
+        from trec_rag.workflows.experiment import run_experiment
+        from trec_rag.workflows.selecting import Options
         from trec_rag.workflows.stages import made_by
 
         options = Options(
             topics=topic or (),
+            retry=retry or (),
             topic_subset=topic_subset,
             offline_cache_only=offline,
             dry_run=dry_run,
@@ -69,11 +78,12 @@ def _mount(name: str) -> None:
             allow_partial=allow_partial,
             progress=True,
         )
-        outcome = run_experiment(name, load_config(config, overrides(assignments)), options)
+        settings = load_config(config, overrides(assignments))
+        outcome = run_experiment(name, settings, options)
         display.warn(outcome.notes)
         display.warn(f"{id}: {note}" for id, each in outcome.topics.items() for note in each.notes)
         if show:
-            for record in outcome.results(made_by(name)).values():
+            for record in outcome.results(made_by(name, settings)).values():
                 print(record.model_dump_json(ensure_ascii=True))
         elif json:
             print(outcome.model_dump_json(indent=1, ensure_ascii=True))
@@ -96,6 +106,11 @@ def _report(outcome: "Outcome", dry_run: bool) -> None:
     to_do = {id: ", ".join(topic.stages_to_do) for id, topic in outcome.topics.items()}
     for stages, ids in _grouped(to_do).items():
         display.say(f"To do for {listing(ids)}: {stages}")
+    if str(outcome.estimate or ""):
+        display.say(str(outcome.estimate))
+    if calls := outcome.totals.get("chat_calls"):
+        cost = f", for ${outcome.totals['cost_usd']:.4f}" if "cost_usd" in outcome.totals else ""
+        display.say(f"{calls:,} chat calls{cost}; ${outcome.spent_usd:.4f} in all is in the ledger")
     for path in outcome.files:
         display.say(f"  {path}")
     if done and not (dry_run or outcome.files or outcome.unfinished):
@@ -103,17 +118,16 @@ def _report(outcome: "Outcome", dry_run: bool) -> None:
 
 
 def _report_unfinished(outcome: "Outcome") -> None:
-    import shlex
-    import sys
-
     display.warn(
         f"Unfinished: {listing(ids, 20)}: {why}"
         for why, ids in _grouped(outcome.unfinished).items()
     )
     again = [word for word in sys.orig_argv if word != "--offline-cache-only"]
     again = again if "-m" in again[:2] else again[1:]
+    # The fresh attempt has begun; asking for it again would pay for another.
+    command = re.sub(r" --retry[ =](?:'[^']*'|\S+)", " --overwrite", shlex.join(again))
     published = "Only the finished topics were" if outcome.files else "Nothing was"
-    display.warn([f"{published} published. Finished work is kept. To go on: {shlex.join(again)}"])
+    display.warn([f"{published} published. Finished work is kept. To go on: {command}"])
 
 
 def _grouped(values: dict[str, str]) -> dict[str, list[str]]:

@@ -12,6 +12,7 @@ app = Typer()
 PANEL = "Ask your documents"
 
 Corpus = Annotated[str | None, Option(metavar="PATH", help="A file, a folder or a built index.")]
+Index = Annotated[str | None, Option(metavar="NAME", help="A hosted index, at INDEX_URL.")]
 
 
 @app.command(rich_help_panel=PANEL)
@@ -41,6 +42,13 @@ def demo() -> None:
 def ask(
     question: Annotated[str, Argument(help="As long and many-sided as you like.")],
     corpus: Corpus = None,
+    index: Index = None,
+    model: Annotated[
+        str | None, Option(help="A chat model to write the answer: NAME or openrouter:NAME.")
+    ] = None,
+    base_url: Annotated[
+        str | None, Option(metavar="URL", help="The model's OpenAI-compatible server.")
+    ] = None,
     config: ConfigFile = None,
     assignments: Assignments = None,
     offline: Offline = False,
@@ -52,6 +60,9 @@ def ask(
     answer = api.ask(
         question,
         corpus,
+        index=index,
+        model=model,
+        base_url=base_url,
         config=config,
         overrides=overrides(assignments),
         offline_cache_only=offline,
@@ -70,6 +81,7 @@ def ask(
 def query(
     text: Annotated[str, Argument(help="Plain text: no character is an operator.")],
     corpus: Corpus = None,
+    index: Index = None,
     top_k: Annotated[int, Option("--top-k", "-k", min=1, help="How many passages.")] = 10,
     config: ConfigFile = None,
     assignments: Assignments = None,
@@ -84,6 +96,7 @@ def query(
         text,
         corpus,
         top_k=top_k,
+        index=index,
         config=config,
         overrides=settings,
         offline_cache_only=offline,

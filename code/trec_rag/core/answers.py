@@ -10,15 +10,35 @@ from trec_rag.core.records import Result, Topic
 
 
 class Sentence(Record):
-    # A gap says what the corpus does not answer. Only statements cite.
-    kind: Literal["statement", "heading", "gap"] = "statement"
+    # A gap says what the corpus does not answer; layout is a table's head. Only statements cite.
+    kind: Literal["statement", "heading", "layout", "gap"] = "statement"
     text: str
     citations: tuple[Span, ...] = ()
+    # The verifier's label for the first citation of a sentence that a model wrote.
+    support: Literal["FS", "PS", "NS"] | None = None
+
+
+class Change(Record):
+    what: str
+    before: Sentence | None = None
+    after: Sentence | None = None
+
+
+class Draft(Result):
+    """An answer as a chat model wrote it. Its sentences cite whole passages."""
+
+    sentences: tuple[Sentence, ...]
+    changes: tuple[Change, ...] = ()
+    # False if the model's replies were unusable, and the sentences are quotes.
+    by_model: bool = True
 
 
 class Answer(Result):
     topic: Topic
     sentences: tuple[Sentence, ...]
+    # A model's answer before it was verified, and all that was changed on the way.
+    unrepaired: tuple[Sentence, ...] = ()
+    changes: tuple[Change, ...] = ()
 
     @property
     def sources(self) -> list[Span]:
@@ -33,8 +53,12 @@ class Answer(Result):
         """Each sentence as it is shown: its kind, its text and its citation marks."""
         sources, previous = self.sources, ""
         for each in self.sentences:
-            term = each.citations[0].place.term if each.citations else ""
+            quoted = each.citations and each.text == each.citations[0].sentence
+            term = each.citations[0].place.term if quoted else ""
             marks = "".join(f"[{sources.index(span) + 1}]" for span in each.citations)
+            marks += {"PS": " (partly supported)", "NS": " (not verified)"}.get(
+                each.support or "", ""
+            )
             yield each.kind, with_term(each.text, "" if term == previous else term), marks
             previous = term
 
@@ -68,9 +92,12 @@ class Answer(Result):
         return "\n".join(line.rstrip() for line in [*lines, "", *sources]).strip()
 
     def _repr_html_(self) -> str:
-        shapes = {"heading": "<h4>{}</h4>", "gap": "<p><em>{}</em></p>", "statement": "<p>{}</p>"}
+        shapes = {
+            "heading": "<h4>{}</h4>",
+            "gap": "<p><em>{}</em></p>",
+        }
         body = "".join(
-            shapes[kind].format(escape(f"{text} {marks}".strip()))
+            shapes.get(kind, "<p>{}</p>").format(escape(f"{text} {marks}".strip()))
             for kind, text, marks in self.lines()
         )
         return notebook_html(body + sources_html(self.sources))

@@ -1,45 +1,23 @@
 """An experiment's settings."""
 
-import re
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self, get_args
 
 from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
     Field,
     PositiveInt,
-    StringConstraints,
     model_validator,
 )
 
 from trec_rag.core import limits
+from trec_rag.core.chat_config import ChatModel
+from trec_rag.core.config_types import Block, Name, OneOrMore, Text, UserPath
 
 DEFAULT_SCORER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 
 Precision = Literal["fp32", "bf16", "fp16", "int8"]
-QuerySource = Literal["original", "subnarrative"]
+QuerySource = Literal["original", "subnarrative", "keywords"]
 Ordering = Literal["fused", "narrative", "combo", "breadth"]
-
-
-def _plain_name(name: str) -> str:
-    if not re.fullmatch(r"\w[\w.-]*", name, re.ASCII):
-        raise ValueError("use A-Z, a-z, digits, '.', '_' and '-' only")
-    return name
-
-
-Name = Annotated[str, AfterValidator(_plain_name)]
-Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
-OneOrMore = BeforeValidator(lambda value: value.split(",") if isinstance(value, str) else value)
-UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
-
-
-class Block(BaseModel):
-    model_config = ConfigDict(
-        frozen=True, extra="forbid", coerce_numbers_to_str=True, defer_build=True
-    )
 
 
 class Experiment(Block):
@@ -52,12 +30,32 @@ class Topics(Block):
 
 
 class Execution(Block):
-    topic_workers: PositiveInt = 1
+    topic_workers: PositiveInt | None = None
     cache_dir: UserPath | None = None
+    max_cost_usd: float | None = Field(None, ge=0, allow_inf_nan=False)
 
 
-class Planning(Block):
-    strategy: Literal["local", "none"] = "local"
+class _MayChat(ChatModel):
+    """A block whose strategy may call for a chat model. Naming a model chooses one that does."""
+
+    WITHOUT_MODEL: ClassVar[tuple[str, ...]]
+    WITH_MODEL: ClassVar[str]
+    strategy: str
+
+    @model_validator(mode="before")
+    @classmethod
+    def _model_sets_strategy(cls, keys: object) -> object:
+        named = isinstance(keys, dict) and keys.get("model") and "strategy" not in keys
+        return {**keys, "strategy": cls.WITH_MODEL} if named and isinstance(keys, dict) else keys
+
+    @property
+    def chats(self) -> bool:
+        return self.strategy not in self.WITHOUT_MODEL
+
+
+class Planning(_MayChat):
+    WITHOUT_MODEL, WITH_MODEL = ("local", "none"), "llm"
+    strategy: Literal["local", "llm", "none"] = "local"
     maximum_subnarratives: int = Field(8, ge=0, le=8)
 
 
@@ -66,7 +64,7 @@ class Retrieval(Block):
     index: Text | None = None
     corpus_epoch: Text = "1"
     run: UserPath | None = None
-    query_sources: Annotated[tuple[QuerySource, ...], OneOrMore] = ("original", "subnarrative")
+    query_sources: Annotated[tuple[QuerySource, ...], OneOrMore] = get_args(QuerySource)
     documents_per_query: PositiveInt = 1000
 
     @model_validator(mode="after")
@@ -95,8 +93,9 @@ class Passage(Block):
         return self
 
 
-class Nuggets(Block):
-    strategy: Literal["extractive"] = "extractive"
+class Nuggets(_MayChat):
+    WITHOUT_MODEL, WITH_MODEL = ("extractive",), "llm"
+    strategy: Literal["extractive", "llm"] = "extractive"
     evidence_budget_per_subnarrative: PositiveInt = 40
     maximum_claims_per_subnarrative: PositiveInt = 20
     maximum_supporting_documents_per_claim: PositiveInt = 3
@@ -120,10 +119,24 @@ class Inputs(Block):
     handoff_manifest: UserPath | None = None
 
 
-class Generation(Block):
-    strategy: Literal["extractive"] = "extractive"
+class Generation(_MayChat):
+    WITHOUT_MODEL, WITH_MODEL = ("extractive",), "single_pass"
+    strategy: Literal["extractive", "single_pass", "multi_stage"] = "extractive"
     maximum_words: int = Field(limits.ANSWER_WORDS, ge=50, le=limits.ANSWER_WORDS)
     headings: bool = True
+    verify: bool = True
+    helper: ChatModel = Field(default_factory=ChatModel)
+
+    @property
+    def helper_model(self) -> ChatModel:
+        """The cheap model: by default the writer, or else at the writer's endpoint."""
+        if not self.helper.model:
+            own = self.helper.model_dump(exclude_defaults=True)
+            return ChatModel(**self.model_dump(include=set(ChatModel.model_fields)) | own)
+        if self.helper.base_url:
+            return self.helper
+        key = self.helper.api_key_env or self.api_key_env
+        return self.helper.model_copy(update={"api_base": self.base_url, "api_key_env": key})
 
 
 class Config(Block):
@@ -151,6 +164,27 @@ class Config(Block):
         """The run id of each ordering."""
         first, *further = self.submission.orderings
         return {first: self.run_id} | {name: f"{self.run_id}-{name[0]}" for name in further}
+
+    @property
+    def chat_models(self) -> dict[str, ChatModel]:
+        """The chat models in use, by the block that names each."""
+        blocks = {"planning": self.planning, "nuggets": self.nuggets, "generation": self.generation}
+        models: dict[str, ChatModel] = {name: each for name, each in blocks.items() if each.chats}
+        if self.generation.strategy == "multi_stage":
+            models["generation.helper"] = self.generation.helper_model
+        return models
+
+    @model_validator(mode="after")
+    def _chat_models_are_named(self) -> Self:
+        for name, chat in self.chat_models.items():
+            if not chat.model_name:
+                raise ValueError(f"this strategy needs {name}.model")
+            if not chat.base_url:
+                raise ValueError(
+                    f"{name}.model has no endpoint; set {name}.api_base (--base-url), or write "
+                    f"'openrouter:{chat.model}'"
+                )
+        return self
 
     @model_validator(mode="after")
     def _run_ids_fit(self) -> Self:

@@ -11,7 +11,7 @@ from dotenv import load_dotenv
 from pydantic import ValidationError
 
 from trec_rag.core.config import Config
-from trec_rag.core.errors import InputError, suggest
+from trec_rag.core.errors import InputError, listing, suggest
 from trec_rag.core.files import read_text
 
 ConfigSource = Config | Mapping[str, Any] | str | os.PathLike[str] | None
@@ -39,7 +39,7 @@ def load_config(source: ConfigSource = None, overrides: Mapping[str, Any] | None
     """A checked config from a YAML file or a mapping. Overrides have keys like 'passage.device'."""
     name, blocks = "config", {}
     if isinstance(source, Config):
-        blocks = source.model_dump()
+        blocks = source.model_dump(exclude_unset=True)
     elif isinstance(source, Mapping):
         blocks = dict(source)
     elif source is not None:
@@ -95,29 +95,34 @@ def _with(block: Any, path: list[str], value: Any) -> Any:
 
 
 def _explain(error: ValidationError) -> str:
-    faults = error.errors()
+    faults, keys = error.errors(include_url=False), all_keys()
     fault = faults[0]
-    key = ".".join(map(str, fault["loc"][:2]))
+    path = [str(part) for part in fault["loc"]]
     if fault["type"] == "extra_forbidden":
-        keys = _keys()
-        moved = [known for known in keys if known.endswith(f".{fault['loc'][-1]}")]
-        siblings = [known for known in keys if known.split(".")[:-1] == key.split(".")[:-1]]
+        key = ".".join(path)
+        moved = [known for known in keys if known.endswith(f".{path[-1]}")]
+        siblings = [known for known in keys if known.split(".")[:-1] == path[:-1]]
         return f"unknown key '{key}'. {suggest(moved[0] if moved else key, moved or siblings)}"
+    # The rest of the path names a list's item, or one of a key's allowed forms.
+    depth = max(n for n in range(len(path) + 1) if n == 0 or ".".join(path[:n]) in keys)
+    key = ".".join(path[:depth])
     if fault["type"] == "model_type":
-        return f"'{key}' must be a block of keys: {', '.join(_keys(key))}."
-    # A key with several allowed forms has a fault for each.
-    same_key = [each["msg"] for each in faults if each["loc"][:2] == fault["loc"][:2]]
+        inside = (known for known in keys if known.startswith(f"{key}."))
+        return f"'{key}' must be a block of keys: {listing(inside)}."
+    same_key = [each["msg"] for each in faults if each["loc"][:depth] == fault["loc"][:depth]]
     message = ", or ".join(dict.fromkeys(same_key)).replace("Value error, ", "")
     message = message.replace("Input should", "should")
-    if isinstance(fault["input"], dict):
+    if key.endswith("api_key_env"):
+        return f"{key}: give the name of an environment variable, in capitals, and not the key."
+    # An address may hold a secret.
+    if isinstance(fault["input"], dict) or key.endswith("api_base"):
         return f"{key}: {message}." if key else f"{message}."
     return f"{key} is {fault['input']!r}: {message}."
 
 
-def _keys(only_block: str = "") -> list[str]:
-    keys = [] if only_block else list(Config.model_fields)
-    for name, field in Config.model_fields.items():
-        block: Any = field.annotation
-        if only_block in ("", name):
-            keys += [f"{name}.{key}" for key in block.model_fields]
+def all_keys(block: Any = Config, prefix: str = "") -> list[str]:
+    """Every block and key, as a dotted path."""
+    keys = []
+    for name, field in getattr(block, "model_fields", {}).items():
+        keys += [prefix + name, *all_keys(field.annotation, f"{prefix}{name}.")]
     return keys

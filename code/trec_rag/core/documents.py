@@ -62,6 +62,11 @@ class Span(Record):
         """The quote with its hard-wrapped lines rejoined."""
         return " ".join(self.quote.split())
 
+    def holds(self, other: "Span") -> bool:
+        quoted = self.quote[other.start - self.start : other.end - self.start]
+        inside = self.start <= other.start < other.end <= self.end
+        return inside and self.document_id == other.document_id and quoted == other.quote
+
     def overlaps(self, other: "Span") -> bool:
         same = self.document_id == other.document_id
         return same and self.start < other.end and other.start < self.end

@@ -28,6 +28,10 @@ class Unavailable(TrecRagError):
     """A service did not answer. Trying again later may work."""
 
 
+class Halt(TrecRagError):
+    """No topic can go on: the money has run out."""
+
+
 class CacheMiss(TrecRagError):
     """Something is not in the cache, and only the cache may be used."""
 

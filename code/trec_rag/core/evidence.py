@@ -1,25 +1,12 @@
 """Evidence: exact spans of documents, and the records that are built from them."""
 
 from collections.abc import Iterable, Mapping
-from typing import Self
+from typing import Literal, Self
 
 from pydantic import model_validator
 
 from trec_rag.core.documents import Record, Span
 from trec_rag.core.records import Lane, Result, RetrievalEvent, Topic
-
-
-class Excerpt(Record):
-    """A passage's text, widened to hold the whole of each span in it."""
-
-    document_id: str
-    start: int
-    text: str
-
-    def holds(self, span: Span) -> bool:
-        quoted = self.text[span.start - self.start : span.end - self.start]
-        inside = self.start <= span.start < span.end <= self.start + len(self.text)
-        return inside and self.document_id == span.document_id and quoted == span.quote
 
 
 class Finding(Record):
@@ -47,6 +34,8 @@ class Claim(Record):
     lane_id: str
     text: str
     span_ids: tuple[str, ...]
+    # Only a chat model judges this.
+    importance: Literal["vital", "okay"] | None = None
 
 
 class Selection(Record):
@@ -58,7 +47,8 @@ class Selection(Record):
 class Evidence(Result):
     topic: Topic
     groups: tuple[Group, ...]
-    passages: dict[str, Excerpt]
+    # Each widened to hold the whole of every span in it.
+    passages: dict[str, Span]
 
     @property
     def spans(self) -> dict[str, Span]:

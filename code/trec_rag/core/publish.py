@@ -22,6 +22,8 @@ class Manifest(Record):
     # For each topic, each stage's fingerprint: its key in the topic's ledger.
     topics: dict[str, dict[str, str]]
     files: dict[str, str]
+    # An outage forced a fallback, so a later run with the same settings may improve on these.
+    provisional: bool = False
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,7 @@ class Publication:
     topics: dict[str, dict[str, str]]
     # Writes the files into the empty folder that it is given.
     write: Callable[[Path], None]
+    provisional: bool = False
 
 
 def read_manifest(path: Path) -> Manifest | None:
@@ -61,6 +64,10 @@ def _change(key: str, before: JsonValue, after: JsonValue) -> str:
 
 def publish(folder: Path, publications: list[Publication], overwrite: bool) -> list[Path]:
     """Nothing is touched until all is written, and a file that is already right stays."""
+    seals = [read_manifest(folder / each.manifest_name) for each in publications]
+    overwrite = overwrite or any(
+        seal and seal.provisional and _is_intact(folder, seal) for seal in seals
+    )
     for each in [] if overwrite else publications:
         refuse_changed_settings(folder / each.manifest_name, each.settings)
     with scratch_folder(folder) as scratch:
@@ -87,7 +94,12 @@ def _stage(scratch: Path, publication: Publication) -> dict[str, str]:
     publication.write(scratch)
     paths = sorted(filter(Path.is_file, scratch.rglob("*")))
     files = {path.relative_to(scratch).as_posix(): file_sha256(path) for path in paths}
-    manifest = Manifest(settings=publication.settings, topics=publication.topics, files=files)
+    manifest = Manifest(
+        settings=publication.settings,
+        topics=publication.topics,
+        files=files,
+        provisional=publication.provisional,
+    )
     path = scratch / publication.manifest_name
     path.write_bytes(manifest.model_dump_json(indent=1).encode() + b"\n")
     return files | {path.name: file_sha256(path)}
@@ -104,6 +116,10 @@ def _swap_in(scratch: Path, folder: Path, names: list[str], changed: list[str]) 
     (folder / seal).unlink(missing_ok=True)
     for name in dict.fromkeys([*changed, seal]):
         move_into_place(scratch / name, folder / name)
+
+
+def _is_intact(folder: Path, seal: Manifest) -> bool:
+    return all(_holds(folder / name, digest) for name, digest in seal.files.items())
 
 
 def _holds(path: Path, digest: str) -> bool:

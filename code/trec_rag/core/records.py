@@ -1,6 +1,6 @@
 """What planning and passage search make for one topic."""
 
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Self
 
 from trec_rag.core.documents import Record
 
@@ -15,6 +15,10 @@ class Result(Record):
     notes: tuple[str, ...] = ()
     # An outage forced a fallback.
     provisional: bool = False
+
+    def fallback(self, note: str, provisional: bool) -> Self:
+        update = {"notes": (*self.notes, note), "provisional": self.provisional or provisional}
+        return self.model_copy(update=update)
 
     @property
     def try_again(self) -> bool:
@@ -40,7 +44,8 @@ class Lane(Record):
     # What sets this lane apart from the others, without their shared subject.
     facet: str
     heading: str = ""
-    queries: tuple[str, ...]
+    # Keyword searches, where a planner wrote any.
+    queries: tuple[str, ...] = ()
 
 
 class Plan(Result):

@@ -1,22 +1,47 @@
-"""Counting cache hits, network calls and model batches for whichever stage is running."""
+"""What the running stage costs, and what its services have to say, without passing that around."""
 
-from collections import Counter
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 
-_current: ContextVar[Counter[str] | None] = ContextVar("usage", default=None)
+_ALWAYS_SHOWN = ("cache_hits", "cache_misses", "network_calls", "model_batches")
 
 
-def count(name: str, amount: int = 1) -> None:
-    if amount and (usage := _current.get()) is not None:
-        usage[name] += amount
+@dataclass
+class Usage:
+    # Who is working, for the spending ledger.
+    label: str = ""
+    # Above 0 after --retry, which leaves the chat replies of earlier attempts behind.
+    attempt: int = 0
+    counts: dict[str, float] = field(default_factory=lambda: dict.fromkeys(_ALWAYS_SHOWN, 0))
+    notes: list[str] = field(default_factory=list)
+
+
+_current: ContextVar[Usage | None] = ContextVar("usage", default=None)
+_lock = threading.Lock()
+
+
+def current() -> Usage:
+    return _current.get() or Usage()
+
+
+def count(name: str, amount: float = 1) -> None:
+    if amount:
+        with _lock:
+            counts = current().counts
+            counts[name] = round(counts.get(name, 0) + amount, 8)
+
+
+def note(text: str) -> None:
+    if text not in (notes := current().notes):
+        notes.append(text)
 
 
 @contextmanager
-def counting() -> Iterator[Counter[str]]:
-    usage = Counter(cache_hits=0, cache_misses=0, network_calls=0, model_batches=0)
-    token = _current.set(usage)
+def counting(label: str = "", attempt: int = 0) -> Iterator[Usage]:
+    token = _current.set(usage := Usage(label, attempt))
     try:
         yield usage
     finally:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from trec_rag.core.documents import Document, Span, with_term
-from trec_rag.core.evidence import Evidence, Excerpt, Finding, Group
+from trec_rag.core.evidence import Evidence, Finding, Group
 from trec_rag.core.lexical import particulars
 from trec_rag.core.records import LaneResult, Passage, SearchResult
 from trec_rag.core.services import Corpus, Embedder, Floats, Scorer
@@ -136,7 +136,7 @@ def _choose(scores: Floats, clusters: Sequence[int], budget: int) -> list[int]:
 
 def _excerpts(
     groups: list[Group], passages: dict[str, Passage], documents: dict[str, Document]
-) -> dict[str, Excerpt]:
+) -> dict[str, Span]:
     spans: dict[str, list[Span]] = defaultdict(list)
     for found in (found for group in groups for found in group.findings):
         spans[found.passage_id].append(found.span)
@@ -145,8 +145,7 @@ def _excerpts(
         passage = passages[id]
         start = min(passage.start, *(span.start for span in inside))
         end = max(passage.end, *(span.end for span in inside))
-        text = documents[passage.document_id].text[start:end]
-        excerpts[id] = Excerpt(document_id=passage.document_id, start=start, text=text)
+        excerpts[id] = documents[passage.document_id].span(start, end)
     return excerpts
 
 

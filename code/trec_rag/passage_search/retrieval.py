@@ -9,7 +9,7 @@ from trec_rag.runner.stage import Stage
 def retrieve(
     plan: Plan, corpus: Corpus, *, query_sources: tuple[str, ...], documents_per_query: int
 ) -> Retrieved:
-    events = []
+    events: list[RetrievalEvent] = []
     bodies: dict[str, str] = {}
     for lane in plan.lanes:
         for query in _queries(lane, query_sources):
@@ -27,7 +27,10 @@ def retrieve(
 
 
 def _queries(lane: Lane, sources: tuple[str, ...]) -> tuple[str, ...]:
-    return lane.queries if lane.id == NARRATIVE_LANE or "subnarrative" in sources else ()
+    if lane.id == NARRATIVE_LANE:
+        return (lane.text,)
+    keywords = lane.queries if "keywords" in sources else ()
+    return keywords or ((lane.text,) if "subnarrative" in sources else ())
 
 
 STAGE = Stage("hits", retrieve, version=1, blocks=("retrieval",), runs_ahead=True)

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Literal
 
 from trec_rag.core.lexical import terms
 from trec_rag.core.records import NARRATIVE_LANE, Lane, Plan, Topic
@@ -26,16 +25,16 @@ def plan(
     topic: Topic,
     embedder: Embedder,
     *,
-    strategy: Literal["local", "none"],
+    strategy: str,
     maximum_subnarratives: int,
 ) -> Plan:
     text = topic.narrative
-    lanes = [Lane(id=NARRATIVE_LANE, text=text, facet=text, queries=(text,))]
+    lanes = [Lane(id=NARRATIVE_LANE, text=text, facet=text)]
     is_short = len(text.split()) <= _SHORT_QUESTION_WORDS and text.count("?") < 2
-    if strategy == "local" and maximum_subnarratives and not is_short:
+    if strategy != "none" and maximum_subnarratives and not is_short:
         found = _facets(text, maximum_subnarratives, embedder)
         lanes += [
-            Lane(id=f"s{n}", text=alone, facet=facet, heading=_heading(name), queries=(alone,))
+            Lane(id=f"s{n}", text=alone, facet=facet, heading=heading_for(name))
             for n, (name, facet, alone) in enumerate(found, 1)
         ]
     return Plan(topic=topic, lanes=tuple(lanes))
@@ -70,7 +69,7 @@ def _facets(narrative: str, most: int, embedder: Embedder) -> list[tuple[str, st
     return found
 
 
-def _heading(name: str) -> str:
+def heading_for(name: str) -> str:
     short = (
         name
         if len(name) <= _HEADING_CHARACTERS

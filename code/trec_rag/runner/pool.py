@@ -1,53 +1,63 @@
 """Many topics at once. One topic's failure does not stop the others."""
 
 import logging
-import threading
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 
-from trec_rag.core.errors import InputError, TrecRagError
+from trec_rag.core.errors import Halt, InputError, TrecRagError
 from trec_rag.runner.progress import Progress
 from trec_rag.runner.topic import Pipeline, TopicRun
 
 _log = logging.getLogger(__name__)
 
 
-class _Stopped(BaseException):
-    pass
+def run_topics(
+    runs: Sequence[TopicRun], pipeline: Pipeline, progress: Progress, workers: int, ahead: bool
+) -> None:
+    """Workers are threads: they share one loaded model, whose work releases the GIL.
 
-
-def run_topics(runs: Sequence[TopicRun], pipeline: Pipeline, progress: Progress) -> None:
-    """Workers are threads: they share one loaded model, whose work releases the GIL."""
-    stop = threading.Event()
+    With `ahead`, one more thread does the searches of later topics while these are scored.
+    """
     # The services are made here, before any two workers could each make their own.
     _log.debug("Settings: %s", pipeline.settings)
+    halted: list[BaseException] = []
+    early = max((n for n, stage in enumerate(pipeline.stages, 1) if stage.runs_ahead), default=0)
 
-    def work(run: TopicRun) -> TopicRun:
+    def work(run: TopicRun, stages: int | None, after: Future[TopicRun] | None = None) -> TopicRun:
         def on_stage(name: str) -> None:
-            if stop.is_set():
-                raise _Stopped
+            if halted:
+                raise TrecRagError(str(halted[0]))
             progress.status(f"{run.topic.id}: {name}")
 
         try:
-            run.advance(pipeline, compute=True, on_stage=on_stage)
-        except InputError:
-            # Bad input is bad for every topic.
-            raise
+            if not (after and after.result().failure):
+                run.advance(pipeline, compute=True, on_stage=on_stage, stages=stages)
         except TrecRagError as error:
             run.failure = str(error)
+            if isinstance(error, InputError | Halt):
+                halted.append(error)
         except Exception as error:
             _log.debug("Topic %s failed", run.topic.id, exc_info=True)
             run.failure = f"{type(error).__name__}: {error}"
         return run
 
-    pool = ThreadPoolExecutor(pipeline.config.execution.topic_workers)
+    pools = scout, pool = ThreadPoolExecutor(1), ThreadPoolExecutor(workers)
     try:
         with progress.task("Topics", total=len(runs)):
-            for future in as_completed([pool.submit(work, run) for run in runs]):
-                run = future.result()
-                progress.advance(f"{run.topic.id}: {'unfinished' if run.failure else 'done'}")
-    except BaseException as error:
-        stop.set()
-        pool.shutdown(wait=not isinstance(error, KeyboardInterrupt), cancel_futures=True)
+            started = [scout.submit(work, run, early) if ahead else None for run in runs]
+            futures = [
+                pool.submit(work, run, None, after)
+                for run, after in zip(runs, started, strict=True)
+            ]
+            for run in (future.result() for future in as_completed(futures)):
+                if not halted:
+                    progress.advance(f"{run.topic.id}: {'unfinished' if run.failure else 'done'}")
+    except KeyboardInterrupt as interrupt:
+        halted.append(interrupt)
         raise
-    pool.shutdown()
+    finally:
+        for each in pools:
+            each.shutdown(wait=False, cancel_futures=True)
+    # Bad input is bad for every topic.
+    if bad := next((error for error in halted if isinstance(error, InputError)), None):
+        raise bad

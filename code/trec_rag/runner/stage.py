@@ -12,6 +12,7 @@ from typing import Any, cast, get_type_hints
 
 from pydantic import JsonValue
 
+from trec_rag.core.chat import Chat
 from trec_rag.core.config import Config
 from trec_rag.core.documents import Record
 from trec_rag.core.records import Result
@@ -26,7 +27,7 @@ class Stage:
     name: str
     function: Callable[..., Result]
     # Raise it when the function comes to give other results for the same inputs.
-    version: int
+    version: int | str
     blocks: tuple[str, ...] = ()
     # It mostly waits, so it and the stages before it run for later topics while others compute.
     runs_ahead: bool = False
@@ -47,6 +48,10 @@ class Stage:
     @cached_property
     def uses(self) -> list[type]:
         return [kind for kind in self.parameters if kind not in self.reads]
+
+    @property
+    def chats(self) -> bool:
+        return any(Chat in kind.__mro__ for kind in self.uses)
 
     def settings(self, config: Config, services: Services) -> dict[str, JsonValue]:
         """What it depends on besides its records, by config key."""

@@ -34,16 +34,20 @@ class Pipeline:
     def settings(self) -> dict[str, dict[str, JsonValue]]:
         return {stage.name: stage.settings(self.config, self.services) for stage in self.stages}
 
-    def apply(self, start: Record, on_stage: Callable[[str], None]) -> list[Result]:
-        """Every stage's result, with nothing kept but what the services cache."""
-        records, results = {type(start): start}, []
+    def apply(self, start: Record, on_stage: Callable[[str], None]) -> Result:
+        """The last result, with every stage's notes. Only the services' cache keeps anything."""
+        records, notes, spent = {type(start): start}, [], 0.0
         for stage in self.stages:
             on_stage(stage.name)
-            records[stage.output] = result = stage.call(records, self.config, self.services)
+            with usage.counting(stage.name) as used:
+                result = stage.call(records, self.config, self.services)
+            records[stage.output] = result
+            notes += [*used.notes, *result.notes]
+            spent += used.counts.get("cost_usd", 0)
             if result.unfinished:
                 raise TrecRagError(result.unfinished)
-            results.append(result)
-        return results
+        notes += [f"The chat calls cost ${spent:.4f}."] * (spent > 0)
+        return result.model_copy(update={"notes": tuple(notes)})
 
 
 @dataclass
@@ -57,42 +61,70 @@ class TopicRun:
     receipts: dict[str, dict[str, float]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     failure: str = ""
+    # The stages in which an outage forced a fallback.
+    provisional: list[str] = field(default_factory=list)
+    attempts: dict[str, int] = field(default_factory=dict)
     to_do: list[str] = field(default_factory=list)
     digests: dict[type[Record], str] = field(default_factory=dict)
     _keys: dict[type[Record], str] = field(default_factory=dict)
 
     def advance(
-        self, pipeline: Pipeline, compute: bool, on_stage: Callable[[str], None] = lambda _: None
+        self,
+        pipeline: Pipeline,
+        compute: bool,
+        on_stage: Callable[[str], None] = lambda _: None,
+        stages: int | None = None,
     ) -> None:
-        """Take each result from the ledger, or else compute it, or else leave it `to_do`."""
-        self.to_do = []
-        records = {type(self.start): self.start}
-        digests = self.digests = {type(self.start): sha256(self.start.model_dump_json())}
+        """Take each result from the ledger, or else compute it, or else leave it `to_do`.
+
+        `stages` stops it early, and a later call goes on from there.
+        """
+        self.to_do, records = [], {type(self.start): self.start}
+        self.digests[type(self.start)] = sha256(self.start.model_dump_json())
         with self._ledger() as ledger:
-            for number, stage in enumerate(pipeline.stages):
+            for number, stage in enumerate(pipeline.stages[:stages]):
                 on_stage(stage.name)
-                inputs = [digests[kind] for kind in stage.reads]
-                key = key_of(stage.name, stage.version, pipeline.settings[stage.name], inputs)
-                began = time.perf_counter()
-                with usage.counting() as used:
-                    result = _read(ledger, key, stage.output)
-                    reused = result is not None and not result.try_again
-                    if not result or not reused:
-                        if not compute:
-                            self.to_do = [later.name for later in pipeline.stages[number:]]
-                            return
-                        self.receipts[stage.name] = used  # type: ignore[assignment]
-                        result = stage.call(records, pipeline.config, pipeline.services)
-                body = result.model_dump_json().encode()
-                if not reused:
-                    ledger.put({key: zlib.compress(body, 1)})
+                if self.has(stage.output):
+                    records[stage.output] = self.load(stage.output)
+                elif result := self._step(stage, pipeline, records, ledger, compute):
+                    records[stage.output] = result
+                else:
+                    self.to_do = [later.name for later in pipeline.stages[number:]]
+                    return
+
+    def _step(
+        self,
+        stage: Stage,
+        pipeline: Pipeline,
+        records: dict[type[Record], Record],
+        ledger: Store,
+        compute: bool,
+    ) -> Result | None:
+        attempt = self.attempts.get(stage.name, 0)
+        inputs = [self.digests[kind] for kind in stage.reads]
+        key = key_of(stage.name, stage.version, pipeline.settings[stage.name], inputs, attempt)
+        began = time.perf_counter()
+        result = _read(ledger, key, stage.output)
+        reused = bool(result and not result.try_again)
+        if not (reused or compute):
+            return None
+        with usage.counting(f"{self.topic.id}: {stage.name}", attempt) as used:
+            try:
+                if not (result and reused):
+                    result = stage.call(records, pipeline.config, pipeline.services)
+            finally:
                 seconds = round(time.perf_counter() - began, 3)
-                self.receipts[stage.name] = {"reused": reused, "seconds": seconds, **used}
-                self.fingerprints[stage.name] = self._keys[stage.output] = key
-                self.notes += result.notes
-                if result.unfinished:
-                    raise TrecRagError(f"{stage.name} is incomplete: {result.unfinished}")
-                records[stage.output], digests[stage.output] = result, sha256(body)
+                self.receipts[stage.name] = {"reused": reused, "seconds": seconds, **used.counts}
+        body = result.model_dump_json().encode()
+        if not reused:
+            ledger.put({key: zlib.compress(body, 1)})
+        self.fingerprints[stage.name] = self._keys[stage.output] = key
+        self.digests[stage.output] = sha256(body)
+        self.notes += [*used.notes, *result.notes]
+        self.provisional += [stage.name] * result.provisional
+        if result.unfinished:
+            raise TrecRagError(f"{stage.name} is incomplete: {result.unfinished}")
+        return result
 
     def has(self, kind: type[Record]) -> bool:
         return kind in self._keys

@@ -10,6 +10,7 @@ from pydantic import Field
 from trec_rag.core.documents import Record
 from trec_rag.core.records import Result
 from trec_rag.runner.topic import TopicRun
+from trec_rag.workflows.estimate import Estimate
 
 R = TypeVar("R", bound=Result)
 
@@ -31,6 +32,10 @@ class Outcome(Record):
     totals: dict[str, int | float]
     files: tuple[Path, ...] = ()
     notes: tuple[str, ...] = ()
+    # All that the experiment has spent on chat calls, in this run and earlier ones.
+    spent_usd: float = 0.0
+    # Only in a dry run.
+    estimate: Estimate | None = None
     runs: tuple[object, ...] = Field((), exclude=True, repr=False)
 
     @property
@@ -62,7 +67,7 @@ def summarize(
     return Outcome(
         output_dir=folder,
         topics=topics,
-        totals={name: int(value) for name, value in totals.items()},
+        totals={name: round(value + 0, 6) for name, value in totals.items()},
         files=tuple(files),
         notes=tuple(notes),
         runs=tuple(runs),

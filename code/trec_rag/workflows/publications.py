@@ -1,6 +1,7 @@
 """What each command publishes, and the settings that it is sealed under."""
 
 from collections.abc import Sequence
+from operator import attrgetter
 from pathlib import Path
 
 from pydantic import JsonValue
@@ -14,36 +15,40 @@ from trec_rag.core.services import Corpus
 from trec_rag.handoff.file import FILE_NAME as HANDOFF_FILE
 from trec_rag.handoff.file import write_handoff
 from trec_rag.rag.file import ANSWERS_FILE, write_answers
-from trec_rag.runner.stage import Stage
 from trec_rag.runner.topic import Pipeline, TopicRun
 from trec_rag.submission.files import write_retrieval_files
-from trec_rag.workflows.stages import ANSWER, HANDOFF, RETRIEVAL
+from trec_rag.workflows.stages import ANSWERING
 
 RETRIEVAL_MANIFEST = "retrieval_export_manifest.json"
 ANSWERS_MANIFEST = "rag_export_manifest.json"
 
 
+def _sealed_stages(pipeline: Pipeline) -> dict[str, list[str]]:
+    """For each manifest that the pipeline publishes, the stages behind it."""
+    names = [stage.name for stage in pipeline.stages]
+    sealed = {
+        RETRIEVAL_MANIFEST: [
+            name for name in names if name not in ANSWERING and "handoff" in names
+        ],
+        ANSWERS_MANIFEST: [name for name in names if name in ANSWERING],
+    }
+    return {manifest: stages for manifest, stages in sealed.items() if stages}
+
+
 def planned_settings(
     pipeline: Pipeline, topics: Sequence[Topic]
 ) -> dict[str, dict[str, JsonValue]]:
-    """For each manifest that the pipeline publishes, all that its files depend on."""
+    """For each manifest, all that its files depend on and that is known before any work."""
     config, planned = pipeline.config, {}
-    shared: dict[str, JsonValue] = {
-        "topics.path": "sha256:" + key_of([topic.model_dump() for topic in topics]),
-        "submission.run_id": config.run_id,
-    }
-    if HANDOFF in pipeline.stages:
-        settings = (pipeline.settings[stage.name] for stage in RETRIEVAL)
-        planned[RETRIEVAL_MANIFEST] = shared | {k: v for own in settings for k, v in own.items()}
-    if ANSWER in pipeline.stages:
-        planned[ANSWERS_MANIFEST] = (
-            shared
-            | pipeline.settings[ANSWER.name]
-            | {
-                "submission.team_id": config.submission.team_id,
-                "submission.run_desc": config.submission.run_desc,
-            }
-        )
+    for manifest, stages in _sealed_stages(pipeline).items():
+        settings = {key: value for name in stages for key, value in pipeline.settings[name].items()}
+        settings["topics.path"] = "sha256:" + key_of([topic.model_dump() for topic in topics])
+        own = ["submission.team_id", "submission.run_desc", "generation.strategy"]
+        for key in (
+            own if manifest == ANSWERS_MANIFEST else ["planning.strategy", "nuggets.strategy"]
+        ):
+            settings[key] = attrgetter(key)(config)
+        planned[manifest] = settings | {"submission.run_id": config.run_id}
     return planned
 
 
@@ -58,19 +63,21 @@ def publications(pipeline: Pipeline, runs: Sequence[TopicRun]) -> list[Publicati
 
     def answers(folder: Path) -> None:
         team, description = config.submission.team_id, config.submission.run_desc
-        found = (run.load(Answer) for run in runs)
-        write_answers(folder / ANSWERS_FILE, found, team, config.run_id, description)
+        write_answers(folder, (run.load(Answer) for run in runs), team, config.run_id, description)
 
-    def fingerprints(stages: Sequence[Stage]) -> dict[str, dict[str, str]]:
-        return {run.topic.id: {s.name: run.fingerprints[s.name] for s in stages} for run in runs}
-
-    kinds = {RETRIEVAL_MANIFEST: (RETRIEVAL, retrieval), ANSWERS_MANIFEST: ([ANSWER], answers)}
     planned = planned_settings(pipeline, [run.topic for run in runs])
-    for settings in planned.values():
-        settings["handoff"] = "sha256:" + key_of([run.digests[Handoff] for run in runs])
+    handoff = "sha256:" + key_of([run.digests.get(Handoff) for run in runs])
     return [
-        Publication(name, settings, fingerprints(kinds[name][0]), kinds[name][1])
-        for name, settings in planned.items()
+        Publication(
+            manifest_name=manifest,
+            settings=planned[manifest] | {"handoff": handoff},
+            topics={
+                run.topic.id: {name: run.fingerprints[name] for name in stages} for run in runs
+            },
+            write=answers if manifest == ANSWERS_MANIFEST else retrieval,
+            provisional=any(name in run.provisional for run in runs for name in stages),
+        )
+        for manifest, stages in _sealed_stages(pipeline).items()
     ]
 
 

@@ -3,7 +3,7 @@
 from contextlib import closing
 from html import escape
 from pathlib import Path
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from trec_rag.core.answers import Answer, notebook_html, origin, sources_html
 from trec_rag.core.config import Config
@@ -13,7 +13,7 @@ from trec_rag.core.topics import make_topic
 from trec_rag.runner.progress import Progress
 from trec_rag.runner.topic import Pipeline
 from trec_rag.workflows.services import Services
-from trec_rag.workflows.stages import COMMANDS
+from trec_rag.workflows.stages import stages_for
 
 R = TypeVar("R", bound=Result)
 
@@ -71,14 +71,12 @@ def find_passages(text: str, config: Config, most: int, offline: bool, progress:
 def _apply(command: str, text: str, services: Services, show: bool, kind: type[R]) -> R:
     topic = make_topic("question", text, "The question")
     progress = Progress(show)
+    stages = stages_for(command, services.config)
+    services.check_chats(stages)
     notes = services.prepare_corpus(progress)
     with progress.task("Working"):
-        results = Pipeline(COMMANDS[command], services.config, services).apply(
-            topic, progress.status
-        )
-    notes += [note for result in results for note in result.notes]
-    last = next(result for result in reversed(results) if isinstance(result, kind))
-    return last.model_copy(update={"notes": tuple(notes)})
+        result = Pipeline(stages, services.config, services).apply(topic, progress.status)
+    return cast(R, result.model_copy(update={"notes": (*notes, *result.notes)}))
 
 
 def _located(span: Span, root: Path | None) -> Span:

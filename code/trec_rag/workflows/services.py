@@ -1,5 +1,6 @@
 """The services that a config calls for. Each is made when a stage first needs it."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
@@ -7,18 +8,29 @@ from typing import Literal
 from pydantic import ValidationError
 
 from trec_rag.core.cache import Cache, cache_root
+from trec_rag.core.chat import Extractor, Helper, Planner, Writer
 from trec_rag.core.config import Config
 from trec_rag.core.documents import Record
 from trec_rag.core.errors import InputError
 from trec_rag.core.files import write_atomically
 from trec_rag.core.hashing import key_of
-from trec_rag.core.services import Corpus, Embedder, Scorer, Service
+from trec_rag.core.services import Corpus, Embedder, Scorer, Service, Verifier
 from trec_rag.corpus.cached import Backend, CachedCorpus
+from trec_rag.llm.budget import LEDGER_FILE, Budget
+from trec_rag.llm.client import ChatClient
 from trec_rag.models.embedder import CachedEmbedder
 from trec_rag.models.scorer import CachedScorer, Pin, pin_scorer
+from trec_rag.models.verifier import LocalVerifier
 from trec_rag.runner.progress import Progress
+from trec_rag.runner.stage import Stage
 from trec_rag.workflows.corpora import open_backend
 
+_CHAT_BLOCKS: dict[type, str] = {
+    Planner: "planning",
+    Extractor: "nuggets",
+    Writer: "generation",
+    Helper: "generation.helper",
+}
 _PINS_FILE = "experiment.json"
 
 
@@ -29,13 +41,24 @@ class _Pins(Record):
 
 
 class Services:
-    def __init__(self, config: Config, offline: bool, experiment: Path | None = None) -> None:
+    def __init__(
+        self, config: Config, offline: bool, experiment: Path | None = None, dry_run: bool = False
+    ) -> None:
         self.config = config
-        self.cache = Cache(cache_root(config.execution.cache_dir), offline)
+        self.cache = Cache(cache_root(config.execution.cache_dir), offline or dry_run)
+        self._may_connect, self._experiment = not offline, experiment
+        self._chats: dict[str, ChatClient] = {}
         self._pins_path = experiment / _PINS_FILE if experiment else None
 
     def __call__(self, kind: type) -> Service:
-        names: dict[type, str] = {Corpus: "corpus", Scorer: "scorer", Embedder: "embedder"}
+        if kind in _CHAT_BLOCKS:
+            return self.chat(_CHAT_BLOCKS[kind])
+        names: dict[type, str] = {
+            Corpus: "corpus",
+            Scorer: "scorer",
+            Embedder: "embedder",
+            Verifier: "verifier",
+        }
         service: Service = getattr(self, names[kind])
         return service
 
@@ -54,6 +77,28 @@ class Services:
     @cached_property
     def scorer(self) -> CachedScorer:
         return CachedScorer(self._pin, self.config.passage, self.cache)
+
+    @cached_property
+    def verifier(self) -> LocalVerifier:
+        return LocalVerifier(self.cache)
+
+    @cached_property
+    def budget(self) -> Budget:
+        ledger = self._experiment / LEDGER_FILE if self._experiment else None
+        return Budget(self.config.execution.max_cost_usd, ledger)
+
+    def chat(self, block: str) -> ChatClient:
+        if block not in self._chats:
+            settings = self.config.chat_models[block]
+            self._chats[block] = ChatClient(
+                settings, block, self.cache, self.budget, self._may_connect
+            )
+        return self._chats[block]
+
+    def check_chats(self, stages: Sequence[Stage]) -> None:
+        for kind in (kind for stage in stages for kind in stage.uses):
+            if kind in _CHAT_BLOCKS and not self.cache.offline:
+                self.chat(_CHAT_BLOCKS[kind]).check()
 
     def prepare_corpus(self, progress: Progress) -> list[str]:
         backend = self.backend

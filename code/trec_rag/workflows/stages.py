@@ -1,34 +1,52 @@
-"""The fixed list of stages, and the part of it that each command runs."""
+"""The stages that a config calls for, and the part of them that each command runs."""
 
-from trec_rag.canonicalization.stage import STAGE as CLAIMS
+from trec_rag.canonicalization import llm as written_claims
+from trec_rag.canonicalization import stage as quoted_claims
+from trec_rag.core.config import Config
+from trec_rag.core.evidence import EvidenceBundle
 from trec_rag.core.records import Result
-from trec_rag.evidence_bundle.bundle import STAGE as BUNDLE
-from trec_rag.evidence_bundle.stage import STAGE as EVIDENCE
-from trec_rag.handoff.stage import STAGE as HANDOFF
-from trec_rag.passage_search.retrieval import STAGE as HITS
-from trec_rag.passage_search.stage import STAGE as SEARCH
-from trec_rag.planning.stage import STAGE as PLAN
-from trec_rag.rag.stage import STAGE as ANSWER
+from trec_rag.evidence_bundle import bundle
+from trec_rag.evidence_bundle import stage as evidence
+from trec_rag.handoff import stage as handoff
+from trec_rag.passage_search import retrieval
+from trec_rag.passage_search import stage as search
+from trec_rag.planning import llm as written_plan
+from trec_rag.planning import stage as local_plan
+from trec_rag.rag import drafting, extractive, multi_stage, repair
 from trec_rag.runner.stage import Stage
-from trec_rag.submission.stage import STAGE as SELECTION
+from trec_rag.submission import stage as selection
 
-__all__ = ["ANSWER", "COMMANDS", "HANDOFF", "RETRIEVAL", "made_by"]
+ANSWERING = ("draft", "answer")
 
-RETRIEVAL = [PLAN, HITS, SEARCH, EVIDENCE, CLAIMS, SELECTION, BUNDLE, HANDOFF]
-
-COMMANDS: dict[str, list[Stage]] = {
-    "plan": [PLAN],
-    "search": [PLAN, HITS, SEARCH],
-    "evidence": [PLAN, HITS, SEARCH, EVIDENCE],
-    "canonicalize": [PLAN, HITS, SEARCH, EVIDENCE, CLAIMS],
-    "handoff": RETRIEVAL,
-    "export": RETRIEVAL,
-    "retrieve": RETRIEVAL,
-    "rag": [ANSWER],
-    "run": [*RETRIEVAL, ANSWER],
+_WRITERS = {
+    "extractive": [extractive.STAGE],
+    "single_pass": [drafting.STAGE, repair.STAGE],
+    "multi_stage": [multi_stage.STAGE, repair.STAGE],
 }
+_STOPS_AFTER = {"plan": 1, "search": 3, "evidence": 4, "canonicalize": 5}
 
 
-def made_by(command: str) -> type[Result]:
+def stages_for(command: str, config: Config) -> list[Stage]:
+    answering = _WRITERS[config.generation.strategy]
+    if command == "rag":
+        return answering
+    retrieving = [
+        written_plan.STAGE if config.planning.chats else local_plan.STAGE,
+        retrieval.STAGE,
+        search.STAGE,
+        evidence.STAGE,
+        written_claims.STAGE if config.nuggets.chats else quoted_claims.STAGE,
+        selection.STAGE,
+        bundle.STAGE,
+        handoff.STAGE,
+    ]
+    return retrieving + answering if command == "run" else retrieving[: _STOPS_AFTER.get(command)]
+
+
+def made_by(command: str, config: Config) -> type[Result]:
     """The record that a command shows for a topic."""
-    return (BUNDLE if command in ("export", "retrieve") else COMMANDS[command][-1]).output
+    return (
+        EvidenceBundle
+        if command in ("export", "retrieve")
+        else stages_for(command, config)[-1].output
+    )

@@ -18,7 +18,9 @@ _REPEATED_TERMS = 0.7
 _MOST_FACET_WORDS = 280
 _MOST_FURTHER_WORDS = 100
 
-_UNANSWERED = "The corpus does not answer this question in any sentence that was found."
+UNANSWERED = Sentence(
+    kind="gap", text="The corpus does not answer this question in any sentence that was found."
+)
 _FURTHER_HEADING, _GAPS_HEADING = "Also relevant", "Not answered"
 
 
@@ -37,9 +39,7 @@ def write(handoff: Handoff, embedder: Embedder, *, maximum_words: int, headings:
         for group in facets
     ]
     _leave_to_closest_facet(sections)
-    gaps = [
-        f"The corpus has no evidence on: {each.heading}" for each in sections if not each.options
-    ]
+    gaps = [gap(each.heading).text for each in sections if not each.options]
     divided = len(facets) > 1
     further = _Section(_FURTHER_HEADING, options_for(narrative, embedder), _MOST_FACET_WORDS)
     if len(gaps) < len(facets):
@@ -66,13 +66,17 @@ def write(handoff: Handoff, embedder: Embedder, *, maximum_words: int, headings:
         reason = (
             f"No sentence of the evidence fits in {maximum_words} words."
             if too_long
-            else _UNANSWERED
+            else UNANSWERED.text
         )
         return Answer(topic=handoff.topic, sentences=(Sentence(kind="gap", text=reason),))
     if gaps and divided:
         sentences += [Sentence(kind="heading", text=_GAPS_HEADING)] * headed
-        sentences += [Sentence(kind="gap", text=gap) for gap in gaps]
+        sentences += [Sentence(kind="gap", text=text) for text in gaps]
     return Answer(topic=handoff.topic, sentences=tuple(sentences))
+
+
+def gap(facet: str) -> Sentence:
+    return Sentence(kind="gap", text=f"The corpus has no evidence on: {facet}")
 
 
 def _leave_to_closest_facet(sections: list[_Section]) -> None:

@@ -1,0 +1,103 @@
+"""What stages know of chat models."""
+
+import json
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+from pydantic import BaseModel
+
+from trec_rag.core.errors import TrecRagError
+from trec_rag.core.hashing import key_of
+from trec_rag.core.services import Service
+
+M = TypeVar("M", bound=BaseModel)
+T = TypeVar("T")
+U = TypeVar("U")
+
+Message = dict[str, Any]
+
+# English runs at about four; this leaves room for JSON, names and figures.
+BYTES_PER_TOKEN = 3
+
+
+class ChatError(TrecRagError):
+    """A call gave nothing to use. A stage may fall back."""
+
+    # Whether the same call is worth making again on resume.
+    passing = True
+
+
+class BadReply(ChatError):
+    """The model answered, but not as it was asked to."""
+
+    passing = False
+
+
+class ToolCall(NamedTuple):
+    id: str
+    name: str
+    # JSON as the model wrote it, for the tool to check.
+    arguments: str
+
+
+class Reply(NamedTuple):
+    text: str
+    tool_calls: tuple[ToolCall, ...]
+
+
+class Chat(Service, Protocol):
+    @property
+    def room(self) -> int:
+        """The bytes of JSON data that fit in a call, beside instructions and the reply."""
+
+    def ask(
+        self,
+        instructions: str,
+        data: Mapping[str, object],
+        reply: type[M],
+        choices: Mapping[str, Sequence[str]] | None = None,
+    ) -> M:
+        """One structured call. `choices` tells the server which strings a named list may hold."""
+
+    def converse(self, messages: Sequence[Message], tools: Mapping[str, type[BaseModel]]) -> Reply:
+        """One turn, in which the model may call tools. A tool's docstring describes it."""
+
+    def each(self, function: Callable[[T], U], items: Iterable[T]) -> list[U]:
+        """The function on every item, as many at once as the model's `concurrency` allows."""
+
+
+# A stage names, by type, which config block's model it talks to.
+class Planner(Chat, Protocol): ...
+
+
+class Extractor(Chat, Protocol): ...
+
+
+class Writer(Chat, Protocol): ...
+
+
+class Helper(Chat, Protocol): ...
+
+
+def as_json(data: object) -> str:
+    return json.dumps(data, ensure_ascii=False)
+
+
+def size_of(data: object) -> int:
+    return len(as_json(data).encode())
+
+
+class Prompts:
+    """The files in the `prompts` folder beside a module."""
+
+    def __init__(self, module_file: str) -> None:
+        folder = Path(module_file).with_name("prompts")
+        self._texts = {path.stem: path.read_text(encoding="utf-8") for path in folder.glob("*.md")}
+
+    def __call__(self, *names: str) -> str:
+        return "\n".join(self._texts[name] for name in names)
+
+    def version(self, number: int) -> str:
+        """A stage version that changes with any of the prompts."""
+        return f"{number}-{key_of(self._texts)[:12]}"

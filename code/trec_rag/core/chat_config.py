@@ -1,0 +1,59 @@
+"""The keys that name a chat model, which several config blocks share."""
+
+from typing import Annotated, Literal
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt
+
+from trec_rag.core.config_types import Block, Text
+
+OPENROUTER_URL = "https://openrouter.ai/api/v1"
+_OPENROUTER_PREFIX = "openrouter:"
+
+
+def _endpoint(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+        raise ValueError("give a URL such as http://127.0.0.1:8080/v1")
+    if "@" in parts.netloc or parts.query or parts.fragment:
+        raise ValueError("leave credentials and queries out of the URL; name a key in api_key_env")
+    return url.rstrip("/").removesuffix("/chat/completions")
+
+
+class ChatModel(Block):
+    model: Text | None = None
+    api_base: Annotated[Text, AfterValidator(_endpoint)] | None = None
+    api_key_env: str | None = Field(None, pattern=r"^[A-Z_][A-Z0-9_]*$")
+    reasoning_effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = (
+        None
+    )
+    temperature: float | None = Field(None, ge=0, le=2)
+    max_tokens: PositiveInt = 4000
+    max_prompt_tokens: int = Field(48_000, ge=2000)
+    context_tokens: PositiveInt | None = None
+    input_usd_per_million: float | None = Field(None, ge=0, allow_inf_nan=False)
+    output_usd_per_million: float | None = Field(None, ge=0, allow_inf_nan=False)
+    timeout_seconds: PositiveFloat = 600
+    transport_max_attempts: int = Field(4, ge=1, le=20)
+    concurrency: PositiveInt = 4
+
+    @property
+    def model_name(self) -> str:
+        return (self.model or "").removeprefix(_OPENROUTER_PREFIX)
+
+    @property
+    def base_url(self) -> str:
+        """Empty if no endpoint is named: there is no implicit one."""
+        return self.api_base or OPENROUTER_URL * (self.model or "").startswith(_OPENROUTER_PREFIX)
+
+    @property
+    def is_openrouter(self) -> bool:
+        """It may be behind a proxy."""
+        named = (self.model or "").startswith(_OPENROUTER_PREFIX)
+        return named or urlsplit(self.base_url).hostname == "openrouter.ai"
+
+    @property
+    def key_name(self) -> str | None:
+        return self.api_key_env or (
+            "OPENROUTER_API_KEY" if self.base_url == OPENROUTER_URL else None
+        )

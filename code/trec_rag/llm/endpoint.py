@@ -1,0 +1,90 @@
+"""One request to an OpenAI-compatible server, through the openai SDK."""
+
+import json
+import os
+from typing import Any
+from urllib.parse import urlsplit
+
+import openai
+
+from trec_rag.core import usage
+from trec_rag.core.chat_config import ChatModel
+from trec_rag.llm.failures import Lost, Transient, classify
+
+_SENT_HEADERS = {
+    "accept",
+    "accept-encoding",
+    "content-length",
+    "content-type",
+    "host",
+    "user-agent",
+}
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+
+
+class Endpoint:
+    def __init__(self, settings: ChatModel, block: str) -> None:
+        self._block = block
+        self._key = os.environ.get(settings.key_name or "", "").strip()
+        http = openai.DefaultHttpxClient(
+            follow_redirects=False,
+            trust_env=urlsplit(settings.base_url).hostname not in _LOOPBACK,
+            event_hooks={"request": [self._set_headers]},
+        )
+        self._client = openai.OpenAI(
+            api_key="set by the hook",
+            base_url=settings.base_url,
+            max_retries=0,
+            timeout=openai.Timeout(settings.timeout_seconds, connect=10),
+            http_client=http,
+        )
+
+    def _set_headers(self, request: Any) -> None:
+        # The SDK adds headers from OPENAI_* variables, which were not meant for this server.
+        for name in set(request.headers) - _SENT_HEADERS:
+            del request.headers[name]
+        if self._key:
+            request.headers["authorization"] = f"Bearer {self._key}"
+
+    def complete(self, request: dict[str, Any]) -> dict[str, Any]:
+        """The body of a 200 reply, which may still hold an error."""
+        usage.count("network_calls")
+        try:
+            text = self._client.post("chat/completions", body=request, cast_to=str)
+        except openai.APIStatusError as error:
+            body = self._parse(error.response.text)
+            wait = error.response.headers.get("retry-after")
+            problem = body.get("error") or body or self._redact(error.response.text)
+            raise classify(error.status_code, problem, wait, self._block) from None
+        except openai.APIConnectionError as error:
+            cause = type(error.__cause__ or error).__name__
+            never_sent = cause in ("ConnectError", "ConnectTimeout", "ProxyError")
+            raise (Transient if never_sent else Lost)(
+                f"{cause} at {self._client.base_url}"
+            ) from None
+        if not (body := self._parse(text)):
+            raise Lost("the reply is not JSON")
+        return body
+
+    def models(self) -> list[dict[str, Any]]:
+        """The server's list of models. Many have none."""
+        usage.count("network_calls")
+        try:
+            text = self._client.get("models", cast_to=str, options={"timeout": 20})
+        except openai.APIError:
+            return []
+        listed = self._parse(text).get("data")
+        return (
+            [each for each in listed if isinstance(each, dict)] if isinstance(listed, list) else []
+        )
+
+    def _parse(self, text: str) -> dict[str, Any]:
+        try:
+            body = json.loads(self._redact(text))
+        except ValueError:
+            return {}
+        return body if isinstance(body, dict) else {}
+
+    def _redact(self, text: str) -> str:
+        # Servers echo keys in errors. A local server's key may be a plain word, and no secret.
+        return text.replace(self._key, "[key]") if len(self._key) >= 8 else text

@@ -1,0 +1,37 @@
+"""JSON schemas that every server's strict mode accepts."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from pydantic import BaseModel
+
+# Bounds and defaults are refused by one server or another, so pydantic checks them instead.
+_PORTABLE = ("type", "enum", "description")
+_MOST_CHOICES = 500
+
+
+def portable_schema(
+    model: type[BaseModel], choices: Mapping[str, Sequence[str]] | None = None
+) -> dict[str, Any]:
+    """Inlined, with every property required and no other allowed."""
+    whole = model.model_json_schema()
+
+    def convert(node: dict[str, Any], name: str) -> dict[str, Any]:
+        if "$ref" in node:
+            node = whole["$defs"][node["$ref"].rpartition("/")[2]] | node
+        kept = {key: node[key] for key in _PORTABLE if key in node}
+        if "const" in node:
+            kept["enum"] = [node["const"]]
+        if "anyOf" in node:
+            kept["anyOf"] = [convert(option, name) for option in node["anyOf"]]
+        if "items" in node:
+            kept["items"] = convert(node["items"], name)
+            if 0 < len(allowed := (choices or {}).get(name, ())) <= _MOST_CHOICES:
+                kept["items"]["enum"] = list(allowed)
+        if "properties" in node:
+            properties = {key: convert(value, key) for key, value in node["properties"].items()}
+            kept |= {"properties": properties, "required": list(properties)}
+            kept["additionalProperties"] = False
+        return kept
+
+    return convert(whole, "")

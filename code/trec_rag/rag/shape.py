@@ -1,0 +1,58 @@
+"""The form of an answer: its headings, its tables and its length."""
+
+import re
+from collections.abc import Sequence
+
+from trec_rag.core.answers import Change, Sentence
+
+_TABLE_RULE = re.compile(r"[|: -]*--[|: -]*")
+_HEADING = re.compile(r"#{1,6} +(.+)|\*\*([^*]*[^*.!])\*\*:?")
+_LONGEST_HEADING = 16
+_WEAKEST_FIRST = {"NS": 0, "PS": 1, "FS": 2, None: 2}
+
+
+def word_count(sentences: Sequence[Sentence]) -> int:
+    """As the track counts: a heading's '##' is a word."""
+    return sum(len(each.text.split()) + (each.kind == "heading") for each in sentences)
+
+
+def with_kinds(sentences: Sequence[Sentence]) -> list[Sentence]:
+    """Headings and table heads are known by their form, so a model cannot exempt a claim."""
+    marked = []
+    for each, following in zip(sentences, [*sentences[1:], None], strict=False):
+        heading = _HEADING.fullmatch(each.text)
+        above_rule = "|" in each.text and following and _TABLE_RULE.fullmatch(following.text)
+        if heading and len(each.text.split()) <= _LONGEST_HEADING:
+            each = Sentence(kind="heading", text=heading[1] or heading[2])
+        elif above_rule or _TABLE_RULE.fullmatch(each.text):
+            each = Sentence(kind="layout", text=each.text)
+        marked.append(each)
+    return marked
+
+
+def tidy(sentences: Sequence[Sentence]) -> list[Sentence]:
+    """Without the headings and table heads that have nothing left under them. A title stays."""
+    kept: list[Sentence] = []
+    for number, each in reversed(list(enumerate(sentences))):
+        below = kept[-1] if kept else None
+        empty_section = each.kind == "heading" and (
+            not below or (below.kind == "heading" and number > 0)
+        )
+        empty_table = each.kind == "layout" and not (below and "|" in below.text)
+        if not (empty_section or empty_table):
+            kept.append(each)
+    return kept[::-1]
+
+
+def within(sentences: Sequence[Sentence], most_words: int) -> tuple[list[Sentence], list[Change]]:
+    """Drops whole sentences: the least supported, from the end of the longest section."""
+    kept, changes = tidy(sentences), []
+    while word_count(kept) > most_words:
+        depth, order = 0, []
+        for number, each in enumerate(kept):
+            depth = 0 if each.kind == "heading" else depth + len(each.text.split())
+            if each.kind in ("statement", "gap"):
+                order.append((_WEAKEST_FIRST[each.support], -depth, number))
+        changes.append(Change(what="cut for length", before=kept.pop(min(order)[-1])))
+        kept = tidy(kept)
+    return kept, changes
