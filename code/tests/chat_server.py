@@ -2,6 +2,7 @@
 
 import json
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 
@@ -14,6 +15,8 @@ class Raw(NamedTuple):
     status: int | None
     body: object = ""
     headers: tuple = ()
+    # Spaces that trickle out first, to keep the connection alive.
+    padding: int = 0
 
 
 def completion(content, finish="stop", usage=USAGE, **message):
@@ -89,9 +92,12 @@ class _Handler(BaseHTTPRequestHandler):
         if reply.status:
             body = (reply.body if isinstance(reply.body, str) else json.dumps(reply.body)).encode()
             self.send_response(reply.status)
-            for name, value in [("content-length", len(body)), *reply.headers]:
+            for name, value in [("content-length", len(body) + reply.padding), *reply.headers]:
                 self.send_header(name, value)
             self.end_headers()
+            for _ in range(reply.padding):
+                time.sleep(0.05)
+                self.wfile.write(b" ")
             self.wfile.write(body)
 
     def log_message(self, *_):

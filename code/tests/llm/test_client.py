@@ -104,7 +104,8 @@ def test_passing_failures_are_retried_a_bounded_number_of_times(client, server, 
         (error(401), InputError, "refused the key"),
         (error(402), Halt, "balance"),
         (Raw(200, {"error": {"code": 402, "message": "no credit"}}), Halt, "no credit"),
-        (error(403, "flagged"), ChatError, "flagged"),
+        (error(403, "flagged"), BadReply, "flagged"),
+        (error(403, "Key limit exceeded"), Halt, "limits"),
         (error(404, "No endpoints found"), InputError, "generation.temperature"),
         (error(429, headers=[("Retry-After", "3600")]), ChatError, "429"),
         (Raw(307, "", [("Location", "/elsewhere")]), InputError, "generation.api_base"),
@@ -237,3 +238,15 @@ def test_a_cap_needs_prices_from_the_server_or_the_config(client, server):
     chat.check()
     assert chat.most_usd_a_call == pytest.approx(0.04)
     assert chat.room == client(offline=True).room < 3 * 5000
+
+
+def test_white_space_does_not_put_off_the_timeout(client):
+    slow = completion(json.dumps(GOOD))._replace(padding=40)
+    with pytest.raises(ChatError, match="Timeout"):
+        ask(client(slow, timeout_seconds=0.3, transport_max_attempts=1))
+
+
+def test_an_escaped_key_is_hidden_too(client, monkeypatch):
+    monkeypatch.setenv("MY_KEY", "secret/part")
+    with pytest.raises(InputError, match=r"bad \[key\]"):
+        ask(client(Raw(401, r'{"error": {"message": "bad secret\/part"}}'), api_key_env="MY_KEY"))

@@ -244,3 +244,12 @@ def test_ask_with_a_model_from_the_command_line(cli, project, server):
     assert (
         "no endpoint" in cli("ask", "Why?", "--corpus", "corpus.jsonl", "--model", "m", code=2).err
     )
+
+
+def test_an_empty_second_draft_does_not_replace_a_usable_first(ask, server):
+    first = {
+        "items": [{"text": "Enzyme (P450) aside.", "evidence": ["P1", "P99"]}],
+        "unanswered": [],
+    }
+    server.script["Written"] = [first, draft(unanswered=["all"])]
+    assert [each.text for each in ask(verify=False).sentences] == ["Enzyme (P450) aside."]

@@ -219,3 +219,12 @@ def test_live_the_five_files_from_real_servers(cli, monkeypatch):
     assert len(files) == 5
     for path in files:
         cli("validate", path, "--topics", "topics.tsv", "--any-docid")
+
+
+def test_an_unfinished_retry_goes_on_and_buys_no_bad_reply_twice(cli, project, server, chatting):
+    options = ["--topic", "loaf", *chatting("generation", generation__transport_max_attempts=1)]
+    cli("run", "run.yaml", *options)
+    server.script["Written"] = [completion("?"), error(503), quoting_draft]
+    cli("run", "run.yaml", "--retry", "loaf", *options, code=1)
+    cli("run", "run.yaml", "--retry", "loaf", *options)
+    assert ["fault" in data for data in server.asked("Written")] == [False, False, True, True]

@@ -1,6 +1,5 @@
 """Commands that take a config. They differ only in the stages that they run."""
 
-import re
 import shlex
 import sys
 from collections import defaultdict
@@ -124,10 +123,8 @@ def _report_unfinished(outcome: "Outcome") -> None:
     )
     again = [word for word in sys.orig_argv if word != "--offline-cache-only"]
     again = again if "-m" in again[:2] else again[1:]
-    # The fresh attempt has begun; asking for it again would pay for another.
-    command = re.sub(r" --retry[ =](?:'[^']*'|\S+)", " --overwrite", shlex.join(again))
     published = "Only the finished topics were" if outcome.files else "Nothing was"
-    display.warn([f"{published} published. Finished work is kept. To go on: {command}"])
+    display.warn([f"{published} published. Finished work is kept. To go on: {shlex.join(again)}"])
 
 
 def _grouped(values: dict[str, str]) -> dict[str, list[str]]:

@@ -13,6 +13,8 @@ class Sentence(Record):
     # A gap says what the corpus does not answer; layout is a table's head. Only statements cite.
     kind: Literal["statement", "heading", "layout", "gap"] = "statement"
     text: str
+    # Of a heading.
+    level: int = 2
     citations: tuple[Span, ...] = ()
     # The verifier's label for the first citation of a sentence that a model wrote.
     support: Literal["FS", "PS", "NS"] | None = None
@@ -75,7 +77,9 @@ class Answer(Result):
             "references": references,
             "answer": [
                 {
-                    "text": f"## {each.text}" if each.kind == "heading" else each.text,
+                    "text": f"{'#' * each.level} {each.text}"
+                    if each.kind == "heading"
+                    else each.text,
                     "citations": list(
                         dict.fromkeys(references.index(s.document_id) for s in each.citations)
                     ),

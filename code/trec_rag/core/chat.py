@@ -34,6 +34,10 @@ class BadReply(ChatError):
     passing = False
 
 
+class Declined(BadReply):
+    """It refused, or ran out of tokens. Pointing out a fault would not help."""
+
+
 class ToolCall(NamedTuple):
     id: str
     name: str

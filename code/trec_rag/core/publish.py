@@ -65,9 +65,8 @@ def _change(key: str, before: JsonValue, after: JsonValue) -> str:
 def publish(folder: Path, publications: list[Publication], overwrite: bool) -> list[Path]:
     """Nothing is touched until all is written, and a file that is already right stays."""
     seals = [read_manifest(folder / each.manifest_name) for each in publications]
-    overwrite = overwrite or any(
-        seal and seal.provisional and _is_intact(folder, seal) for seal in seals
-    )
+    if any(seal and seal.provisional for seal in seals):
+        overwrite = overwrite or all(_is_intact(folder, seal) for seal in seals if seal)
     for each in [] if overwrite else publications:
         refuse_changed_settings(folder / each.manifest_name, each.settings)
     with scratch_folder(folder) as scratch:

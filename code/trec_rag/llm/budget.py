@@ -4,13 +4,17 @@ import json
 import os
 import threading
 import uuid
+from contextlib import closing
 from functools import cached_property
 from pathlib import Path
 
 from trec_rag.core import usage
+from trec_rag.core.chat import BadReply, Declined
 from trec_rag.core.errors import Halt
+from trec_rag.core.store import Store
 
 LEDGER_FILE = "spending.jsonl"
+_REJECTIONS_FILE = "rejected-replies.sqlite3"
 
 
 class Budget:
@@ -54,6 +58,19 @@ class Budget:
             self._open.discard(call)
             self._changed.notify_all()
             self._write(call, usd, state="settled")
+
+    def reject(self, key: str, error: BadReply) -> None:
+        """An unusable reply is not cached, but this experiment will not buy it again."""
+        if self._path:
+            with closing(Store(self._path.with_name(_REJECTIONS_FILE))) as store:
+                store.put({key: json.dumps([isinstance(error, Declined), str(error)]).encode()})
+
+    def rejection(self, key: str) -> BadReply | None:
+        if self._path:
+            with closing(Store(self._path.with_name(_REJECTIONS_FILE))) as store:
+                for declined, message in map(json.loads, store.get([key]).values()):
+                    return (Declined if declined else BadReply)(message)
+        return None
 
     def _write(self, call: str, usd: float, **details: str) -> None:
         if self._path:

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 from trec_rag.core import usage
 from trec_rag.core.cache import Cache
-from trec_rag.core.chat import BadReply, ChatError, size_of
+from trec_rag.core.chat import ChatError, Declined, size_of
 from trec_rag.core.chat_config import ChatModel
 from trec_rag.core.hashing import key_of
 from trec_rag.llm.budget import Budget
@@ -77,10 +77,10 @@ class Caller:
             # The same request would stop at the same place, so it gets more room, once.
             larger = 2 * self._settings.max_tokens
             fits = size_of(request) / 4 + larger <= (self.facts.context_tokens or float("inf"))
-            if most == larger or not fits:
+            if most == larger or is_last or not fits:
                 break
             most = larger
-        raise BadReply(f"the reply was cut off at {most:,} tokens; raise {self._block}.max_tokens")
+        raise Declined(f"the reply was cut off at {most:,} tokens; raise {self._block}.max_tokens")
 
     def _paid(self, request: dict[str, Any], most: int) -> dict[str, Any]:
         # A token is at least a byte, so this is the worst case whatever the tokenizer.
@@ -127,7 +127,7 @@ class Caller:
             raise classify(200, error, None, self._block)
         message = choice.get("message") or {}
         if choice.get("finish_reason") == "content_filter" or message.get("refusal"):
-            raise BadReply("the model declined to answer")
+            raise Declined("the model declined to answer")
         said = str(message.get("content") or "").strip() or message.get("tool_calls")
         if not said and choice.get("finish_reason") != "length":
             raise Transient("the reply was empty")

@@ -156,10 +156,17 @@ class ChatClient:
             request["provider"] = {"require_parameters": True, "data_collection": "deny"}
 
         def compute() -> bytes:
-            message = self._caller.call(request)
-            # A reply that is of no use raises here, and so is not kept.
-            parse(message)
-            return json.dumps({key: message.get(key) for key in ("content", "tool_calls")}).encode()
+            if rejected := self._budget.rejection(key):
+                raise rejected
+            try:
+                message = self._caller.call(request)
+                parse(message)
+            except BadReply as error:
+                self._budget.reject(key, error)
+                raise
+            return json.dumps(
+                {name: message.get(name) for name in ("content", "tool_calls")}
+            ).encode()
 
         key = key_of(settings.base_url, request, settings.max_tokens, usage.current().attempt)
         # The same call from two threads is paid for once.

@@ -2,9 +2,12 @@
 
 import json
 import os
+import time
+from collections.abc import Iterator
 from typing import Any
 from urllib.parse import urlsplit
 
+import httpx2
 import openai
 
 from trec_rag.core import usage
@@ -22,14 +25,30 @@ _SENT_HEADERS = {
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
+class _Deadline(httpx2.SyncByteStream):
+    """Servers keep a slow reply alive with white space, which would put off any read timeout."""
+
+    def __init__(self, stream: httpx2.SyncByteStream, deadline: float) -> None:
+        self._stream, self._deadline = stream, deadline
+
+    def __iter__(self) -> Iterator[bytes]:
+        for part in self._stream:
+            if time.monotonic() > self._deadline:
+                raise httpx2.ReadTimeout("the reply took too long")
+            yield part
+
+    def close(self) -> None:
+        self._stream.close()
+
+
 class Endpoint:
     def __init__(self, settings: ChatModel, block: str) -> None:
-        self._block = block
+        self._block, self._seconds = block, settings.timeout_seconds
         self._key = os.environ.get(settings.key_name or "", "").strip()
         http = openai.DefaultHttpxClient(
             follow_redirects=False,
             trust_env=urlsplit(settings.base_url).hostname not in _LOOPBACK,
-            event_hooks={"request": [self._set_headers]},
+            event_hooks={"request": [self._set_headers], "response": [self._set_deadline]},
         )
         self._client = openai.OpenAI(
             api_key="set by the hook",
@@ -45,6 +64,9 @@ class Endpoint:
             del request.headers[name]
         if self._key:
             request.headers["authorization"] = f"Bearer {self._key}"
+
+    def _set_deadline(self, response: Any) -> None:
+        response.stream = _Deadline(response.stream, time.monotonic() + self._seconds)
 
     def complete(self, request: dict[str, Any]) -> dict[str, Any]:
         """The body of a 200 reply, which may still hold an error."""
@@ -80,7 +102,8 @@ class Endpoint:
 
     def _parse(self, text: str) -> dict[str, Any]:
         try:
-            body = json.loads(self._redact(text))
+            # Written out again first, since a server may escape characters of the key.
+            body = json.loads(self._redact(json.dumps(json.loads(text))))
         except ValueError:
             return {}
         return body if isinstance(body, dict) else {}

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from trec_rag.core.chat import ChatError
+from trec_rag.core.chat import ChatError, Declined
 from trec_rag.core.errors import Halt, InputError, TrecRagError
 
 _UNKNOWN_MODEL = re.compile(
@@ -39,6 +39,10 @@ def classify(
     in_flight = metadata.get("limit_source") == "openrouter_in_flight_budget" and wait is not None
     if (status == 402 and not in_flight) or fields.get("code") == "insufficient_quota":
         return Halt(f"The balance for {block}.model is empty ({message}). Add credit to go on.")
+    if status == 403 and (metadata.get("reasons") or re.search(r"(?i)moderat|flagged", said)):
+        return Declined(f"moderation refused the request ({message})")
+    if status == 403 and re.search(r"(?i)\bkey\b|limit|region", said):
+        return Halt(f"The key may not use {block}.model ({message}). Check its limits.")
     if status == 401:
         return InputError(f"The server refused the key ({message}). Check {block}.api_key_env.")
     if status == 404 or 300 <= status < 400 or (status == 400 and _UNKNOWN_MODEL.search(said)):
@@ -47,7 +51,9 @@ def classify(
             "OpenRouter, a provider must keep no data and support structured replies, and "
             f"{block}.temperature and {block}.reasoning_effort if they are set."
         )
-    if status in (402, 408, 409, 429) or status >= 500:
+    if status in (408, 504):
+        return Lost(message, wait)
+    if status in (402, 409, 429) or status >= 500:
         return (
             ChatError(message)
             if availability.get("retryable") is False

@@ -20,7 +20,7 @@ _CONVERTIBLE = {
     "RobertaForSequenceClassification",
     "XLMRobertaForSequenceClassification",
 }
-_CONVERTED_FILES = ["config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"]
+CONVERTED_FILES = ["config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"]
 
 
 class ModelRef(Record):
@@ -71,7 +71,7 @@ def download(model: ModelRef, for_conversion: bool) -> Path:
     with _hub(model.name):
         from huggingface_hub import hf_hub_download, list_repo_files
 
-        names = _CONVERTED_FILES
+        names = CONVERTED_FILES
         if not for_conversion:
             # All but other engines' weights: without modules.json a causal reranker is misread.
             names = list_repo_files(model.name, revision=model.revision)
@@ -103,7 +103,7 @@ def _convertible(config_path: Path, files: set[str]) -> bool:
     except ValueError:
         raise InputError(f"passage.model: {config_path} is not valid JSON.") from None
     return (
-        files.issuperset(_CONVERTED_FILES)
+        files.issuperset(CONVERTED_FILES)
         and not _CONVERTIBLE.isdisjoint(config.get("architectures") or [])
         and config.get("hidden_act") == "gelu"
         and config.get("position_embedding_type", "absolute") == "absolute"

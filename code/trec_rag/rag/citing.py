@@ -83,9 +83,8 @@ def rank(support: Support) -> tuple[int, float]:
 def _decide(
     sentence: Sentence, own: list[tuple[Span, Support]], others: list[tuple[Span, Support]]
 ) -> Checked:
-    # The verifier is fallible, so another passage must earn a better label than the writer's own.
-    bar = min((rank(support)[0] for _, support in own), default=_STRONGEST_FIRST["NS"])
-    better = sorted((each for each in others if rank(each[1])[0] < bar), key=lambda e: rank(e[1]))
+    # The verifier is fallible, so only full support brings in another passage.
+    better = sorted((each for each in others if each[1].label == "FS"), key=lambda e: rank(e[1]))
     ranked = better[:1] + sorted(own, key=lambda each: rank(each[1]))
     hopeless = all(support.hopeless for _, support in [*own, *others])
     best = ranked[0][1] if ranked else Support("NS", 0.0, hopeless)

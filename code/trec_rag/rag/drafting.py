@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pydantic import BaseModel
 
 from trec_rag.core.answers import Draft, Sentence
-from trec_rag.core.chat import BadReply, ChatError, Writer, size_of
+from trec_rag.core.chat import BadReply, ChatError, Declined, Writer, size_of
 from trec_rag.core.evidence import Handoff
 from trec_rag.core.services import Embedder
 from trec_rag.rag import extractive
@@ -62,13 +62,15 @@ def first_draft(
             )
         except BadReply as error:
             fault = str(error)
+            if isinstance(error, Declined):
+                break
             continue
         except ChatError as error:
             if not best:
                 raise
             return best.fallback(f"The first draft was kept: {error}.", error.passing), calls
         sentences = _sentences(written, sources, list(shown), headings)
-        if any(each.citations for each in sentences) or (sentences and not written.items):
+        if any(each.citations for each in sentences) or (sentences and not (written.items or best)):
             best = Draft(sentences=tuple(sentences))
         fault = _fault(written, sentences, list(shown), most_words)
         if best and not fault:
@@ -78,8 +80,8 @@ def first_draft(
     quoted = extractive.write(handoff, embedder, maximum_words=most_words, headings=headings)
     unusable = Draft(sentences=quoted.sentences, by_model=False)
     return unusable.fallback(
-        f"The answer is extractive, since two drafts failed: {fault}.", False
-    ), calls
+        f"The answer is extractive, since no draft could be used: {fault}.", False
+    ), 2
 
 
 def _sentences(

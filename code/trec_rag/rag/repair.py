@@ -106,7 +106,8 @@ def _consult(
             repeated = any(
                 other.sentence.text == new.text for n, other in checked.items() if n != number
             )
-            if rank(found.support) < rank(old.support) and not repeated:
+            better = rank(found.support) < rank(old.support) or not old.sentence.citations
+            if better and not repeated:
                 checked[number] = found
                 changes.append(
                     Change(what="repaired by the writer", before=old.sentence, after=found.sentence)

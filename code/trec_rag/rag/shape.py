@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from trec_rag.core.answers import Change, Sentence
 
 _TABLE_RULE = re.compile(r"[|: -]*--[|: -]*")
-_HEADING = re.compile(r"#{1,6} +(.+)|\*\*([^*]*[^*.!])\*\*:?")
+_HEADING = re.compile(r"(#{1,6}) +(.+)")
 _LONGEST_HEADING = 16
 _WEAKEST_FIRST = {"NS": 0, "PS": 1, "FS": 2, None: 2}
 
@@ -17,13 +17,13 @@ def word_count(sentences: Sequence[Sentence]) -> int:
 
 
 def with_kinds(sentences: Sequence[Sentence]) -> list[Sentence]:
-    """Headings and table heads are known by their form, so a model cannot exempt a claim."""
+    """Headings and table heads are known by their form, and not by what the model calls them."""
     marked = []
     for each, following in zip(sentences, [*sentences[1:], None], strict=False):
         heading = _HEADING.fullmatch(each.text)
         above_rule = "|" in each.text and following and _TABLE_RULE.fullmatch(following.text)
         if heading and len(each.text.split()) <= _LONGEST_HEADING:
-            each = Sentence(kind="heading", text=heading[1] or heading[2])
+            each = Sentence(kind="heading", text=heading[2], level=len(heading[1]))
         elif above_rule or _TABLE_RULE.fullmatch(each.text):
             each = Sentence(kind="layout", text=each.text)
         marked.append(each)
@@ -36,7 +36,7 @@ def tidy(sentences: Sequence[Sentence]) -> list[Sentence]:
     for number, each in reversed(list(enumerate(sentences))):
         below = kept[-1] if kept else None
         empty_section = each.kind == "heading" and (
-            not below or (below.kind == "heading" and number > 0)
+            not below or (below.kind == "heading" and below.level <= each.level and number > 0)
         )
         empty_table = each.kind == "layout" and not (below and "|" in below.text)
         if not (empty_section or empty_table):

@@ -64,8 +64,13 @@ class Sources:
     def sentence(self, text: str, evidence: Iterable[str], shown: Iterable[str]) -> Sentence:
         """A handle that the model was not shown cites nothing."""
         allowed = set(shown)
-        cited = [self.passages[handle] for handle in dict.fromkeys(evidence) if handle in allowed]
-        plain = " ".join(_TYPED_HANDLES.sub("", text).split())
+        handles = [handle for handle in dict.fromkeys(evidence) if handle in allowed]
+        cited = [self.passages[handle] for handle in handles]
+        plain = " ".join(text.split())
+        for typed in _TYPED_HANDLES.findall(plain):
+            # '(P450)' may be the sentence's own.
+            if "[" in typed or set(re.findall(r"P\d+", typed)) <= set(handles):
+                plain = plain.replace(typed, "")
         return Sentence(text=plain, citations=tuple(cited[: limits.CITATIONS_PER_SENTENCE]))
 
 

@@ -68,6 +68,9 @@ class TopicRun:
     digests: dict[type[Record], str] = field(default_factory=dict)
     _keys: dict[type[Record], str] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        self.digests[type(self.start)] = sha256(self.start.model_dump_json())
+
     def advance(
         self,
         pipeline: Pipeline,
@@ -80,7 +83,6 @@ class TopicRun:
         `stages` stops it early, and a later call goes on from there.
         """
         self.to_do, records = [], {type(self.start): self.start}
-        self.digests[type(self.start)] = sha256(self.start.model_dump_json())
         with self._ledger() as ledger:
             for number, stage in enumerate(pipeline.stages[:stages]):
                 on_stage(stage.name)

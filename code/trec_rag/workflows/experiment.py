@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -12,7 +13,7 @@ from trec_rag.core.errors import CacheMiss, InputError
 from trec_rag.core.hashing import key_of
 from trec_rag.core.publish import publish, refuse_changed_settings
 from trec_rag.core.services import Corpus, Scorer
-from trec_rag.runner.attempts import attempts_after
+from trec_rag.runner.attempts import Attempts
 from trec_rag.runner.pool import run_topics
 from trec_rag.runner.progress import Progress
 from trec_rag.runner.topic import Pipeline, TopicRun
@@ -48,7 +49,8 @@ def run_experiment(command: str, config: Config, options: Options) -> Outcome:
         if not options.overwrite:
             _refuse_changes(runs, pipeline, target)
         with _locked(folder):
-            _set_attempts(runs, pipeline, options)
+            attempts = _with_attempts(runs, pipeline, options)
+            attempts.save(folder)
             _compute(runs, pipeline, services, progress)
             receipt = summarize(folder, runs, notes=notes).model_copy(
                 update={"spent_usd": services.budget.spent}
@@ -57,7 +59,12 @@ def run_experiment(command: str, config: Config, options: Options) -> Outcome:
             files.write_atomically(
                 folder / RECEIPT_FILE, receipt.model_dump_json(exclude=unsealed, indent=1)
             )
-            published = _publish(runs, pipeline, target, options)
+            retried = any(run.topic.id in attempts.under_way for run in runs)
+            published = _publish(
+                runs, pipeline, target, replace(options, overwrite=options.overwrite or retried)
+            )
+            if not receipt.unfinished:
+                attempts.ended(receipt.topics).save(folder)
         return receipt.model_copy(
             update={"files": tuple(published), "notes": (*notes, *stale_answers(target))}
         )
@@ -89,16 +96,15 @@ def _publish(
         if not (done and options.allow_partial):
             return []
     written = publications(pipeline, done)
-    return publish(target, written, options.overwrite or bool(options.retry)) if written else []
+    return publish(target, written, options.overwrite) if written else []
 
 
-def _set_attempts(runs: list[TopicRun], pipeline: Pipeline, options: Options) -> None:
+def _with_attempts(runs: list[TopicRun], pipeline: Pipeline, options: Options) -> Attempts:
     chatting = [stage.name for stage in pipeline.stages if stage.chats]
-    attempts = attempts_after(
-        pipeline.config.output_dir, options.retry, chatting, save=not options.dry_run
-    )
+    attempts = Attempts.read(pipeline.config.output_dir).begun(options.retry, chatting)
     for run in runs:
-        run.attempts = attempts.get(run.topic.id, {})
+        run.attempts = attempts.topics.get(run.topic.id, {})
+    return attempts
 
 
 def _keep_apart(corpus: Path, output: Path) -> None:
@@ -110,14 +116,14 @@ def _keep_apart(corpus: Path, output: Path) -> None:
 
 
 def _refuse_changes(runs: list[TopicRun], pipeline: Pipeline, target: Path) -> None:
-    for name, settings in planned_settings(pipeline, [run.topic for run in runs]).items():
+    for name, settings in planned_settings(pipeline, runs).items():
         refuse_changed_settings(target / name, settings)
 
 
 def _dry_run(
     runs: list[TopicRun], pipeline: Pipeline, services: Services, target: Path, options: Options
 ) -> Outcome:
-    _set_attempts(runs, pipeline, options)
+    _with_attempts(runs, pipeline, options)
     for run in runs:
         run.to_do = [stage.name for stage in pipeline.stages]
     # A scorer that was never resolved has no results yet, and resolving it needs the network.

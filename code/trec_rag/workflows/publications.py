@@ -10,7 +10,6 @@ from trec_rag.core.answers import Answer
 from trec_rag.core.evidence import EvidenceBundle, Handoff
 from trec_rag.core.hashing import key_of
 from trec_rag.core.publish import Publication, read_manifest
-from trec_rag.core.records import Topic
 from trec_rag.core.services import Corpus
 from trec_rag.handoff.file import FILE_NAME as HANDOFF_FILE
 from trec_rag.handoff.file import write_handoff
@@ -36,18 +35,20 @@ def _sealed_stages(pipeline: Pipeline) -> dict[str, list[str]]:
 
 
 def planned_settings(
-    pipeline: Pipeline, topics: Sequence[Topic]
+    pipeline: Pipeline, runs: Sequence[TopicRun]
 ) -> dict[str, dict[str, JsonValue]]:
-    """For each manifest, all that its files depend on and that is known before any work."""
+    """For each manifest, all that its files depend on so far as it is known yet."""
     config, planned = pipeline.config, {}
     for manifest, stages in _sealed_stages(pipeline).items():
         settings = {key: value for name in stages for key, value in pipeline.settings[name].items()}
-        settings["topics.path"] = "sha256:" + key_of([topic.model_dump() for topic in topics])
+        settings["topics.path"] = "sha256:" + key_of([run.topic.model_dump() for run in runs])
         own = ["submission.team_id", "submission.run_desc", "generation.strategy"]
         for key in (
             own if manifest == ANSWERS_MANIFEST else ["planning.strategy", "nuggets.strategy"]
         ):
             settings[key] = attrgetter(key)(config)
+        if all(Handoff in run.digests for run in runs):
+            settings["handoff"] = "sha256:" + key_of([run.digests[Handoff] for run in runs])
         planned[manifest] = settings | {"submission.run_id": config.run_id}
     return planned
 
@@ -65,12 +66,11 @@ def publications(pipeline: Pipeline, runs: Sequence[TopicRun]) -> list[Publicati
         team, description = config.submission.team_id, config.submission.run_desc
         write_answers(folder, (run.load(Answer) for run in runs), team, config.run_id, description)
 
-    planned = planned_settings(pipeline, [run.topic for run in runs])
-    handoff = "sha256:" + key_of([run.digests.get(Handoff) for run in runs])
+    planned = planned_settings(pipeline, runs)
     return [
         Publication(
             manifest_name=manifest,
-            settings=planned[manifest] | {"handoff": handoff},
+            settings=planned[manifest],
             topics={
                 run.topic.id: {name: run.fingerprints[name] for name in stages} for run in runs
             },

@@ -74,7 +74,7 @@ def _folder_of(model: hub.ModelRef) -> Path | None:
         return None
     folder = Path(config).parent
     if model.convertible:
-        return folder if all((folder / name).exists() for name in hub._CONVERTED_FILES) else None
+        return folder if all((folder / name).exists() for name in hub.CONVERTED_FILES) else None
     return folder if any(p.suffix in (".safetensors", ".bin") for p in folder.iterdir()) else None
 
 
