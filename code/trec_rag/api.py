@@ -7,7 +7,7 @@ from typing import Any
 
 from trec_rag.core.answers import Answer
 from trec_rag.core.config import Config
-from trec_rag.core.config_file import ConfigSource, load_config, load_environment
+from trec_rag.core.config_file import ConfigSource, chat_overrides, load_config, load_environment
 from trec_rag.core.errors import InputError, TrecRagError
 from trec_rag.workflows.experiment import run_experiment
 from trec_rag.workflows.outcome import Outcome
@@ -44,12 +44,7 @@ def ask(
     progress: bool = False,
 ) -> Answer:
     """A cited answer from a corpus or a hosted index. With `model`, a chat model writes it."""
-    named: dict[str, object] = {}
-    if model or base_url:
-        # A key that the config names was meant for the config's endpoint.
-        moved = base_url or (model or "").startswith("openrouter:")
-        named = {"generation.api_base": base_url, "generation.api_key_env": None} if moved else {}
-        named |= {"generation.model": model} if model else {}
+    named = chat_overrides("generation", model, base_url)
     settings = _config(config, named | dict(overrides or {}), corpus, index)
     if model and not settings.generation.chats:
         settings = load_config(settings, {"generation.strategy": "single_pass"})

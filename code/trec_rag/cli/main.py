@@ -11,11 +11,12 @@ from typing import Annotated, NoReturn
 import typer
 
 from trec_rag.cli import experiments, hosted, questions, submissions, tools, upkeep, verify
+from trec_rag.cli.evaluation import group as evaluation
 from trec_rag.core.errors import TrecRagError
 from trec_rag.core.terminal import printable
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for module in (questions, experiments, submissions, tools, verify, hosted, upkeep):
+for module in (questions, experiments, evaluation, submissions, tools, verify, hosted, upkeep):
     app.add_typer(module.app)
 
 

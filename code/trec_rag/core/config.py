@@ -5,6 +5,7 @@ from typing import Annotated, ClassVar, Literal, Self, get_args
 
 from pydantic import (
     Field,
+    NonNegativeInt,
     PositiveInt,
     model_validator,
 )
@@ -80,8 +81,9 @@ class Passage(Block):
     device: str = Field("auto", pattern=r"^(auto|cpu|mps|(cuda|rocm)(:\d+)?)$")
     precision: Literal["auto"] | Precision = "auto"
     overflow: Literal["windows", "truncate"] = "windows"
-    scoring_budget: PositiveInt | Literal["all"] = 100
-    ranking: Literal["fused", "cross_encoder"] = "fused"
+    scoring_budget: NonNegativeInt | Literal["all"] = 100
+    rerank_depth: PositiveInt | None = None
+    ranking: Literal["fused", "cross_encoder", "bm25"] = "fused"
     passages_per_query: PositiveInt = 100
     chunk_max_characters: int = Field(1000, ge=50)
     chunk_overlap_characters: int = Field(0, ge=0)
@@ -105,7 +107,7 @@ class Submission(Block):
     team_id: Text = "trec-rag"
     run_id: Name | None = None
     run_desc: Text = "Cited answers from passages found by BM25 and a cross-encoder."
-    selection: Literal["fused", "reference"] = "fused"
+    selection: Literal["fused", "reference", "all"] = "fused"
     orderings: Annotated[tuple[Ordering, ...], OneOrMore] = Field(("fused",), min_length=1)
 
     @model_validator(mode="after")
@@ -139,6 +141,14 @@ class Generation(_MayChat):
         return self.helper.model_copy(update={"api_base": self.base_url, "api_key_env": key})
 
 
+class Evaluation(ChatModel):
+    qrels: UserPath | None = None
+    relevance_threshold: int | None = None
+    metrics: Annotated[tuple[str, ...], OneOrMore] = ()
+    nuggets: UserPath | None = None
+    nugget_qrels: UserPath | None = None
+
+
 class Config(Block):
     experiment: Experiment = Field(default_factory=Experiment)
     topics: Topics = Field(default_factory=Topics)
@@ -150,6 +160,7 @@ class Config(Block):
     submission: Submission = Field(default_factory=Submission)
     inputs: Inputs = Field(default_factory=Inputs)
     generation: Generation = Field(default_factory=Generation)
+    evaluation: Evaluation = Field(default_factory=Evaluation)
 
     @property
     def output_dir(self) -> Path:
@@ -176,7 +187,8 @@ class Config(Block):
 
     @model_validator(mode="after")
     def _chat_models_are_named(self) -> Self:
-        for name, chat in self.chat_models.items():
+        judge = {"evaluation": self.evaluation} if self.evaluation.model else {}
+        for name, chat in {**self.chat_models, **judge}.items():
             if not chat.model_name:
                 raise ValueError(f"this strategy needs {name}.model")
             if not chat.base_url:

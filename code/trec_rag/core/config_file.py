@@ -58,6 +58,14 @@ def load_config(source: ConfigSource = None, overrides: Mapping[str, Any] | None
         raise InputError(f"{name}: {_explain(error)}") from None
 
 
+def chat_overrides(block: str, model: str | None, base_url: str | None) -> dict[str, object]:
+    """For --model and --base-url. A key that the config names was meant for its own endpoint."""
+    named: dict[str, object] = {f"{block}.model": model} if model else {}
+    if base_url or (model or "").startswith("openrouter:"):
+        named |= {f"{block}.api_base": base_url, f"{block}.api_key_env": None}
+    return named
+
+
 def parse_assignments(assignments: list[str]) -> dict[str, Any]:
     """Overrides from the command line's `key.path=value`."""
     overrides = {}

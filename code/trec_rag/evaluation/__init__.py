@@ -1,0 +1,1 @@
+"""Scores for runs and answers. It reads what is finished, and nothing reads it."""
