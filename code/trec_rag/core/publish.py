@@ -12,6 +12,8 @@ from trec_rag.core.errors import InputError, listing
 from trec_rag.core.files import move_into_place, scratch_folder
 from trec_rag.core.hashing import file_sha256
 
+RETRIEVAL_MANIFEST = "retrieval_export_manifest.json"
+ANSWERS_MANIFEST = "rag_export_manifest.json"
 _REMEDY = "Pass --overwrite to replace them, or choose a new experiment.id."
 
 

@@ -9,7 +9,7 @@ from pydantic import JsonValue
 from trec_rag.core.answers import Answer
 from trec_rag.core.evidence import EvidenceBundle, Handoff
 from trec_rag.core.hashing import key_of
-from trec_rag.core.publish import Publication, read_manifest
+from trec_rag.core.publish import ANSWERS_MANIFEST, RETRIEVAL_MANIFEST, Publication, read_manifest
 from trec_rag.core.services import Corpus
 from trec_rag.handoff.file import FILE_NAME as HANDOFF_FILE
 from trec_rag.handoff.file import write_handoff
@@ -17,9 +17,6 @@ from trec_rag.rag.file import ANSWERS_FILE, write_answers
 from trec_rag.runner.topic import Pipeline, TopicRun
 from trec_rag.submission.files import write_retrieval_files
 from trec_rag.workflows.stages import ANSWERING
-
-RETRIEVAL_MANIFEST = "retrieval_export_manifest.json"
-ANSWERS_MANIFEST = "rag_export_manifest.json"
 
 
 def _sealed_stages(pipeline: Pipeline) -> dict[str, list[str]]:

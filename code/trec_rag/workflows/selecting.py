@@ -7,7 +7,7 @@ from pathlib import Path
 from trec_rag.core import files
 from trec_rag.core.config import Config
 from trec_rag.core.errors import InputError
-from trec_rag.core.publish import read_manifest
+from trec_rag.core.publish import RETRIEVAL_MANIFEST, read_manifest
 from trec_rag.core.records import Topic
 from trec_rag.core.topics import choose, read_subset, read_topics
 from trec_rag.handoff.file import FILE_NAME as HANDOFF_FILE
