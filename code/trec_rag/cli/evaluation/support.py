@@ -1,3 +1,98 @@
-from typer import Typer
+"""`eval support` and `eval ragdoll`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option, Typer
+
+from trec_rag.cli.evaluation.shared import (
+    BaseUrl,
+    JudgeLimit,
+    JudgeModel,
+    JudgeWorkers,
+    RunJudge,
+    Topics,
+    judge_of,
+    show,
+)
+from trec_rag.cli.options import Assignments, ConfigFile, Json, Offline
 
 app = Typer()
+ragdoll = Typer(no_args_is_help=True, help="Exchange answers and judgments with RAGDoll.")
+app.add_typer(ragdoll, name="ragdoll")
+
+Answers = Annotated[Path, Argument(help="An answers file in the 2024, 2025 or 2026 format.")]
+HandoffFile = Annotated[
+    Path | None, Option("--handoff", help="The answers' handoff, if it is not beside them.")
+]
+Corpus = Annotated[
+    Path | None, Option("--corpus", help="Read the cited documents here, in place of a handoff.")
+]
+
+
+@app.command()
+def support(
+    answers: Answers,
+    handoff: HandoffFile = None,
+    corpus: Corpus = None,
+    topics: Topics = None,
+    model: JudgeModel = None,
+    base_url: BaseUrl = None,
+    run: RunJudge = False,
+    limit: JudgeLimit = None,
+    workers: JudgeWorkers = None,
+    config: ConfigFile = None,
+    assignments: Assignments = None,
+    offline: Offline = False,
+    json: Json = False,
+) -> None:
+    """Score how well the cited documents bear out each sentence."""
+    from trec_rag.evaluation.support import evaluate_support
+
+    judge = judge_of(model, base_url, run, limit, workers, config, assignments, offline)
+    evaluation = evaluate_support(
+        answers, handoff=handoff, corpus=corpus, topics=topics or (), judge=judge
+    )
+    show(evaluation, json)
+
+
+@ragdoll.command()
+def export(
+    answers: Answers,
+    output_dir: Annotated[Path, Option("--output-dir", "-o", help="The folder to write to.")],
+    handoff: HandoffFile = None,
+    corpus: Corpus = None,
+    topics: Topics = None,
+    model: JudgeModel = None,
+    base_url: BaseUrl = None,
+    run: RunJudge = False,
+    limit: JudgeLimit = None,
+    workers: JudgeWorkers = None,
+    config: ConfigFile = None,
+    assignments: Assignments = None,
+    offline: Offline = False,
+    json: Json = False,
+) -> None:
+    """Write the answers with their cited text, and our judgments, as RAGDoll reads them."""
+    from trec_rag.evaluation.ragdoll import export_ragdoll
+
+    judge = judge_of(model, base_url, run, limit, workers, config, assignments, offline)
+    evaluation = export_ragdoll(
+        answers, output_dir, handoff=handoff, corpus=corpus, topics=topics or (), judge=judge
+    )
+    show(evaluation, json)
+
+
+@ragdoll.command("import")
+def import_judgments(
+    answers: Answers,
+    judgments: Annotated[
+        Path, Argument(help="The output of RAGDoll's `support judge` or `support assemble`.")
+    ],
+    topics: Topics = None,
+    json: Json = False,
+) -> None:
+    """Score the answers with RAGDoll's judgments."""
+    from trec_rag.evaluation.ragdoll import import_ragdoll
+
+    show(import_ragdoll(answers, judgments, topics=topics or ()), json)

@@ -1,0 +1,35 @@
+"""Tying our answers to the handoff that they were written from."""
+
+from pathlib import Path
+
+from trec_rag.core.errors import InputError
+from trec_rag.core.evidence import Handoff
+from trec_rag.core.hashing import file_sha256, key_of, sha256
+from trec_rag.core.publish import ANSWERS_MANIFEST, Manifest, read_manifest
+from trec_rag.handoff.file import read_handoff
+
+
+def seal_of(answers: Path) -> Manifest | None:
+    """The manifest beside the answers, if it seals them as they are now."""
+    manifest = read_manifest(answers.with_name(ANSWERS_MANIFEST))
+    return manifest if manifest and file_sha256(answers) in manifest.files.values() else None
+
+
+def bound_handoffs(answers: Path, handoff: Path) -> dict[str, Handoff]:
+    if not (seal := seal_of(answers)):
+        manifest = read_manifest(answers.with_name(ANSWERS_MANIFEST))
+        edited = manifest and answers.name in manifest.files
+        problem = "was changed after it was sealed" if edited else f"has no {ANSWERS_MANIFEST} seal"
+        raise InputError(
+            f"{answers} {problem}, so no handoff is bound to it. "
+            "Pass --corpus to judge it against the documents."
+        )
+    remedy = "Name the right one with --handoff, or pass --corpus."
+    if not handoff.is_file():
+        raise InputError(f"There is no handoff at {handoff}. {remedy}")
+    # Answers for a subset of the topics may come from the handoff of them all.
+    found = {each.topic.id: each for each in read_handoff(handoff)}
+    digests = [sha256(found[id].model_dump_json()) for id in seal.topics if id in found]
+    if "sha256:" + key_of(digests) != seal.settings.get("handoff"):
+        raise InputError(f"{answers} was written from another handoff than {handoff}. {remedy}")
+    return found

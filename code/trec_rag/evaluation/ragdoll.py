@@ -1,0 +1,145 @@
+"""Writing the files that RAGDoll reads, and reading its judgments back."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+from trec_rag.core.errors import InputError, listing
+from trec_rag.core.files import make_own_folder, move_into_place, scratch_folder
+from trec_rag.evaluation.answers import Submitted
+from trec_rag.evaluation.cited_texts import CitedTexts, chosen_answers, cited_ids
+from trec_rag.evaluation.judging import Judge, Judging
+from trec_rag.evaluation.ragdoll_judgments import GRADES, read_judgments
+from trec_rag.evaluation.result import Evaluation, Receipt, inputs_of
+from trec_rag.evaluation.support import judge_citations
+from trec_rag.evaluation.support_scores import (
+    Labels,
+    citations_of,
+    labels_by_sentence,
+    support_evaluation,
+)
+
+SIDECAR_FILE = "ragdoll_answers.jsonl"
+ASSIGNMENTS_FILE = "support_assignments.jsonl"
+
+
+def export_ragdoll(
+    answers: str | Path,
+    output_dir: str | Path,
+    *,
+    handoff: str | Path | None = None,
+    corpus: str | Path | None = None,
+    topics: Sequence[str] = (),
+    judge: Judge | None = None,
+) -> Evaluation:
+    """Write the answers with their cited text, and our judgments. Gives those judgments' scores."""
+    folder = Path(output_dir)
+    with Judging(judge) as judging:
+        texts = CitedTexts(answers, handoff, corpus, topics, judging.cache)
+        segments = [_segments(answer, texts) for answer in texts.answers]
+        _refuse_absent_text(segments, texts)
+        make_own_folder(folder)
+        evaluation, labels = judge_citations(texts, judging)
+        judge_name = judging.receipt().judge
+    files = {
+        SIDECAR_FILE: list(map(_sidecar_row, texts.answers, segments)),
+        ASSIGNMENTS_FILE: [_assignments_row(each, labels, judge_name) for each in texts.answers],
+    }
+    with scratch_folder(folder) as scratch:
+        for name, rows in files.items():
+            (scratch / name).write_bytes("".join(json.dumps(row) + "\n" for row in rows).encode())
+        for name in files:
+            move_into_place(scratch / name, folder / name)
+    written = f"Wrote {folder / SIDECAR_FILE} and {folder / ASSIGNMENTS_FILE}."
+    return evaluation.model_copy(update={"notes": (*evaluation.notes, written)})
+
+
+def import_ragdoll(
+    answers: str | Path, judgments: str | Path, *, topics: Sequence[str] = ()
+) -> Evaluation:
+    """Score the answers with the output of RAGDoll's `support judge` or `support assemble`."""
+    chosen = chosen_answers(Path(answers), topics)
+    runs = {answer.topic_id: _run_id(answer) for answer in chosen}
+    citations = citations_of(chosen)
+    # A resumed RAGDoll appends, so the last row for a citation counts.
+    found = {
+        each.citation: each
+        for each in read_judgments(Path(judgments))
+        if runs.get(each.citation.topic_id) == each.run_id
+    }
+    if not found:
+        raise InputError(f"{judgments} judges no citation of {answers}. Check run and topic ids.")
+    for citation, each in found.items():
+        if citations.get(citation) != (each.sentence, each.document_id):
+            raise InputError(
+                f"{judgments}, line {each.line}: its sentence or document differs from that in "
+                f"{answers}, so it judges other answers."
+            )
+    labels = {citation: each.label for citation, each in found.items() if each.label}
+    failed = sum(each.failed for each in found.values())
+    receipt = Receipt(
+        judge=listing(dict.fromkeys(each.judge for each in found.values())),
+        reused=len(labels),
+        failed=failed,
+        missing=len(citations) - len(labels) - failed,
+    )
+    inputs = inputs_of(answers=Path(answers), judgments=Path(judgments))
+    return support_evaluation(chosen, labels, inputs, receipt, ())
+
+
+def _segments(answer: Submitted, texts: CitedTexts) -> dict[str, str]:
+    """RAGDoll takes one text for a document, so it must serve every sentence that cites it."""
+    return {
+        id: texts.text(answer.topic_id, id, [s.text for s in answer.sentences if id in s.citations])
+        for id in cited_ids(answer)
+    }
+
+
+def _refuse_absent_text(segments: list[dict[str, str]], texts: CitedTexts) -> None:
+    # RAGDoll would skip such citations without a word.
+    if not any(text for each in segments for text in each.values()):
+        raise InputError(f"{texts.path} cites no document of {texts.source}: nothing to export.")
+    if absent := dict.fromkeys(id for each in segments for id, text in each.items() if not text):
+        raise InputError(
+            f"{texts.source} has no text for these cited documents: {listing(absent)}. "
+            "Pass a --corpus that has them, or choose other topics with --topic."
+        )
+
+
+def _run_id(answer: Submitted) -> str:
+    # RAGDoll's commands differ in what they call a run that has no id, and then fail to join.
+    return answer.run_id or "run"
+
+
+def _names(answer: Submitted) -> dict[str, object]:
+    # Some of RAGDoll's commands read `qid`, and some `topic_id`.
+    return {"qid": answer.topic_id, "topic_id": answer.topic_id, "run_id": _run_id(answer)}
+
+
+def _sidecar_row(answer: Submitted, segments: dict[str, str]) -> dict[str, object]:
+    references = list(segments)
+    return _names(answer) | {
+        "topic": answer.narrative,
+        "references": references,
+        "answer": [
+            {"text": said.text, "citations": [references.index(id) for id in said.citations]}
+            for said in answer.sentences
+        ],
+        "segments": segments,
+    }
+
+
+def _assignments_row(answer: Submitted, labels: Labels, judge: str) -> dict[str, object]:
+    given = labels_by_sentence(answer, labels)
+    sentences = [
+        {
+            "sentenceID": number,
+            "text": said.text,
+            "citations": [
+                {"citationID": n, "reference": id, "support": GRADES[given[number][n]]}
+                for n, id in enumerate(said.citations)
+            ],
+        }
+        for number, said in enumerate(answer.sentences)
+    ]
+    return _names(answer) | {"judge": judge, "sentences": sentences}
