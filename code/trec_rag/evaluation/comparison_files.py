@@ -1,0 +1,51 @@
+"""Writing a comparison as JSON and as tables for spreadsheets."""
+
+import csv
+import io
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from trec_rag.core.files import make_own_folder, safe_name, write_atomically
+from trec_rag.evaluation.comparison import Comparison
+
+_Row = list[str | float | None]
+
+
+def write_comparison(comparison: Comparison, folder: str | Path | None = None) -> Path:
+    """The folder, by default one under outputs/comparisons that is named after the runs."""
+    folder = Path(folder or Path("outputs/comparisons", safe_name("-vs-".join(comparison.runs))))
+    make_own_folder(folder)
+    write_atomically(folder / "topic_metrics.csv", _csv(_scores(comparison)))
+    write_atomically(folder / "topic_metric_deltas.csv", _csv(_deltas(comparison)))
+    write_atomically(folder / "metrics.json", comparison.model_dump_json(indent=1) + "\n")
+    return folder
+
+
+def _scores(comparison: Comparison) -> Iterator[_Row]:
+    yield ["run", "topic_id", *comparison.runs[comparison.baseline].metrics]
+    for name, run in comparison.runs.items():
+        for topic, scores in run.topics.items():
+            yield [name, topic, *scores.values()]
+
+
+def _deltas(comparison: Comparison) -> Iterator[_Row]:
+    yield ["baseline", "run", "topic_id", "metric", "baseline_value", "value", "delta"]
+    baseline = comparison.baseline
+    for name, metrics in comparison.differences.items():
+        for topic, scores in comparison.runs[name].topics.items():
+            for metric in metrics:
+                before, after = comparison.runs[baseline].topics[topic][metric], scores[metric]
+                if before is not None and after is not None:
+                    yield [baseline, name, topic, metric, before, after, after - before]
+
+
+def _csv(rows: Iterable[_Row]) -> str:
+    text = io.StringIO()
+    csv.writer(text).writerows(map(_inert, row) for row in rows)
+    return text.getvalue()
+
+
+def _inert(cell: str | float | None) -> str | float | None:
+    """Ids come from other people's files, and a spreadsheet would run one that is a formula."""
+    is_formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{cell}" if is_formula else cell

@@ -1,0 +1,65 @@
+"""Whether one system's per-topic scores really differ from another's."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from scipy import stats
+
+from trec_rag.core.documents import Record
+
+_CONFIDENCE = 0.95
+_RESAMPLES = 9_999
+# Below this a difference is rounding.
+_TIE = 1e-12
+
+
+class Paired(Record):
+    """The other system minus the baseline. One topic gives no interval and no p."""
+
+    delta: float
+    interval: tuple[float, float] | None = None
+    p: float | None = None
+    corrected_p: float | None = None
+    wins: int
+    ties: int
+    losses: int
+
+
+def paired(baseline: Mapping[str, float], other: Mapping[str, float], *, seed: int = 0) -> Paired:
+    """A two-sided randomization test and Student's interval. A win is a higher score."""
+    if not baseline or baseline.keys() != other.keys():
+        raise ValueError("Paired scores need the same topics, and at least one.")
+    # Sorted, so that the order of a file's lines cannot change p.
+    deltas = np.array([other[topic] - baseline[topic] for topic in sorted(baseline)], float)
+    deltas[abs(deltas) < _TIE] = 0
+    delta, wins, losses = float(deltas.mean()), int(sum(deltas > 0)), int(sum(deltas < 0))
+    result = Paired(delta=delta, wins=wins, ties=len(deltas) - wins - losses, losses=losses)
+    if len(deltas) < 2:
+        return result
+    error = deltas.std(ddof=1) / len(deltas) ** 0.5
+    margin = float(stats.t.ppf((1 + _CONFIDENCE) / 2, len(deltas) - 1) * error)
+    p = 1.0
+    # Ties cannot change the test, and without them it is more often exact. One change gives 1.
+    if wins + losses > 1:
+        test = stats.permutation_test(
+            [deltas[deltas != 0]],
+            np.mean,
+            permutation_type="samples",
+            n_resamples=_RESAMPLES,
+            batch=500,
+            random_state=np.random.default_rng(seed),
+        )
+        p = float(test.pvalue)
+    return result.model_copy(
+        update={"interval": (delta - margin, delta + margin), "p": p, "corrected_p": p}
+    )
+
+
+def corrected(family: Sequence[Paired]) -> list[Paired]:
+    """Holm's correction for having made all of these tests."""
+    results, floor = list(family), 0.0
+    ascending = sorted((each.p, n) for n, each in enumerate(family) if each.p is not None)
+    for step, (p, n) in enumerate(ascending):
+        floor = max(floor, min(1.0, p * (len(ascending) - step)))
+        results[n] = family[n].model_copy(update={"corrected_p": floor})
+    return results
