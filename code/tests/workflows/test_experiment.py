@@ -252,3 +252,37 @@ def test_answers_are_bound_to_their_handoff(cli, project, write_corpus):
     assert "is from another handoff" in cli("retrieve", "run.yaml", "--overwrite").err
     assert "handoff (its content)" in cli("rag", "run.yaml", code=2).err
     assert "Acetic" in cli("rag", "run.yaml", "--topic", "loaf", "--show").out
+
+
+def test_a_config_with_labels_is_scored_when_it_is_published(cli, project):
+    Path("qrels.txt").write_text("sea 0 tides 1\nloaf 0 bread 1\n")
+    nugget = {"text": "Lactic acid bacteria make sourdough bread sour.", "importance": "vital"}
+    Path("nuggets.jsonl").write_text(json.dumps({"qid": "loaf", "nuggets": [nugget]}))
+    labels = ["--set", "evaluation.qrels=qrels.txt", "--set", "evaluation.nuggets=nuggets.jsonl"]
+    scores = cli("run", "run.yaml", "--json", *labels).json()["evaluations"]
+    assert (scores["run"]["metrics"]["set_P"], scores["nuggets"]["metrics"]["vital_strict"]) == (
+        0.75,
+        1,
+    )
+    assert (
+        json.loads((project.out / "evaluation/run.json").read_text())["metrics"]
+        == scores["run"]["metrics"]
+    )
+    subset = cli("run", "run.yaml", "--json", "--topic", "sea", *labels).json()["evaluations"]
+    assert {kind: list(each["topics"]) for kind, each in subset.items()} == {"run": ["sea"]}
+
+
+def test_the_baselines_keep_bm25s_order_below_the_reranked_head(cli, project, write_corpus):
+    write_corpus(
+        {f"d{n}": "Bread " * (9 - n) + "is sold in the town market." for n in range(6)}
+        | {"d1": "Bread, bread and bread rise and taste sour from acid."}
+    )
+    Path("topics.tsv").write_text("1\tbread\n")
+    paths = ["--set", "topics.path=topics.tsv", "--set", "retrieval.corpus=corpus.jsonl", "--show"]
+    configs = Path(__file__).parents[3] / "configs"
+    plain = cli("export", configs / "bm25.yaml", *paths).json()
+    by_bm25 = [id for id, _ in plain["events"][0]["hits"]]
+    assert plain["orderings"]["fused"] == by_bm25
+    options = [configs / "bm25-rerank.yaml", *paths, "--set", "passage.rerank_depth=3"]
+    by_logit = [passage[1] for passage in cli("search", *options).json()["lanes"][0]["scored"]]
+    assert cli("export", *options).json()["orderings"]["fused"] == by_logit + by_bm25[3:]

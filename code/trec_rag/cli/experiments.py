@@ -48,6 +48,13 @@ def _mount(name: str) -> None:
         ] = None,
         assignments: Assignments = None,
         offline: Offline = False,
+        rescore: Annotated[
+            bool,
+            Option(
+                "--cached-upstream-rescore",
+                help="Fail if a plan, a search or a passage score is not cached.",
+            ),
+        ] = False,
         dry_run: Annotated[
             bool, Option("--dry-run", help="Check, and say what is left to do.")
         ] = False,
@@ -72,6 +79,7 @@ def _mount(name: str) -> None:
             retry=retry or (),
             topic_subset=topic_subset,
             offline_cache_only=offline,
+            cached_upstream_rescore=rescore,
             dry_run=dry_run,
             overwrite=overwrite,
             allow_partial=allow_partial,
@@ -112,6 +120,8 @@ def _report(outcome: "Outcome", dry_run: bool) -> None:
         display.say(f"{calls:,} chat calls{cost}; ${outcome.spent_usd:.4f} in all is in the ledger")
     for path in outcome.files:
         display.say(f"  {path}")
+    for evaluation in outcome.evaluations.values():
+        display.say(f"\n{evaluation}")
     if done and not (dry_run or outcome.files or outcome.unfinished):
         display.warn(["Add --show to print what was made."])
 
@@ -121,7 +131,9 @@ def _report_unfinished(outcome: "Outcome") -> None:
         f"Unfinished: {listing(ids, 20)}: {why}"
         for why, ids in _grouped(outcome.unfinished).items()
     )
-    again = [word for word in sys.orig_argv if word != "--offline-cache-only"]
+    again = [
+        word for word in sys.orig_argv if not word.startswith(("--offline-cache", "--cached-up"))
+    ]
     again = again if "-m" in again[:2] else again[1:]
     published = "Only the finished topics were" if outcome.files else "Nothing was"
     display.warn([f"{published} published. Finished work is kept. To go on: {shlex.join(again)}"])

@@ -46,10 +46,11 @@ class Cache:
         missing = [key for key in wanted if key not in found]
         usage.count("cache_hits", len(found))
         usage.count("cache_misses", len(missing))
-        if missing and self.offline:
+        if missing and (self.offline or usage.current().cache_only):
+            flag = "--offline-cache-only" if self.offline else "--cached-upstream-rescore"
             raise CacheMiss(
                 f"{store.path} lacks {len(missing):,} of the {kind} needed, or they are damaged "
-                f"(first key {missing[0][:12]}). Run without --offline-cache-only to compute them."
+                f"(first key {missing[0][:12]}). Run without {flag} to compute them."
             )
         for start in range(0, len(missing), _STEP):
             keys = missing[start : start + _STEP]

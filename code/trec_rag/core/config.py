@@ -5,7 +5,6 @@ from typing import Annotated, ClassVar, Literal, Self, get_args
 
 from pydantic import (
     Field,
-    NonNegativeInt,
     PositiveInt,
     model_validator,
 )
@@ -81,7 +80,7 @@ class Passage(Block):
     device: str = Field("auto", pattern=r"^(auto|cpu|mps|(cuda|rocm)(:\d+)?)$")
     precision: Literal["auto"] | Precision = "auto"
     overflow: Literal["windows", "truncate"] = "windows"
-    scoring_budget: NonNegativeInt | Literal["all"] = 100
+    scoring_budget: PositiveInt | Literal["all"] = 100
     rerank_depth: PositiveInt | None = None
     ranking: Literal["fused", "cross_encoder", "bm25"] = "fused"
     passages_per_query: PositiveInt = 100

@@ -15,6 +15,8 @@ class Usage:
     label: str = ""
     # Above 0 after --retry, which leaves the chat replies of earlier attempts behind.
     attempt: int = 0
+    # A cache miss is an error in this stage.
+    cache_only: bool = False
     counts: dict[str, float] = field(default_factory=lambda: dict.fromkeys(_ALWAYS_SHOWN, 0))
     notes: list[str] = field(default_factory=list)
 
@@ -40,8 +42,8 @@ def note(text: str) -> None:
 
 
 @contextmanager
-def counting(label: str = "", attempt: int = 0) -> Iterator[Usage]:
-    token = _current.set(usage := Usage(label, attempt))
+def counting(label: str = "", attempt: int = 0, cache_only: bool = False) -> Iterator[Usage]:
+    token = _current.set(usage := Usage(label, attempt, cache_only))
     try:
         yield usage
     finally:

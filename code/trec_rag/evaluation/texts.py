@@ -15,7 +15,7 @@ from trec_rag.corpus.archive import read_archive
 from trec_rag.corpus.local import LocalCorpus
 from trec_rag.corpus.stored import body_of
 
-_WINDOW_CHARACTERS = 1000
+WINDOW_CHARACTERS = 1000
 
 
 def read_documents(
@@ -40,7 +40,7 @@ class Windows:
 
     def __init__(self, document: Document) -> None:
         self._title = document.title
-        chunks = chunk(document, _WINDOW_CHARACTERS, 0)
+        chunks = chunk(document, WINDOW_CHARACTERS, 0)
         self._texts = [document.text[each.start : each.end] for each in chunks]
 
     @cached_property

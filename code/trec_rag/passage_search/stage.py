@@ -28,7 +28,8 @@ def search(
     scorer: Scorer,
     *,
     scoring_budget: int | Literal["all"],
-    ranking: Literal["fused", "cross_encoder"],
+    rerank_depth: int | None,
+    ranking: Literal["fused", "cross_encoder", "bm25"],
     passages_per_query: int,
     chunk_max_characters: int,
     chunk_overlap_characters: int,
@@ -36,14 +37,14 @@ def search(
     events, bodies = list(hits.events), hits.bodies
     budget = None if scoring_budget == "all" else scoring_budget
     retrieved = [_retrieved(lane, events) for lane in plan.lanes]
-    candidates = [dict(islice(scores.items(), budget)) for scores in retrieved]
+    candidates = [dict(islice(scores.items(), rerank_depth or budget)) for scores in retrieved]
     documents = corpus.documents({id: bodies[id] for scores in candidates for id in scores})
     pool = Pool(documents, chunk_max_characters, chunk_overlap_characters)
 
     lanes = []
     for lane, found, considered in zip(plan.lanes, retrieved, candidates, strict=True):
-        weight = reranker_weight(lane.text) if ranking == "fused" else 1.0
-        scored = _score(lane, considered, pool, scorer, budget, fused=ranking == "fused")
+        weight = {"fused": reranker_weight(lane.text), "cross_encoder": 1.0, "bm25": 0.0}[ranking]
+        scored = _score(lane, considered, pool, scorer, budget, weight)
         kept = min(len(scored), passages_per_query)
         ranked = _rank_documents(found, scored, weight)
         lanes.append(LaneResult(lane=lane, scored=scored, kept=kept, ranking=ranked))
@@ -74,14 +75,14 @@ def _score(
     pool: Pool,
     scorer: Scorer,
     budget: int | None,
-    fused: bool,
+    weight: float,
 ) -> tuple[Passage, ...]:
     picked, bm25 = pool.pick(lane.text, documents, budget)
-    logits = scorer.score([(lane.text, pool.text(each)) for each in picked]).astype(np.float64)
-    scores = logits
-    if fused:
+    pairs = [(lane.text, pool.text(each)) for each in picked]
+    scores = logits = scorer.score(pairs).astype(np.float64) if weight else np.zeros(len(pairs))
+    if weight < 1:
         # Passages were picked by BM25, so it has had much of its say already.
-        weight = 1.5 * reranker_weight(lane.text)
+        weight *= 1.5
         scores = (weight * standardized(logits) + (1 - weight) * standardized(bm25)).round(4)
     rank = {id: number for number, id in enumerate(documents)}
     passages = [

@@ -19,7 +19,8 @@ _LEARN = (
 _ABOUT = r"(?: more)?(?: (?:about|of|on|into|in|with|for))?"
 _OPENER = (
     r"(?:and|but|also|so|then|plus|please|finally|lastly|first|second|third|next|specifically|"
-    r"additionally|furthermore|moreover|overall|in particular|in addition|for example),? "
+    r"additionally|furthermore|moreover|overall|in particular|in addition|for example|"
+    r"if possible|if you can|ideally|optionally),? "
 )
 # Words that only say that something is being asked for.
 _ASKS_YOU = r"(?:can|could|would|will) you (?:\w+ly |please |also )*"

@@ -29,6 +29,8 @@ class Pipeline:
     stages: Sequence[Stage]
     config: Config
     services: Services
+    # The stages that may use nothing but the cache.
+    cache_only: Sequence[str] = ()
 
     @cached_property
     def settings(self) -> dict[str, dict[str, JsonValue]]:
@@ -110,7 +112,9 @@ class TopicRun:
         reused = bool(result and not result.try_again)
         if not (reused or compute):
             return None
-        with usage.counting(f"{self.topic.id}: {stage.name}", attempt) as used:
+        with usage.counting(
+            f"{self.topic.id}: {stage.name}", attempt, stage.name in pipeline.cache_only
+        ) as used:
             try:
                 if not (result and reused):
                     result = stage.call(records, pipeline.config, pipeline.services)

@@ -20,7 +20,7 @@ def standings(result: LaneResult) -> dict[str, float]:
     scaled = (
         (scores - background) / (top - background) if top > background else np.ones_like(scores)
     )
-    return dict(zip((id for id, _ in result.ranking), scaled.clip(0).tolist(), strict=True))
+    return dict(zip((id for id, _ in result.ranking), scaled.tolist(), strict=True))
 
 
 def admit(search: SearchResult) -> dict[str, str]:
@@ -36,9 +36,13 @@ def admit(search: SearchResult) -> dict[str, str]:
 def sort_keys(search: SearchResult) -> dict[str, tuple[float, ...]]:
     """Half the narrative's standing, and half the subnarratives' best and mean."""
     narrative, *others = map(standings, search.lanes)
+    # A document that a lane did not retrieve stands with its last.
+    floors = [min(lane.values(), default=0.0) for lane in (narrative, *others)]
     keys: dict[str, tuple[float, ...]] = {}
     for id in search.bodies:
-        own = narrative.get(id, 0.0)
-        theirs = [lane.get(id, 0.0) for lane in others] or [own]
+        own = narrative.get(id, floors[0])
+        theirs = [lane.get(id, floor) for lane, floor in zip(others, floors[1:], strict=True)] or [
+            own
+        ]
         keys[id] = (round(own / 2 + max(theirs) / 4 + sum(theirs) / len(theirs) / 4, 6),)
     return keys

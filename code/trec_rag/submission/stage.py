@@ -16,13 +16,15 @@ def select(
     corpus: Corpus,
     scorer: Scorer,
     *,
-    selection: Literal["fused", "reference"],
+    selection: Literal["fused", "reference", "all"],
     orderings: tuple[Ordering, ...],
     scoring_budget: int | Literal["all"],
     chunk_max_characters: int,
     chunk_overlap_characters: int,
 ) -> Submission:
-    admitted = (fused if selection == "fused" else reference).admit(search)
+    admitted = dict.fromkeys(search.bodies, "retrieved")
+    if selection != "all":
+        admitted = (fused if selection == "fused" else reference).admit(search)
     scored = reference.by_document(passage for lane in search.lanes for passage in lane.scored)
     keys = {"fused": fused.sort_keys(search)}
     if admitted and set(orderings) != {"fused"}:

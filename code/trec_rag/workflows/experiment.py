@@ -24,9 +24,10 @@ from trec_rag.workflows.publications import (
     publications,
     stale_answers,
 )
+from trec_rag.workflows.scoring import labelled_topics, score_published
 from trec_rag.workflows.selecting import Options, chosen_runs
 from trec_rag.workflows.services import Services
-from trec_rag.workflows.stages import stages_for
+from trec_rag.workflows.stages import UPSTREAM, stages_for
 
 RECEIPT_FILE = "cache-operation-manifest.json"
 
@@ -35,8 +36,14 @@ def run_experiment(command: str, config: Config, options: Options) -> Outcome:
     folder = config.output_dir
     from_handoff = command == "rag" or (command == "run" and bool(config.inputs.handoff_manifest))
     runs, target = chosen_runs(config, options, from_handoff)
+    labelled = labelled_topics(config)
     services = Services(config, options.offline_cache_only, folder, options.dry_run)
-    pipeline = Pipeline(stages_for("rag" if from_handoff else command, config), config, services)
+    pipeline = Pipeline(
+        stages_for("rag" if from_handoff else command, config),
+        config,
+        services,
+        UPSTREAM * options.cached_upstream_rescore,
+    )
     searches = any(Corpus in stage.uses for stage in pipeline.stages)
     with closing(services.cache):
         if searches and config.retrieval.corpus:
@@ -55,7 +62,7 @@ def run_experiment(command: str, config: Config, options: Options) -> Outcome:
             receipt = summarize(folder, runs, notes=notes).model_copy(
                 update={"spent_usd": services.budget.spent}
             )
-            unsealed = {"output_dir", "files", "estimate"}
+            unsealed = {"output_dir", "files", "estimate", "evaluations"}
             files.write_atomically(
                 folder / RECEIPT_FILE, receipt.model_dump_json(exclude=unsealed, indent=1)
             )
@@ -65,9 +72,20 @@ def run_experiment(command: str, config: Config, options: Options) -> Outcome:
             )
             if not receipt.unfinished:
                 attempts.ended(receipt.topics).save(folder)
-        return receipt.model_copy(
-            update={"files": tuple(published), "notes": (*notes, *stale_answers(target))}
-        )
+            done = {run.topic.id for run in runs if not run.failure}
+            judged = {kind: ids & done for kind, ids in labelled.items()}
+            scores = score_published(config, published, judged, options.offline_cache_only)
+        notes += [
+            f"The {kind} evaluation's labels hold none of these topics."
+            for kind, ids in judged.items()
+            if published and not ids
+        ]
+        ended = {
+            "files": tuple(published),
+            "evaluations": scores,
+            "notes": (*notes, *stale_answers(target)),
+        }
+        return receipt.model_copy(update=ended)
 
 
 def _compute(

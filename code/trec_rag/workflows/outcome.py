@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, TypeVar
 
-from pydantic import Field
+from pydantic import Field, SerializeAsAny
 
 from trec_rag.core.documents import Record
 from trec_rag.core.records import Result
+from trec_rag.evaluation.result import Evaluation
 from trec_rag.runner.topic import TopicRun
 from trec_rag.workflows.estimate import Estimate
 
@@ -34,6 +35,7 @@ class Outcome(Record):
     notes: tuple[str, ...] = ()
     # All that the experiment has spent on chat calls, in this run and earlier ones.
     spent_usd: float = 0.0
+    evaluations: dict[str, SerializeAsAny[Evaluation]] = {}
     # Only in a dry run.
     estimate: Estimate | None = None
     runs: tuple[object, ...] = Field((), exclude=True, repr=False)

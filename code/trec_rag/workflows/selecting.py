@@ -13,9 +13,6 @@ from trec_rag.core.topics import choose, read_subset, read_topics
 from trec_rag.handoff.file import FILE_NAME as HANDOFF_FILE
 from trec_rag.handoff.file import read_handoff
 from trec_rag.runner.topic import TopicRun
-from trec_rag.workflows.publications import (
-    RETRIEVAL_MANIFEST,
-)
 
 
 @dataclass(frozen=True)
@@ -24,6 +21,7 @@ class Options:
     topic_subset: Path | None = None
     retry: Sequence[str] = ()
     offline_cache_only: bool = False
+    cached_upstream_rescore: bool = False
     dry_run: bool = False
     overwrite: bool = False
     allow_partial: bool = False

@@ -17,6 +17,7 @@ from trec_rag.runner.stage import Stage
 from trec_rag.submission import stage as selection
 
 ANSWERING = ("draft", "answer")
+UPSTREAM = ("plan", "hits", "search")
 
 _WRITERS = {
     "extractive": [extractive.STAGE],

@@ -1,0 +1,119 @@
+"""Model-made qrels for a run's unjudged documents."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel
+
+from trec_rag.core.chat import Chat, size_of
+from trec_rag.core.errors import InputError, listing
+from trec_rag.core.files import read_text, write_atomically
+from trec_rag.core.runs import rankings, read_run
+from trec_rag.core.topics import read_topics
+from trec_rag.evaluation.answers import population
+from trec_rag.evaluation.judging import Judge, Judging
+from trec_rag.evaluation.labelling import PROMPTS
+from trec_rag.evaluation.qrels import read_qrels
+from trec_rag.evaluation.result import Evaluation, Input, Scores, inputs_of, means
+from trec_rag.evaluation.texts import WINDOW_CHARACTERS, Windows, read_documents
+from trec_rag.submission.files import ARCHIVE_FILE
+
+_MOST_WINDOWS = 12
+Grades = dict[tuple[str, str], int]
+
+
+class Grade(BaseModel):
+    grade: Literal["0", "1", "2", "3", "4"]
+
+
+def judge_run(
+    run: str | Path,
+    topics_file: str | Path,
+    output: str | Path,
+    *,
+    qrels: str | Path | None = None,
+    corpus: str | Path | None = None,
+    depth: int | None = None,
+    topics: Sequence[str] = (),
+    judge: Judge | None = None,
+) -> Evaluation:
+    """Writes `qrels` and the new grades, with 'model' as their second column, to `output`."""
+    run, output, known_path = Path(run), Path(output), Path(qrels) if qrels else None
+    ranked = rankings(read_run(run))
+    narratives = {topic.id: topic.narrative for topic in read_topics(Path(topics_file))}
+    ids = population(list(narratives), population(list(ranked), topics, run), topics_file)
+    known = _grades(known_path)
+    made = _earlier_grades(output, known)
+    submitted = {id: list(ranked[id])[:depth] for id in ids}
+    wanted = [(id, each) for id in ids for each in submitted[id] if (id, each) not in known]
+    source = Path(corpus) if corpus else run.with_name(ARCHIVE_FILE)
+    with Judging(judge) as judging:
+        documents, digest = read_documents(source, {each for _, each in wanted}, judging.cache)
+        absent = [each for _, each in wanted if each not in documents]
+        judging.cannot_judge(len(absent), f"{source} has no text for {listing(absent)}.")
+        wanted = [pair for pair in wanted if pair[1] in documents]
+
+        def ask(chat: Chat, batch: Sequence[tuple[str, str]]) -> list[int]:
+            ((id, document),) = batch
+            fitting = (chat.room - size_of(narratives[id])) // WINDOW_CHARACTERS
+            text = Windows(documents[document]).best(
+                narratives[id], max(1, min(_MOST_WINDOWS, fitting))
+            )
+            data = {"narrative": narratives[id], "document": text}
+            return [int(chat.ask(PROMPTS("grade"), data, Grade).grade)]
+
+        given = judging.judge([[pair] for pair in wanted], ask)
+    made |= {pair: grade for pair, grade in zip(wanted, given, strict=True) if grade is not None}
+    notes = list(judging.notes)
+    if made:
+        columns = [
+            ("model" if known_path and read_qrels(known_path).model_made else "0", known),
+            ("model", made),
+        ]
+        rows = [
+            f"{id} {by} {each} {grade}\n"
+            for by, own in columns
+            for (id, each), grade in own.items()
+        ]
+        write_atomically(output, "".join(rows))
+        notes.append(
+            f"{output} holds {len(made):,} model-made grades, and {len(known):,} from before."
+        )
+    if made and known and max(known.values()) < 3:
+        notes.append(
+            "The earlier grades are not on a scale of 0 to 4, so one threshold will not suit both."
+        )
+    scores: dict[str, Scores] = {
+        id: {"judged": sum((id, each) in known or (id, each) in made for each in own) / len(own)}
+        for id, own in submitted.items()
+    }
+    return Evaluation(
+        kind="judge",
+        complete=judging.complete,
+        metrics=means(scores, ["judged"]),
+        topics=scores,
+        inputs=inputs_of(run=run, topics=Path(topics_file), qrels=known_path)
+        | {"corpus": Input(path=str(source), sha256=digest)},
+        receipt=judging.receipt(),
+        notes=tuple(notes),
+    )
+
+
+def _grades(path: Path | None) -> Grades:
+    topics = read_qrels(path).grades if path else {}
+    return {(id, document): grade for id, own in topics.items() for document, grade in own.items()}
+
+
+def _earlier_grades(output: Path, known: Grades) -> Grades:
+    """What an earlier call wrote there. Any other file is left alone."""
+    if not output.exists():
+        return {}
+    rows = [line.split() for line in read_text(output).splitlines()]
+    ours = {(row[0], row[2]) for row in rows if len(row) == 4 and row[1] == "model"}
+    grades = _grades(output) if ours else {}
+    if not ours or not grades.keys() <= ours | known.keys():
+        raise InputError(
+            f"{output} holds other judgments, which would be lost. Choose a new --output."
+        )
+    return {pair: grade for pair, grade in grades.items() if pair not in known}
