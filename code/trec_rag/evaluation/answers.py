@@ -1,6 +1,6 @@
 """Reading an answers file in the track's 2024, 2025 or 2026 format."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -66,8 +66,18 @@ def _submitted(row: dict[str, Any]) -> Submitted:
     )
 
 
+def as_list(names: Sequence[str]) -> list[str]:
+    """One name may be given alone."""
+    return [names] if isinstance(names, str) else list(map(str, names))
+
+
+def is_answered(id: str, answers: Mapping[str, Submitted]) -> bool:
+    return id in answers and bool(answers[id].text.strip())
+
+
 def population(known: Sequence[str], wanted: Sequence[str], source: object) -> list[str]:
     """The topics that are averaged over: all that are known, or those that --topic names."""
+    wanted = as_list(wanted)
     for id in wanted:
         if id not in known:
             raise InputError(f"{source} has no topic '{id}'. {suggest(id, known)}")

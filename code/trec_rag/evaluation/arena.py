@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from trec_rag.core.chat import Chat
 from trec_rag.core.errors import InputError
-from trec_rag.evaluation.answers import Submitted, population, read_answers
+from trec_rag.evaluation.answers import Submitted, is_answered, population, read_answers
 from trec_rag.evaluation.judging import Judge, Judging
 from trec_rag.evaluation.labelling import PROMPTS
 from trec_rag.evaluation.result import Evaluation, Scores, inputs_of
@@ -66,7 +66,9 @@ def evaluate_arena(
     for (topic, a, b), both in shown.items():
         points = [next(verdicts) for _ in both]
         if not both:
-            share = 0.5 + (_has(files[a], ids[topic]) - _has(files[b], ids[topic])) / 2
+            share = (
+                0.5 + (is_answered(ids[topic], files[a]) - is_answered(ids[topic], files[b])) / 2
+            )
         elif points[0] is None or points[1] is None:
             continue
         else:
@@ -75,10 +77,12 @@ def evaluate_arena(
         wins[topic, a, b], wins[topic, b, a] = share, 1 - share
     games = (wins + wins.transpose(0, 2, 1)).sum(2)
     rated = games.sum(0) > 0 if judged or judging.complete else np.zeros(len(files), bool)
-    resampled = np.random.default_rng(0).multinomial(
-        len(ids), np.full(len(ids), 1 / len(ids)), _RESAMPLES
+    # The Bayesian bootstrap redraws the starting ties too, so a clean sweep is not certain.
+    random = np.random.default_rng(0)
+    resampled = np.einsum("rt,tab->rab", random.exponential(size=(_RESAMPLES, len(ids))), wins)
+    bounds = np.percentile(
+        ratings(resampled, random.gamma(0.5, size=resampled.shape)), [2.5, 97.5], axis=0
     )
-    bounds = np.percentile(ratings(np.einsum("rt,tab->rab", resampled, wins)), [2.5, 97.5], axis=0)
     overall = ratings(wins.sum(0))
     shares: dict[str, Scores] = {
         id: {
@@ -103,12 +107,12 @@ def evaluate_arena(
     )
 
 
-def ratings(wins: Wins) -> Wins:
+def ratings(wins: Wins, prior: Wins | float = 0.5) -> Wins:
     """Bradley-Terry by minorization, over the last two axes. A tie is half a win for each.
 
     Each pair starts with one tie, so that an unbeaten file has a finite rating.
     """
-    wins = wins + 0.5 * (1 - np.eye(wins.shape[-1]))
+    wins = wins + prior * (1 - np.eye(wins.shape[-1]))
     games, strength = wins + wins.swapaxes(-1, -2), np.ones(wins.shape[:-1])
     for _ in range(_ITERATIONS):
         strength = wins.sum(-1) / (games / (strength[..., None] + strength[..., None, :])).sum(-1)
@@ -117,15 +121,11 @@ def ratings(wins: Wins) -> Wins:
     return found
 
 
-def _has(file: dict[str, Submitted], id: str) -> bool:
-    return id in file and bool(file[id].text.strip())
-
-
 def _battles(
     id: str, one: dict[str, Submitted], other: dict[str, Submitted]
 ) -> list[dict[str, str]]:
     """The two orders, or none if an answer is missing."""
-    if not (_has(one, id) and _has(other, id)):
+    if not (is_answered(id, one) and is_answered(id, other)):
         return []
     a, b = one[id], other[id]
     if a.narrative.split() != b.narrative.split() or not a.narrative:

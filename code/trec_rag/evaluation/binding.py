@@ -6,6 +6,7 @@ from trec_rag.core.errors import InputError
 from trec_rag.core.evidence import Handoff
 from trec_rag.core.hashing import file_sha256, key_of, sha256
 from trec_rag.core.publish import ANSWERS_MANIFEST, Manifest, read_manifest
+from trec_rag.evaluation.judging import Judging
 from trec_rag.handoff.file import read_handoff
 
 
@@ -33,3 +34,13 @@ def bound_handoffs(answers: Path, handoff: Path) -> dict[str, Handoff]:
     if "sha256:" + key_of(digests) != seal.settings.get("handoff"):
         raise InputError(f"{answers} was written from another handoff than {handoff}. {remedy}")
     return found
+
+
+def judge_repaired(answers: Path, judging: Judging) -> bool | None:
+    if not (seal := seal_of(answers)):
+        return None
+    settings = seal.settings
+    if settings.get("generation.strategy") == "extractive" or not settings.get("generation.verify"):
+        return False
+    writer = settings.get("generation.model")
+    return judging.is_local or judging.config.evaluation.model_name == writer

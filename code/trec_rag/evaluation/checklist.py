@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import islice
 
 from trec_rag.core.chat import Chat
-from trec_rag.evaluation.answers import Submitted
+from trec_rag.evaluation.answers import Submitted, is_answered
 from trec_rag.evaluation.judging import Judging, LocalJudge
 from trec_rag.evaluation.labelling import ask_labels
 
@@ -20,7 +20,7 @@ def judge_checklists(
     local: Callable[[], LocalJudge[tuple[str, str], str]] | None = None,
 ) -> dict[str, list[str | None]]:
     """`labels` starts with the one for 'not there', which is all that an absent answer gets."""
-    asked = {id: checklists[id] for id in checklists if _is_answered(id, answers)}
+    asked = {id: checklists[id] for id in checklists if is_answered(id, answers)}
     batches = [
         [(item, answers[id].text) for item in items[start : start + _ITEMS_A_CALL]]
         for id, items in asked.items()
@@ -49,7 +49,7 @@ def population_notes(
     kind: str,
 ) -> list[str]:
     topics = {
-        "No answer, so scored 0": [id for id in scored if not _is_answered(id, answers)],
+        "No answer, so scored 0": [id for id in scored if not is_answered(id, answers)],
         f"No {kind}, so left out": [id for id in {**answers, **listed} if not listed.get(id)],
     }
     return [f"{what}: {', '.join(ids)}." for what, ids in topics.items() if ids]
@@ -58,7 +58,3 @@ def population_notes(
 def nothing_judged(judging: Judging) -> bool:
     receipt = judging.receipt()
     return not (judging.complete or receipt.completed or receipt.reused)
-
-
-def _is_answered(id: str, answers: Mapping[str, Submitted]) -> bool:
-    return id in answers and bool(answers[id].text.strip())

@@ -4,12 +4,13 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import product
 from pathlib import Path
 from statistics import fmean, median
 from typing import Any
 
 from trec_rag.core.config_file import load_config
-from trec_rag.core.errors import InputError
+from trec_rag.core.errors import InputError, listing
 from trec_rag.core.evidence import Handoff
 from trec_rag.core.sentences import ENDS_SENTENCE
 from trec_rag.evaluation.answers import population
@@ -46,7 +47,7 @@ class CoverageComparison(Evaluation):
             f"{w['before']:g} → {w['after']:g}"
             for w in self.worse
         ]
-        return [*(worse or ["No obligation got worse."]), *super().remarks()]
+        return [*(worse or ["No obligation got worse."] * self.complete), *super().remarks()]
 
 
 def evaluate_coverage(
@@ -76,6 +77,13 @@ def evaluate_coverage(
         {id: _scores(own[id], side[id]) for id in ids}
         for own, side in zip(labels, sides, strict=True)
     ]
+    # Both sides are averaged over the same topics.
+    unjudged = [
+        id for id in ids if any(each["label"] is None for own in labels for each in own[id])
+    ]
+    for side, id in product(scores, unjudged):
+        side[id] |= dict.fromkeys(_JUDGED)
+    left_out = [f"Not wholly judged, so left out: {listing(unjudged)}."] * bool(unjudged)
     metrics = [means(each, _JUDGED + _EVIDENCE) for each in scores]
     reasons = {"supplemental_coverage": "the plan has no supplemental obligation"} | dict.fromkeys(
         _EVIDENCE, "there is no evidence"
@@ -90,7 +98,11 @@ def evaluate_coverage(
         },
         inputs=inputs_of(handoff=paths[-1], baseline=paths[0] if other else None, plan=plan_path),
         receipt=judging.receipt(repaired=False),
-        notes=(f"The plan, by {frozen.made_by}, is frozen in {plan_path}.", *judging.notes),
+        notes=(
+            f"The plan, by {frozen.made_by}, is frozen in {plan_path}.",
+            *left_out,
+            *judging.notes,
+        ),
         details={"obligations": labels[-1]},
     )
     if not other:
@@ -122,7 +134,7 @@ def _labels(handoffs: list[Handoff], plan: CoveragePlan, judging: Judging) -> La
     batches = [
         [Case(each.asked, each.question, own) for each in plan.topics[id].obligations]
         for id, own in claims.items()
-        if own
+        if own and plan.topics[id].obligations
     ]
     verdicts = iter(
         judging.judge(batches, ask_coverage, lambda: ClaimMatcher(judging.cache).judge())

@@ -8,13 +8,13 @@ from pydantic import BaseModel
 
 from trec_rag.core.chat import Chat, size_of
 from trec_rag.core.errors import InputError, listing
-from trec_rag.core.files import read_text, write_atomically
+from trec_rag.core.files import write_atomically
 from trec_rag.core.runs import rankings, read_run
 from trec_rag.core.topics import read_topics
 from trec_rag.evaluation.answers import population
 from trec_rag.evaluation.judging import Judge, Judging
 from trec_rag.evaluation.labelling import PROMPTS
-from trec_rag.evaluation.qrels import read_qrels
+from trec_rag.evaluation.qrels import qrels_lines, read_qrels
 from trec_rag.evaluation.result import Evaluation, Input, Scores, inputs_of, means
 from trec_rag.evaluation.texts import WINDOW_CHARACTERS, Windows, read_documents
 from trec_rag.submission.files import ARCHIVE_FILE
@@ -44,7 +44,10 @@ def judge_run(
     narratives = {topic.id: topic.narrative for topic in read_topics(Path(topics_file))}
     ids = population(list(narratives), population(list(ranked), topics, run), topics_file)
     known = _grades(known_path)
-    made = _earlier_grades(output, known)
+    kept = qrels_lines(known_path) if known_path else []
+    if known_path and output.exists() and output.samefile(known_path):
+        raise InputError(f"{output} is the input. Choose a new --output.")
+    _refuse_loss(output, kept, model_rows_too=False)
     submitted = {id: list(ranked[id])[:depth] for id in ids}
     wanted = [(id, each) for id in ids for each in submitted[id] if (id, each) not in known]
     source = Path(corpus) if corpus else run.with_name(ARCHIVE_FILE)
@@ -64,22 +67,12 @@ def judge_run(
             return [int(chat.ask(PROMPTS("grade"), data, Grade).grade)]
 
         given = judging.judge([[pair] for pair in wanted], ask)
-    made |= {pair: grade for pair, grade in zip(wanted, given, strict=True) if grade is not None}
-    notes = list(judging.notes)
-    if made:
-        columns = [
-            ("model" if known_path and read_qrels(known_path).model_made else "0", known),
-            ("model", made),
-        ]
-        rows = [
-            f"{id} {by} {each} {grade}\n"
-            for by, own in columns
-            for (id, each), grade in own.items()
-        ]
-        write_atomically(output, "".join(rows))
-        notes.append(
-            f"{output} holds {len(made):,} model-made grades, and {len(known):,} from before."
-        )
+    made = {pair: grade for pair, grade in zip(wanted, given, strict=True) if grade is not None}
+    notes = judging.notes
+    if lines := kept + [f"{id} model {each} {grade}\n" for (id, each), grade in made.items()]:
+        _refuse_loss(output, lines, model_rows_too=True)
+        write_atomically(output, "".join(lines))
+        notes.append(f"{output} holds {len(made):,} new, model-made grades and {len(kept):,} old.")
     if made and known and max(known.values()) < 3:
         notes.append(
             "The earlier grades are not on a scale of 0 to 4, so one threshold will not suit both."
@@ -105,15 +98,8 @@ def _grades(path: Path | None) -> Grades:
     return {(id, document): grade for id, own in topics.items() for document, grade in own.items()}
 
 
-def _earlier_grades(output: Path, known: Grades) -> Grades:
-    """What an earlier call wrote there. Any other file is left alone."""
-    if not output.exists():
-        return {}
-    rows = [line.split() for line in read_text(output).splitlines()]
-    ours = {(row[0], row[2]) for row in rows if len(row) == 4 and row[1] == "model"}
-    grades = _grades(output) if ours else {}
-    if not ours or not grades.keys() <= ours | known.keys():
-        raise InputError(
-            f"{output} holds other judgments, which would be lost. Choose a new --output."
-        )
-    return {pair: grade for pair, grade in grades.items() if pair not in known}
+def _refuse_loss(output: Path, lines: list[str], model_rows_too: bool) -> None:
+    """Two judges' grades are never mixed, and no judgment in the file is dropped."""
+    held = set(qrels_lines(output)) - set(lines) if output.exists() else set()
+    if any(model_rows_too or line.split()[1] != "model" for line in held):
+        raise InputError(f"{output} holds judgments that would be lost. Choose a new --output.")

@@ -64,7 +64,7 @@ class Judging:
         self._replies = Cache(self.cache.root, offline=True)
         self._counts: Counter[str] = Counter()
         self._name = settings.model_name
-        self.notes: list[str] = []
+        self._notes: list[str] = []
 
     def __enter__(self) -> Self:
         return self
@@ -72,6 +72,13 @@ class Judging:
     def __exit__(self, *_: object) -> None:
         self.cache.close()
         self._replies.close()
+
+    @property
+    def notes(self) -> list[str]:
+        remedy = "a higher --judge-limit" if self._may_call else "--run-judge"
+        left = self._counts["calls not made"]
+        calls = [f"{left:,} judge calls are still to make; pass {remedy}."] * (left > 0)
+        return [*dict.fromkeys(self._notes), *calls]
 
     @property
     def complete(self) -> bool:
@@ -87,7 +94,7 @@ class Judging:
         """For judgments that are needed and lack their input."""
         if count:
             self._counts["missing"] += count
-            self._note(reason)
+            self._notes.append(reason)
 
     def judge(
         self,
@@ -136,34 +143,25 @@ class Judging:
             except CacheMiss:
                 pass
             except (ChatError, Halt) as error:
-                self._note(f"The judge failed: {error}")
+                self._notes.append(f"The judge failed: {error}")
                 if isinstance(error, ChatError):
                     return "failed", ()
                 halted.append(error)
             return "missing", ()
 
-        results = [attempt(cached, batch) for batch in batches]
-        wanted = [n for n, (state, _) in enumerate(results) if state == "missing"]
-        chosen = wanted[: self._calls_left] if self._may_call else []
         with usage.counting() as used:
-            for number, result in zip(
-                chosen, live.each(lambda n: attempt(live, batches[n]), chosen), strict=True
-            ):
-                results[number] = result
-        self.notes += used.notes
+            results = [attempt(cached, batch) for batch in batches]
+            wanted = [n for n, (state, _) in enumerate(results) if state == "missing"]
+            chosen = wanted[: self._calls_left] if self._may_call else []
+            made = live.each(lambda n: attempt(live, batches[n]), chosen)
+        for number, result in zip(chosen, made, strict=True):
+            results[number] = result
+        self._notes += used.notes
+        self._counts["calls not made"] += len(wanted) - len(chosen)
         if self._calls_left is not None:
             self._calls_left -= len(chosen)
-        if len(chosen) < len(wanted):
-            remedy = "a higher --judge-limit" if self._may_call else "--run-judge"
-            self._note(
-                f"{len(wanted) - len(chosen):,} judge calls are still to make; pass {remedy}."
-            )
         labels: list[Label | None] = []
         for batch, (state, given) in zip(batches, results, strict=True):
             self._counts[state] += len(batch)
             labels += given or [None] * len(batch)
         return labels
-
-    def _note(self, text: str) -> None:
-        if text not in self.notes:
-            self.notes.append(text)

@@ -6,6 +6,7 @@ from statistics import fmean
 from typing import Any
 
 from trec_rag.evaluation.answers import population, read_answers
+from trec_rag.evaluation.binding import judge_repaired
 from trec_rag.evaluation.checklist import judge_checklists, nothing_judged, population_notes
 from trec_rag.evaluation.judging import Judge, Judging
 from trec_rag.evaluation.nugget_file import Nugget, read_nuggets
@@ -61,7 +62,9 @@ def evaluate_nuggets(
         topics=scores,
         unavailable=dict.fromkeys(METRICS, "no nugget was judged") if blank else {},
         inputs=inputs_of(answers=Path(answers), nuggets=Path(nuggets)),
-        receipt=judging.receipt(repaired=False if judging.is_local else None),
+        receipt=judging.receipt(
+            repaired=False if judging.is_local else judge_repaired(Path(answers), judging)
+        ),
         notes=tuple(notes),
         details=details,
     )

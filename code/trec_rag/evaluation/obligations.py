@@ -7,6 +7,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ValidationError
 
+from trec_rag.core import usage
 from trec_rag.core.chat import BadReply, Chat
 from trec_rag.core.documents import Record
 from trec_rag.core.errors import InputError, TrecRagError
@@ -128,6 +129,8 @@ def _by_model(chat: Chat, batch: Sequence[str]) -> list[list[Obligation]]:
         for each in own.obligations
         if (span := _find(each.quote, narrative, 0, len(narrative)))
     ]
+    if dropped := sum(len(own.obligations) for own in facets) - len(found):
+        usage.note(f"{dropped} obligations that did not quote “{narrative[:40]}…” were left out.")
     if not any(each.required for each in found):
         raise BadReply("no required obligation quotes the narrative")
     return [found]

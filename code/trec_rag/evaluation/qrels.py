@@ -49,6 +49,12 @@ def read_qrels(path: Path) -> Qrels:
     return Qrels(grades, any(map(_SAYS_MODEL.search, said)))
 
 
+def qrels_lines(path: Path) -> list[str]:
+    """The judgments in the TREC format, each with its own second column."""
+    rows = _judgments(path, "'topic 0 docid grade'", {3, 4}, [])
+    return [f"{r.topic_id} {r.about or 0} {r.document_id} {r.grade}\n" for r in rows]
+
+
 def read_nugget_qrels(path: Path) -> dict[str, dict[str, set[str]]]:
     """By topic and nugget, the documents that give full support: the file's highest label."""
     rows = list(_judgments(path, "'topic nugget docid label'", {4}, []))

@@ -45,12 +45,14 @@ def export_ragdoll(
         SIDECAR_FILE: list(map(_sidecar_row, texts.answers, segments)),
         ASSIGNMENTS_FILE: [_assignments_row(each, labels, judge_name) for each in texts.answers],
     }
+    if not any(labels.values()):
+        del files[ASSIGNMENTS_FILE]
     with scratch_folder(folder) as scratch:
         for name, rows in files.items():
             (scratch / name).write_bytes("".join(json.dumps(row) + "\n" for row in rows).encode())
         for name in files:
             move_into_place(scratch / name, folder / name)
-    written = f"Wrote {folder / SIDECAR_FILE} and {folder / ASSIGNMENTS_FILE}."
+    written = f"Wrote {' and '.join(str(folder / name) for name in files)}."
     return evaluation.model_copy(update={"notes": (*evaluation.notes, written)})
 
 

@@ -7,7 +7,7 @@ from trec_rag.core.cache import Cache
 from trec_rag.core.chat import Chat
 from trec_rag.core.errors import listing
 from trec_rag.core.services import Pair
-from trec_rag.evaluation.binding import seal_of
+from trec_rag.evaluation.binding import judge_repaired
 from trec_rag.evaluation.cited_texts import CitedTexts
 from trec_rag.evaluation.judging import Judge, Judging, LocalJudge
 from trec_rag.evaluation.labelling import ask_labels
@@ -45,7 +45,7 @@ def judge_citations(texts: CitedTexts, judging: Judging) -> tuple[Evaluation, La
     )
     given = judging.judge([[pair] for pair in pairs.values()], _ask, lambda: _local(judging.cache))
     labels = dict(zip(pairs, given, strict=True))
-    receipt = judging.receipt(_judge_repaired(texts.path, judging))
+    receipt = judging.receipt(judge_repaired(texts.path, judging))
     return support_evaluation(texts.answers, labels, texts.inputs, receipt, judging.notes), labels
 
 
@@ -61,13 +61,3 @@ def _local(cache: Cache) -> LocalJudge[Pair, str]:
         verifier.identity,
         lambda pairs: [support.label for support in verifier.verify(pairs)],
     )
-
-
-def _judge_repaired(answers: Path, judging: Judging) -> bool | None:
-    if not (seal := seal_of(answers)):
-        return None
-    settings = seal.settings
-    if settings.get("generation.strategy") == "extractive" or not settings.get("generation.verify"):
-        return False
-    writer = settings.get("generation.model")
-    return judging.is_local or judging.config.evaluation.model_name == writer

@@ -79,16 +79,15 @@ def support_evaluation(
 ) -> Evaluation:
     citations = citations_of(answers)
     judged = {citation.topic_id for citation in citations if labels.get(citation)}
+    unjudged = list(dict.fromkeys(c.topic_id for c in citations if c.topic_id not in judged))
     topics: dict[str, Scores] = {
         answer.topic_id: support_scores(labels_by_sentence(answer, labels))
-        if judged
+        if judged and answer.topic_id not in unjudged
         else dict.fromkeys(METRICS)
         for answer in answers
     }
-    unjudged = list(dict.fromkeys(c.topic_id for c in citations if c.topic_id not in judged))
     if judged and unjudged:
-        zeros = f"{len(unjudged):,} topics have no judged citation, and score 0 as in RAGDoll"
-        notes = [*notes, f"{zeros}: {listing(unjudged)}."]
+        notes = [*notes, f"No citation was judged, so left out: {listing(unjudged)}."]
     reason = "no citation was judged" if citations else "the answers cite nothing"
     rows: list[JsonValue] = [
         {**citation._asdict(), "document_id": id, "label": labels.get(citation)}

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from trec_rag.core.errors import InputError, listing
 from trec_rag.core.hashing import file_sha256
-from trec_rag.evaluation.answers import population
+from trec_rag.evaluation.answers import as_list, population
 from trec_rag.evaluation.finished_run import FinishedRun
 from trec_rag.evaluation.gain import Supported, read_support
 from trec_rag.evaluation.measures import Metric, parse_metric
@@ -55,7 +55,7 @@ def yardstick_for(
         named = [getattr(config, key) for config in configs]
         return Path(given) if given else _agreed(key, named, _content)
 
-    names = _many(metrics) or [name for config in configs for name in config.metrics]
+    names = as_list(metrics) or [name for config in configs for name in config.metrics]
     parsed = list(dict.fromkeys(map(parse_metric, names or default_metrics)))
     if not (qrels := file("qrels", qrels)):
         raise InputError("No qrels. Pass --qrels, or give a config that sets evaluation.qrels.")
@@ -69,16 +69,12 @@ def yardstick_for(
     judged = read_qrels(qrels)
     return Yardstick(
         qrels=judged._replace(model_made=model_made or judged.model_made),
-        topics=population(list(judged.grades), _many(topics), qrels),
+        topics=population(list(judged.grades), as_list(topics), qrels),
         metrics=parsed,
         threshold=relevance_threshold or judged.usual_threshold,
         nuggets=read_support(nugget_qrels, nuggets) if nugget_qrels else None,
         inputs=inputs_of(qrels=qrels, nugget_qrels=nugget_qrels, nuggets=nuggets),
     )
-
-
-def _many(names: Sequence[str]) -> list[str]:
-    return [names] if isinstance(names, str) else list(map(str, names))
 
 
 def _content(path: Path) -> str:

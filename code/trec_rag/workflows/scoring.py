@@ -5,6 +5,7 @@ from pathlib import Path
 
 from trec_rag.core.config import Config
 from trec_rag.core.files import write_atomically
+from trec_rag.core.hashing import file_sha256
 from trec_rag.evaluation.result import Evaluation
 from trec_rag.rag.file import ANSWERS_FILE
 from trec_rag.submission.files import RUN_FILE
@@ -14,8 +15,11 @@ def labelled_topics(config: Config) -> dict[str, set[str]]:
     """By kind of evaluation. Reading the labels before any work finds their faults early."""
     labels, topics = config.evaluation, {}
     if labels.qrels:
+        from trec_rag.evaluation.measures import parse_metric
         from trec_rag.evaluation.qrels import read_qrels
 
+        for metric in labels.metrics:
+            parse_metric(metric)
         topics["run"] = set(read_qrels(labels.qrels).grades)
     if labels.nuggets:
         from trec_rag.evaluation.nugget_file import read_nuggets
@@ -32,6 +36,15 @@ def score_published(
     results: dict[str, tuple[Path, Evaluation]] = {}
     # The first ordering's run lies least deep.
     files = {path.name: path for path in sorted(published, key=lambda path: -len(path.parts))}
+    for kind, name in (("run", RUN_FILE), ("nuggets", ANSWERS_FILE)):
+        earlier = files[name].parent / "evaluation" / f"{kind}.json" if name in files else None
+        # Scores of a file that has been replaced would pass for the new one's.
+        if (
+            earlier
+            and earlier.exists()
+            and file_sha256(files[name]).encode() not in earlier.read_bytes()
+        ):
+            earlier.unlink()
     if topics.get("run") and RUN_FILE in files:
         from trec_rag.evaluation.ranking import evaluate_run
 
