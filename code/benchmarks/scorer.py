@@ -23,7 +23,7 @@ from trec_rag.core.config import Passage
 from trec_rag.core.tables import json_rows
 from trec_rag.core.topics import read_topics
 from trec_rag.models import hub
-from trec_rag.models.cpu import best_cpu_precision
+from trec_rag.models.cpu import cpu_precisions
 from trec_rag.models.scorer import CachedScorer, Pin
 
 ROUNDS, PAIRS_A_ROUND = 4, 128
@@ -56,9 +56,9 @@ def main() -> None:
     warm_up, *rounds = sample_rounds(parser.parse_args().data)
     peer = CrossEncoder(hub.SCORER.name, revision=hub.SCORER.revision, device="cpu")
     contenders = {PEER: lambda pairs: peer.predict(pairs, activation_fn=torch.nn.Identity())}
-    default = best_cpu_precision()
+    default = cpu_precisions()[0]
     with tempfile.TemporaryDirectory() as folder:
-        for precision in dict.fromkeys([default, "int8", "fp32"]):
+        for precision in dict.fromkeys([default, "bf16", "fp32"]):
             pin = Pin(model=hub.SCORER, precision=precision)
             scorer = CachedScorer(pin, Passage(device="cpu"), Cache(Path(folder)))
             contenders[f"trec-rag, {precision}" + " (default here)" * (precision == default)] = (

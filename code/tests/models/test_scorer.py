@@ -12,7 +12,7 @@ from trec_rag.core.config import Passage
 from trec_rag.core.errors import InputError
 from trec_rag.models import hub
 from trec_rag.models.scorer import CachedScorer, fit_window, pin_scorer
-from trec_rag.models.torch_engine import TorchScorer
+from trec_rag.models.torch_engine import load_scorer
 
 QUERY = "How do cool roofs work?"
 ANSWER = "Cool roofs work by reflecting sunlight."
@@ -70,14 +70,14 @@ def test_the_end_of_a_long_passage_is_seen():
 def test_a_long_narrative_does_not_crowd_out_the_passage(passage):
     engine = scorer().engine()
     (parts,) = fit_window([(FILLER * 200, passage)], engine)
-    assert all(len(engine.tokenizer.encode(*part)) <= engine.window for part in parts)
+    assert all(len(engine.tokens.tokenizer.encode(*part)) <= engine.window for part in parts)
     assert passage.startswith(parts[0][1])
     assert passage.endswith(parts[-1][1])
     assert sum(len(text) for _, text in parts) >= len(passage)
 
 
 def test_torch_batches_as_on_a_gpu_give_the_same_logits(pairs, expected):
-    engine = TorchScorer(hub.SCORER, "fp32", "cpu")
+    engine = load_scorer(hub.SCORER, "fp32", "cpu")
     engine.batch_tokens = 600
     assert engine.score(pairs) == pytest.approx(expected, abs=1e-3)
 

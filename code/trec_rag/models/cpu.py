@@ -1,7 +1,6 @@
 """The tuned CPU engine.
 
-Each sequence runs alone and unpadded, one on each core. That wastes no work on padding, and no
-result depends on what else was in a batch.
+Each sequence runs alone, one on each core, so no result depends on what else was in a batch.
 """
 
 import json
@@ -22,47 +21,57 @@ from trec_rag.core.services import Floats, Pair
 from trec_rag.models.graph import Graph
 from trec_rag.models.hub import ModelRef, download
 from trec_rag.models.runtime import openvino
+from trec_rag.models.tokens import Ids, Template, Tokens
 
-_CONVERSION_VERSION = 1
-_ARITHMETIC = {"fp32": "f32", "bf16": "bf16", "fp16": "f16", "int8": "f32"}
+# Raise it when the graph's results change.
+ENGINE_VERSION = 2
 
 
-def best_cpu_precision() -> Precision:
+def cpu_precisions() -> list[Precision]:
+    """What this processor runs natively, the fastest first."""
     able = openvino().Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
-    if "BF16" in able or "FP16" in able:
-        return "bf16" if "BF16" in able else "fp16"
-    # Without VNNI instructions, int8 is slower than fp32.
     flags = Path("/proc/cpuinfo")
-    return "int8" if flags.exists() and "_vnni" in flags.read_text() else "fp32"
+    # Without VNNI instructions, int8 is slower than fp32.
+    native: dict[Precision, bool] = {
+        "int8": flags.exists() and "_vnni" in flags.read_text(),
+        "bf16": "BF16" in able,
+        "fp16": "FP16" in able,
+        "fp32": True,
+    }
+    return [precision for precision, present in native.items() if present]
 
 
 class CpuEncoder:
     def __init__(self, model: ModelRef, precision: Precision, scoring: bool, root: Path) -> None:
-        folder = _converted(model, precision == "int8", scoring, root)
+        native = cpu_precisions()
+        folder = _converted(model, precision == "int8" and precision in native, scoring, root)
         self._facts = json.loads((folder / "facts.json").read_bytes())
         self.window: int = self._facts["window"]
-        self.tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-        self.tokenizer.no_padding()
-        self.tokenizer.no_truncation()
-        self.template_tokens: int = self.tokenizer.num_special_tokens_to_add(True)
-        self._truncating = Tokenizer.from_str(self.tokenizer.to_str())
-        self._truncating.enable_truncation(self.window)
+        self.tokens = Tokens(Tokenizer.from_file(str(folder / "tokenizer.json")))
+        self._template = Template(self.tokens.tokenizer, texts=1 + scoring)
+        self.template_tokens = self._template.size
+        # In int8, all but the matrix products are in bf16 where the processor has it.
+        arithmetic = "bf16" if precision == "int8" else precision
         core = openvino().Core()
         cores = core.get_property("CPU", "RANGE_FOR_STREAMS")[1]
         options = {
-            "INFERENCE_PRECISION_HINT": _ARITHMETIC[precision],
+            "INFERENCE_PRECISION_HINT": arithmetic.replace("fp", "f")
+            if arithmetic in native
+            else "f32",
             "PERFORMANCE_HINT": "THROUGHPUT",
             "NUM_STREAMS": cores,
             # Pinned threads would fight over the same cores when several processes run.
             "ENABLE_CPU_PINNING": False,
         }
         compiled = core.compile_model(folder / "model.xml", "CPU", options)
-        self._queue = openvino().AsyncInferQueue(compiled, 2 * cores)
+        self._queue = openvino().AsyncInferQueue(compiled, 4 * cores)
         self._lock = threading.Lock()
 
-    def run(self, inputs: Sequence[str] | Sequence[Pair]) -> Floats:
-        encodings = self._truncating.encode_batch_fast(list(inputs))
-        positions = np.arange(self.window, dtype=np.int32) + self._facts["first_position"]
+    def run(self, inputs: Sequence[tuple[str, ...]]) -> Floats:
+        known = self.tokens.of(text for texts in inputs for text in texts)
+        filled = [
+            self._template.fill([known[text] for text in texts], self.window) for texts in inputs
+        ]
         outputs: dict[int, Floats] = {}
 
         def keep(request: Any, number: int) -> None:
@@ -72,11 +81,8 @@ class CpuEncoder:
             self._queue.set_callback(keep)
             try:
                 # Equal lengths in a row reuse their kernels, and short ones fill the last gaps.
-                for number in sorted(range(len(inputs)), key=lambda n: -len(encodings[n])):
-                    found = encodings[number]
-                    types = np.array(found.type_ids) * self._facts["uses_types"]
-                    ids = np.array([found.ids, types, positions[: len(found)]], np.int32)
-                    self._queue.start_async(list(ids[:, None]), number)
+                for number in sorted(range(len(inputs)), key=lambda n: -len(filled[n][0])):
+                    self._queue.start_async(self._padded(*filled[number]), number)
             finally:
                 self._queue.wait_all()
         return np.stack([outputs[number] for number in range(len(inputs))])
@@ -86,9 +92,18 @@ class CpuEncoder:
         logits: Floats = ((self.run(pairs) * head[:-1]).sum(1) + head[-1]).astype(np.float32)
         return logits
 
+    def _padded(self, ids: Ids, types: Ids) -> list[Ids]:
+        """Each new length compiles kernels of its own, which costs more than a little padding."""
+        size = len(ids)
+        rows = np.zeros((4, 1, size + -size % (16 if size > 96 else 8)), np.int32)
+        rows[0, 0, :size], rows[3, 0, :size] = ids, 1
+        rows[1, 0, :size] = types * self._facts["uses_types"]
+        rows[2, 0, :size] = np.arange(size) + self._facts["first_position"]
+        return list(rows)
+
 
 def _converted(model: ModelRef, int8: bool, scoring: bool, root: Path) -> Path:
-    name = key_of(_CONVERSION_VERSION, model.revision, int8, scoring)[:24]
+    name = key_of(ENGINE_VERSION, model.revision, int8, scoring)[:24]
     folder = root / "converted" / name
     files.make_own_folder(folder.parent)
     with FileLock(folder.with_name(f".{name}.lock")):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from trec_rag.core.config import Precision
 from trec_rag.core.errors import InputError
-from trec_rag.models.hub import ModelRef
+from trec_rag.models.hub import SCORER, ModelRef
 
 
 def require_torch(purpose: str) -> None:
@@ -34,9 +34,11 @@ def choose_device(wanted: str) -> str:
 
 def choose_precision(model: ModelRef, device: str) -> Precision:
     if device == "cpu":
-        from trec_rag.models.cpu import best_cpu_precision
+        from trec_rag.models.cpu import cpu_precisions
 
-        return best_cpu_precision() if model.convertible else "fp32"
+        # int8 is chosen only for the model on which it is known to keep the order of scores.
+        native = [each for each in cpu_precisions() if each != "int8" or model == SCORER]
+        return native[0] if model.convertible or native[0] == "bf16" else "fp32"
     import torch
 
     # fp16 has the finer steps, but the activations of large language models overflow it.

@@ -9,14 +9,14 @@ from trec_rag.core import usage
 from trec_rag.core.cache import Cache
 from trec_rag.core.hashing import key_of
 from trec_rag.core.services import Floats
-from trec_rag.models.cpu import CpuEncoder
+from trec_rag.models.cpu import ENGINE_VERSION, CpuEncoder
 from trec_rag.models.hub import EMBEDDER
 
 _WIDTH = 384
 
 
 class CachedEmbedder:
-    """Always int8 on the CPU: every processor can run that, so the cache travels."""
+    """Always on the CPU, and under one identity whatever the processor, so the cache travels."""
 
     def __init__(self, cache: Cache) -> None:
         self._cache = cache
@@ -25,7 +25,7 @@ class CachedEmbedder:
 
     @property
     def identity(self) -> dict[str, str]:
-        return {"embedder": f"{EMBEDDER.name}@{EMBEDDER.revision} int8"}
+        return {"embedder": f"{EMBEDDER.name}@{EMBEDDER.revision} int8 v{ENGINE_VERSION}"}
 
     def embed(self, texts: Sequence[str]) -> Floats:
         embedder = key_of(self.identity)
@@ -39,6 +39,6 @@ class CachedEmbedder:
         with self._lock:
             self._encoder = self._encoder or CpuEncoder(EMBEDDER, "int8", False, self._cache.root)
         usage.count("model_batches")
-        rows = self._encoder.run(texts)
+        rows = self._encoder.run([(text,) for text in texts])
         rows /= np.linalg.norm(rows, axis=1, keepdims=True)
         return [row.tobytes() for row in rows.astype("<f2")]

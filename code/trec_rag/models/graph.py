@@ -1,4 +1,4 @@
-"""A BERT-like checkpoint as an OpenVINO graph for one unpadded sequence.
+"""A BERT-like checkpoint as an OpenVINO graph for one sequence.
 
 The graph is built from the weights, so neither torch nor an exporter is needed, and a scorer's
 last layer is computed for the scoring token alone.
@@ -32,20 +32,32 @@ def read_weights(path: Path) -> dict[str, Floats]:
 
 
 class Graph:
-    """Takes token, type and position ids. Gives a scorer's pooled state, or the mean state."""
+    """Takes token, type and position ids, and 1 for each token that is not padding.
+
+    Gives a scorer's pooled state, or the sum of the states.
+    """
 
     def __init__(self, folder: Path, int8: bool, scoring: bool) -> None:
         self._op = op = openvino().opset15
         self.config = json.loads((folder / "config.json").read_bytes())
         self._weights, self._int8 = read_weights(folder / "model.safetensors"), int8
-        inputs = [op.parameter([1, -1], np.int32) for _ in range(3)]
+        inputs = [op.parameter([1, -1], np.int32) for _ in range(4)]
+        real = op.convert(inputs[3], "f32")
+        self._mask = (real - op.constant(np.float32(1))) * op.constant(np.float32(1e4))
+        self._quantized: dict[str, tuple[Any, Any]] = {}
         try:
-            state = self._embed(inputs)
+            state = self._embed(inputs[:3])
             layers = self.config["num_hidden_layers"]
             for number in range(layers):
                 first_only = scoring and number == layers - 1
+                # One token's work is small, and not worth any precision.
+                self._int8 = int8 and not first_only
                 state = self._layer(state, f"encoder.layer.{number}.", first_only)
-            output = self._pool(state) if scoring else op.reduce_mean(state, [1], False)
+            output = (
+                self._pool(state)
+                if scoring
+                else op.reduce_sum(state * op.unsqueeze(real, [2]), [1], False)
+            )
         except KeyError as error:
             raise InputError(f"passage.model: {folder} lacks {error}.") from None
         self.model = openvino().Model([output], inputs)
@@ -65,35 +77,73 @@ class Graph:
         return self._normalize(word + kind + position, "embeddings.LayerNorm")
 
     def _layer(self, state: Any, prefix: str, first_only: bool) -> Any:
-        op, width = self._op, self.config["hidden_size"]
-        heads = self.config["num_attention_heads"]
-
-        def project(source: Any, name: str) -> Any:
-            projected = self._linear(source, f"{prefix}attention.self.{name}")
-            split = op.reshape(projected, [0, 0, heads, width // heads], True)
-            return op.transpose(split, [0, 2, 1, 3])
-
+        op = self._op
         asking = op.slice(state, [0], [1], [1], [1]) if first_only else state
-        query = project(asking, "query") * op.constant(np.float32((width // heads) ** -0.5))
-        attention = op.softmax(op.matmul(query, project(state, "key"), False, True), 3)
-        mixed = op.matmul(attention, project(state, "value"), False, False)
-        mixed = op.reshape(op.transpose(mixed, [0, 2, 1, 3]), [0, 0, width], True)
+        attend = self._attend_from_one if first_only else self._attend
+        mixed = attend(
+            self._heads(asking, f"{prefix}attention.self.query"), state, f"{prefix}attention.self."
+        )
         state = self._linear(mixed, f"{prefix}attention.output.dense") + asking
         state = self._normalize(state, f"{prefix}attention.output.LayerNorm")
         inner = op.gelu(self._linear(state, f"{prefix}intermediate.dense"), "erf")
         state = self._linear(inner, f"{prefix}output.dense") + state
         return self._normalize(state, f"{prefix}output.LayerNorm")
 
-    def _linear(self, state: Any, name: str) -> Any:
-        op, weight = self._op, self._weights[f"{name}.weight"]
-        matrix = op.constant(weight)
-        if self._int8:
-            # Given weights in this form, OpenVINO quantizes the activations as it goes.
-            scale = np.abs(weight).max(1, keepdims=True).clip(1e-12) / 127
-            levels, zero = np.round(weight / scale) + 128, np.full_like(scale, 128)
-            stored = [op.convert(op.constant(x.astype(np.uint8)), "f32") for x in (levels, zero)]
-            matrix = op.subtract(*stored) * op.constant(scale)
-        return op.matmul(state, matrix, False, True) + self._constant(f"{name}.bias")
+    def _heads(self, state: Any, name: str) -> Any:
+        heads = self.config["num_attention_heads"]
+        size = self.config["hidden_size"] // heads
+        projected = self._linear(state, name, size**-0.5 if name.endswith("query") else 1.0)
+        return self._op.transpose(
+            self._op.reshape(projected, [0, 0, heads, size], True), [0, 2, 1, 3]
+        )
+
+    def _attend(self, query: Any, state: Any, prefix: str) -> Any:
+        op = self._op
+        scores = op.matmul(query, self._heads(state, f"{prefix}key"), False, True)
+        attention = op.softmax(scores + op.unsqueeze(self._mask, [1, 2]), 3)
+        mixed = op.matmul(attention, self._heads(state, f"{prefix}value"), False, False)
+        return op.reshape(
+            op.transpose(mixed, [0, 2, 1, 3]), [0, 0, self.config["hidden_size"]], True
+        )
+
+    def _attend_from_one(self, query: Any, state: Any, prefix: str) -> Any:
+        """With one query, it is cheaper to project that than every token's key and value."""
+        op, heads, width = self._op, self.config["num_attention_heads"], self.config["hidden_size"]
+        key, value = (
+            op.constant(self._weights[f"{prefix}{name}.weight"].reshape(1, heads, -1, width))
+            for name in ("key", "value")
+        )
+        # The keys' bias adds the same to every score, which softmax ignores.
+        probes = op.reshape(op.matmul(query, key, False, False), [1, heads, width], False)
+        attention = op.softmax(
+            op.matmul(probes, state, False, True) + op.unsqueeze(self._mask, [1]), 2
+        )
+        mixed = op.reshape(op.matmul(attention, state, False, False), [1, heads, 1, width], False)
+        mixed = op.reshape(op.matmul(mixed, value, False, True), [1, 1, width], False)
+        return mixed + self._constant(f"{prefix}value.bias")
+
+    def _linear(self, state: Any, name: str, factor: float = 1.0) -> Any:
+        op, weight = self._op, self._weights[f"{name}.weight"] * factor
+        bias = op.constant(self._weights[f"{name}.bias"][None, None] * factor)
+        if not self._int8:
+            return op.matmul(state, op.constant(weight), False, True) + bias
+        scale = np.abs(weight).max(1, keepdims=True).clip(1e-12) / 127
+        levels = op.convert(op.constant(np.round(weight / scale).astype(np.int8)), "f32")
+        if state.get_name() not in self._quantized:
+            self._quantized[state.get_name()] = self._quantize(state)
+        rounded, step = self._quantized[state.get_name()]
+        return op.matmul(rounded, levels * op.constant(scale), False, True) * step + bias
+
+    def _quantize(self, state: Any) -> tuple[Any, Any]:
+        """Each token on a scale of its own, which needs no calibration and so fits no text."""
+        op, low, high = self._op, np.float32(-128), np.float32(127)
+        largest = op.maximum(
+            op.reduce_max(state, [-1], False), op.negative(op.reduce_min(state, [-1], False))
+        )
+        # Dividing before the axis is added keeps the division out of the per-element loop.
+        scaled = state * op.unsqueeze(op.divide(op.constant(high), largest), [-1])
+        step = op.unsqueeze(largest * op.constant(1 / high), [-1])
+        return op.fake_quantize(scaled, low, high, low, high, 256), step
 
     def _normalize(self, state: Any, name: str) -> Any:
         centred = self._op.mvn(state, [-1], True, self.config["layer_norm_eps"], "inside_sqrt")

@@ -1,11 +1,11 @@
 """The cross-encoder, behind the cache. The model loads on the first miss."""
 
+import functools
 import threading
 from collections.abc import Sequence
 from typing import Protocol
 
 import numpy as np
-from tokenizers import Tokenizer
 
 from trec_rag.core import config, usage
 from trec_rag.core.cache import Cache
@@ -14,7 +14,8 @@ from trec_rag.core.errors import InputError, TrecRagError
 from trec_rag.core.hashing import key_of
 from trec_rag.core.services import Floats, Pair
 from trec_rag.models import devices, hub
-from trec_rag.models.cpu import CpuEncoder
+from trec_rag.models.cpu import ENGINE_VERSION, CpuEncoder
+from trec_rag.models.tokens import Tokens
 
 _WINDOW_OVERLAP = 0.125
 
@@ -23,7 +24,7 @@ class Engine(Protocol):
     # The tokens that the model can read, and how many of them its template takes.
     window: int
     template_tokens: int
-    tokenizer: Tokenizer
+    tokens: Tokens
 
     def score(self, pairs: Sequence[Pair]) -> Floats: ...
 
@@ -65,6 +66,7 @@ class CachedScorer:
             "passage.revision": model.revision,
             "passage.precision": self._pin.precision,
             "passage.overflow": self._settings.overflow,
+            "engine": f"v{ENGINE_VERSION}",
         }
 
     def score(self, pairs: Sequence[Pair]) -> Floats:
@@ -106,9 +108,9 @@ class CachedScorer:
                 "passage.precision: int8 is for BERT-like models on a CPU. Use 'auto'."
             )
         devices.require_torch(f"The model '{model.name}'")
-        from trec_rag.models.torch_engine import TorchScorer
+        from trec_rag.models.torch_engine import load_scorer
 
-        return TorchScorer(model, precision, device)
+        return load_scorer(model, precision, device)
 
 
 def fit_window(pairs: Sequence[Pair], engine: Engine) -> list[list[Pair]]:
@@ -119,18 +121,17 @@ def fit_window(pairs: Sequence[Pair], engine: Engine) -> list[list[Pair]]:
     room = engine.window - engine.template_tokens
     # A token takes at least a byte, so most short pairs need not be counted.
     unsure = [pair for pair in pairs if len(pair[0].encode()) + len(pair[1].encode()) + 2 > room]
-    texts = list(dict.fromkeys(text for pair in unsure for text in pair))
-    encoded = engine.tokenizer.encode_batch(texts, add_special_tokens=False)
-    tokens = dict(zip(texts, encoded, strict=True))
+    tokens = engine.tokens.of(text for pair in unsure for text in pair)
+    offsets_of = functools.cache(engine.tokens.offsets)
     split = {}
     for query, passage in unsure:
         asked, read = len(tokens[query]), len(tokens[passage])
         if asked + read > room:
             kept = min(asked, room // 2)
-            head = query[: tokens[query].offsets[kept - 1][1]] if kept else ""
+            head = query[: offsets_of(query)[kept - 1][1]] if kept else ""
             # Cutting inside a word can cost a few more tokens than were counted.
             size = max(1, room - kept - 4)
-            step, offsets = max(1, int(size * (1 - _WINDOW_OVERLAP))), tokens[passage].offsets
+            step, offsets = max(1, int(size * (1 - _WINDOW_OVERLAP))), offsets_of(passage)
             split[query, passage] = [
                 (head, passage[offsets[start][0] : offsets[min(start + size, read) - 1][1]])
                 for start in range(0, max(1, read - size + step), step)
