@@ -106,7 +106,7 @@ class Document(Record):
             file=self.file,
             url=self.url,
             page=bisect_right(self.page_starts, offset) or None,
-            line=self.text.count("\n", 0, offset) + 1 if self.verbatim else None,
+            line=bisect_right(self._line_starts, offset) if self.verbatim else None,
             section=section.heading,
             term=section.heading if section.is_term else "",
         )
@@ -114,6 +114,10 @@ class Document(Record):
     @cached_property
     def text_sha256(self) -> str:
         return sha256(self.text)
+
+    @cached_property
+    def _line_starts(self) -> list[int]:
+        return [0, *(found.end() for found in re.finditer("\n", self.text))]
 
     def span(self, start: int, end: int) -> Span:
         return Span(

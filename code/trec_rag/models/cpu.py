@@ -24,7 +24,7 @@ from trec_rag.models.runtime import openvino
 from trec_rag.models.tokens import Ids, Template, Tokens
 
 # Raise it when the graph's results change.
-ENGINE_VERSION = 2
+ENGINE_VERSION = 3
 
 
 def cpu_precisions() -> list[Precision]:
@@ -60,10 +60,12 @@ class CpuEncoder:
             else "f32",
             "PERFORMANCE_HINT": "THROUGHPUT",
             "NUM_STREAMS": cores,
+            "CACHE_DIR": str(folder / "compiled"),
             # Pinned threads would fight over the same cores when several processes run.
             "ENABLE_CPU_PINNING": False,
         }
-        compiled = core.compile_model(folder / "model.xml", "CPU", options)
+        with FileLock(folder / ".compiled.lock"):
+            compiled = core.compile_model(folder / "model.xml", "CPU", options)
         self._queue = openvino().AsyncInferQueue(compiled, 4 * cores)
         self._lock = threading.Lock()
 
@@ -82,7 +84,9 @@ class CpuEncoder:
             try:
                 # Equal lengths in a row reuse their kernels, and short ones fill the last gaps.
                 for number in sorted(range(len(inputs)), key=lambda n: -len(filled[n][0])):
-                    self._queue.start_async(self._padded(*filled[number]), number)
+                    self._queue.start_async(
+                        openvino().Tensor(self._padded(*filled[number])), number
+                    )
             finally:
                 self._queue.wait_all()
         return np.stack([outputs[number] for number in range(len(inputs))])
@@ -92,14 +96,14 @@ class CpuEncoder:
         logits: Floats = ((self.run(pairs) * head[:-1]).sum(1) + head[-1]).astype(np.float32)
         return logits
 
-    def _padded(self, ids: Ids, types: Ids) -> list[Ids]:
+    def _padded(self, ids: Ids, types: Ids) -> Ids:
         """Each new length compiles kernels of its own, which costs more than a little padding."""
         size = len(ids)
-        rows = np.zeros((4, 1, size + -size % (16 if size > 96 else 8)), np.int32)
-        rows[0, 0, :size], rows[3, 0, :size] = ids, 1
-        rows[1, 0, :size] = types * self._facts["uses_types"]
-        rows[2, 0, :size] = np.arange(size) + self._facts["first_position"]
-        return list(rows)
+        rows = np.zeros((4, size + -size % (16 if size > 96 else 8)), np.int32)
+        rows[0, :size], rows[3, :size] = ids, 1
+        rows[1, :size] = types * self._facts["uses_types"]
+        rows[2, :size] = np.arange(size) + self._facts["first_position"]
+        return rows
 
 
 def _converted(model: ModelRef, int8: bool, scoring: bool, root: Path) -> Path:
@@ -125,4 +129,5 @@ def _converted(model: ModelRef, int8: bool, scoring: bool, root: Path) -> Path:
                 shutil.copyfile(source / "tokenizer.json", scratch / "tokenizer.json")
                 (scratch / "facts.json").write_text(json.dumps(facts))
                 files.move_into_place(scratch, folder)
-    return folder
+    # OpenVINO keeps compiled models by path.
+    return folder.resolve()

@@ -32,7 +32,7 @@ def read_weights(path: Path) -> dict[str, Floats]:
 
 
 class Graph:
-    """Takes token, type and position ids, and 1 for each token that is not padding.
+    """Takes four rows: token, type and position ids, and 1 for each token that is not padding.
 
     Gives a scorer's pooled state, or the sum of the states.
     """
@@ -41,7 +41,8 @@ class Graph:
         self._op = op = openvino().opset15
         self.config = json.loads((folder / "config.json").read_bytes())
         self._weights, self._int8 = read_weights(folder / "model.safetensors"), int8
-        inputs = [op.parameter([1, -1], np.int32) for _ in range(4)]
+        rows = op.parameter([4, -1], np.int32)
+        inputs = op.split(rows, 0, 4).outputs()
         real = op.convert(inputs[3], "f32")
         self._mask = (real - op.constant(np.float32(1))) * op.constant(np.float32(1e4))
         self._quantized: dict[str, tuple[Any, Any]] = {}
@@ -60,7 +61,7 @@ class Graph:
             )
         except KeyError as error:
             raise InputError(f"passage.model: {folder} lacks {error}.") from None
-        self.model = openvino().Model([output], inputs)
+        self.model = openvino().Model([output], [rows])
 
     def _pool(self, state: Any) -> Any:
         bert = "pooler.dense.weight" in self._weights and "classifier.weight" in self._weights
