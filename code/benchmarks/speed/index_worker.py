@@ -17,7 +17,7 @@ def bm25s_side(action: str, corpus: str, index: str):
 
     options = {"stopwords": "en", "stemmer": Stemmer.Stemmer("english"), "show_progress": False}
     if action == "bm25s-search":
-        engine = bm25s.BM25.load(index, backend="numba")
+        engine = bm25s.BM25.load(index, override_params={"backend": "numba"})
         return lambda query: engine.retrieve(
             bm25s.tokenize([query], **options), k=DEPTH, show_progress=False
         )

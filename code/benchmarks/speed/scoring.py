@@ -92,7 +92,7 @@ def speed(setting: Setting) -> Section:
                 "Scoring, MiniLM-L6",
                 ours,
                 f"{label}: {rate[name]:.0f} pairs/s",
-                f"{ratio:.1f}×",
+                f"{ratio:.2f}×",
                 f"≥ {target}×",
                 ratio >= target,
             )

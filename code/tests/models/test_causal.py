@@ -65,3 +65,9 @@ def test_the_batch_is_halved_when_memory_runs_out(reranker, engine, monkeypatch)
     monkeypatch.setattr(engine, "_forward", cramped)
     assert engine.score(pairs) == pytest.approx(expected, abs=1e-3)
     assert engine.batch_tokens == 1024
+
+
+def test_bf16_stays_close(reranker):
+    folder, pairs, expected = reranker
+    engine = load_scorer(hub.resolve(folder, None, Cache(cache_root())), "bf16", "cpu")
+    assert engine.score(pairs) == pytest.approx(expected, abs=0.1 * (max(expected) - min(expected)))

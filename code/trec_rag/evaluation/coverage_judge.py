@@ -17,7 +17,7 @@ from trec_rag.models.embedder import CachedEmbedder
 from trec_rag.models.scorer import CachedScorer, Pin
 
 # Cuts on the best claim's logit, fitted by code/benchmarks/coverage_judge.py.
-PARTIAL_FROM, FULL_FROM = -3.0, 2.0
+PARTIAL_FROM, FULL_FROM = -1.0, 2.0
 _CANDIDATES, _MOST_SHOWN = 12, 5
 
 

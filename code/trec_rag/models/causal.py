@@ -21,6 +21,7 @@ from trec_rag.models.tokens import Ids, Tokens
 KINDS = ("qwen2", "qwen3", "llama")
 _QUERY, _PASSAGE = "QUERYSLOT", "PASSAGESLOT"
 _GPU_BATCH_TOKENS = 8192
+_BLOCK = 128
 _LONGEST_PAIR = 8192
 # Each layer's keys and values for the text before the passage.
 Past = list[tuple[Tensor, Tensor]]
@@ -140,6 +141,8 @@ def _rotated(heads: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
 def _attend(attention: Any, query: Tensor, keys: Tensor, values: Tensor) -> Tensor:
     """`query` is the last rows of the sequence."""
     rows = len(query)
+    if query.is_cpu and query.dtype == torch.bfloat16 and rows > 1:
+        return _attend_in_blocks(query * attention.scaling, keys, values)
     # The fused causal kernels want as many queries as keys, and beat a mask even so.
     padded = functional.pad(query, (0, 0, 0, 0, len(keys) - rows, 0)) if rows > 1 else query
     q, k, v = (each.transpose(0, 1)[None] for each in (padded, keys, values))
@@ -147,6 +150,22 @@ def _attend(attention: Any, query: Tensor, keys: Tensor, values: Tensor) -> Tens
         q, k, v, is_causal=rows > 1, scale=attention.scaling, enable_gqa=True
     )
     return mixed[0].transpose(0, 1)[-rows:]
+
+
+def _attend_in_blocks(query: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+    """On a CPU, plain bf16 products are over twice as fast as torch's fused attention."""
+    # Softmax ignores what all keys share, and without it the scores fit bf16 more closely.
+    keys, values = (keys - keys.mean(0)).permute(1, 2, 0), values.transpose(0, 1)
+    future = torch.full((_BLOCK, _BLOCK), -torch.inf, dtype=query.dtype).triu(1)
+    end, mixed = keys.shape[-1] - len(query), []
+    # The heads that share a key are stacked, so that keys are never copied.
+    for block in torch.unflatten(query.transpose(0, 1), 0, (len(keys), -1)).split(_BLOCK, 2):
+        rows = block.shape[2]
+        end += rows
+        scores = (block.flatten(1, 2) @ keys[..., :end]).unflatten(1, (-1, rows))
+        scores[..., -rows:] += future[:rows, :rows]
+        mixed.append((scores.softmax(-1).flatten(1, 2) @ values[:, :end]).unflatten(1, (-1, rows)))
+    return torch.cat(mixed, 2).flatten(0, 1).transpose(0, 1)
 
 
 def _finish(layer: Any, state: Tensor, mixed: Tensor) -> Tensor:
