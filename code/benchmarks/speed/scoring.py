@@ -105,7 +105,8 @@ def speed(setting: Setting) -> Section:
         f"warm-up, each from another collection, of {min(tokens)} to {max(tokens)} tokens "
         f"({sum(tokens) / len(tokens):.0f} on average). Ours is the default here, "
         f"{pin.precision}, with tokenizing and writing the cache. The backend is the fastest of "
-        "ONNX, ONNX int8 and OpenVINO in batches of 1, 4 and 16. Spearman is for the worst query."
+        "ONNX, ONNX int8 and OpenVINO in batches of 1, 4 and 16. OpenVINO int8 is not among "
+        "them, since its export downloads a calibration set. Spearman is for the worst query."
     )
     return Section(rows, method)
 

@@ -17,7 +17,7 @@ from trec_rag.corpus.local import LocalCorpus
 from trec_rag.evaluation import evaluate_run
 from trec_rag.models import hub
 
-TIMED_TOPICS, SAMPLED_PAIRS = 2, 64
+TIMED_TOPICS, SAMPLED_PAIRS = 2, 192
 RECIPE = trec_rag.load_config(ROOT / "configs/reference-local.yaml")
 # Topics, and what the recipe is cut down by so that its quality can be measured in minutes.
 QUALITY = {
@@ -111,10 +111,10 @@ def cold(setting: Setting) -> Section:
     )
     method = (
         f"**Topics.** {TIMED_TOPICS} seeded topics a collection. Ours is a whole `trec-rag run` "
-        "process with an empty cache, from indexing to the answer; a replay is another, into a "
-        "new experiment. For the recipe, only its passage scoring is counted: its pairs on the "
-        f"same lanes ({' and '.join(counts)}), at the speed of `CrossEncoder.predict` on a seeded "
-        f"sample of {SAMPLED_PAIRS}."
+        "process with nothing cached but the converted models, from indexing to the answer; a "
+        "replay is another, into a new experiment. For the recipe, only its passage scoring is "
+        f"counted: its pairs on the same lanes ({' and '.join(counts)}), at the speed of "
+        f"`CrossEncoder.predict` on a seeded sample of {SAMPLED_PAIRS}."
     )
     return Section(rows, method)
 
@@ -151,7 +151,7 @@ def quality(setting: Setting) -> Section:
                 Row(
                     f"{metric}, {collection}",
                     f"{ours:.3f}",
-                    f"the reference recipe: {theirs:.3f}",
+                    f"the reference recipe{', cut down' * bool(cuts)}: {theirs:.3f}",
                     f"{ours - theirs:+.3f}",
                     "no lower",
                     ours >= theirs,

@@ -11,6 +11,7 @@ from trec_rag.core.cache import Cache, cache_root
 from trec_rag.core.config import Passage
 from trec_rag.core.errors import InputError
 from trec_rag.models import hub
+from trec_rag.models.cpu import cpu_precisions
 from trec_rag.models.scorer import CachedScorer, fit_window, pin_scorer
 from trec_rag.models.torch_engine import load_scorer
 
@@ -43,6 +44,8 @@ def expected(pairs):
 
 @pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-3), ("bf16", 0.2), ("int8", 0.4)])
 def test_logits_are_the_models(pairs, expected, precision, tolerance):
+    if precision == "bf16" and precision not in cpu_precisions():
+        pytest.skip("this processor has no bf16")
     assert scorer(precision=precision, overflow="truncate").score(pairs) == pytest.approx(
         expected, abs=tolerance
     )

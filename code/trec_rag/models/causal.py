@@ -95,7 +95,9 @@ class CausalScorer:
         filler = np.zeros(max(0, width - edges[-1]), np.int32)
         places = [np.arange(start, start + len(each)) for each in sequences]
         packed = np.stack([np.concatenate([*sequences, filler]), np.concatenate([*places, filler])])
-        ids, positions = torch.from_numpy(packed).to(self._device, non_blocking=True)
+        ids, positions = torch.from_numpy(packed).to(
+            self._device, non_blocking=self._device.type == "cuda"
+        )
         state = self._model.embed_tokens(ids)
         cos, sin = (each[0, :, None] for each in self._model.rotary_emb(state, positions[None]))
         is_opening = not past
@@ -159,10 +161,10 @@ def _attend_in_blocks(query: Tensor, keys: Tensor, values: Tensor) -> Tensor:
     future = torch.full((_BLOCK, _BLOCK), -torch.inf, dtype=query.dtype).triu(1)
     end, mixed = keys.shape[-1] - len(query), []
     # The heads that share a key are stacked, so that keys are never copied.
-    for block in torch.unflatten(query.transpose(0, 1), 0, (len(keys), -1)).split(_BLOCK, 2):
+    for block in torch.split(torch.unflatten(query.transpose(0, 1), 0, (len(keys), -1)), _BLOCK, 2):
         rows = block.shape[2]
         end += rows
-        scores = (block.flatten(1, 2) @ keys[..., :end]).unflatten(1, (-1, rows))
+        scores = (block.flatten(1, 2) @ keys[..., :end]).unflatten(1, (-1, rows))  # type: ignore[no-untyped-call]
         scores[..., -rows:] += future[:rows, :rows]
         mixed.append((scores.softmax(-1).flatten(1, 2) @ values[:, :end]).unflatten(1, (-1, rows)))
     return torch.cat(mixed, 2).flatten(0, 1).transpose(0, 1)

@@ -16,6 +16,7 @@ from tokenizers import Tokenizer
 
 from trec_rag.core import files
 from trec_rag.core.config import Precision
+from trec_rag.core.errors import InputError
 from trec_rag.core.hashing import key_of
 from trec_rag.core.services import Floats, Pair
 from trec_rag.models.graph import Graph
@@ -44,7 +45,12 @@ def cpu_precisions() -> list[Precision]:
 class CpuEncoder:
     def __init__(self, model: ModelRef, precision: Precision, scoring: bool, root: Path) -> None:
         native = cpu_precisions()
-        folder = _converted(model, precision == "int8" and precision in native, scoring, root)
+        if precision not in (*native, "int8"):
+            raise InputError(
+                f"New scores are needed in {precision}, which this processor lacks. "
+                f"Set passage.precision to {native[0]}."
+            )
+        folder = _converted(model, precision == "int8", scoring, root)
         self._facts = json.loads((folder / "facts.json").read_bytes())
         self.window: int = self._facts["window"]
         self.tokens = Tokens(Tokenizer.from_file(str(folder / "tokenizer.json")))

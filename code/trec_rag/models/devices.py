@@ -44,7 +44,11 @@ def choose_precision(model: ModelRef, device: str) -> Precision:
     # fp16 has the finer steps, but the activations of large language models overflow it.
     if model.convertible:
         return "fp16"
-    return "bf16" if device == "mps" or torch.cuda.is_bf16_supported() else "fp32"
+    return (
+        "bf16"
+        if device == "mps" or torch.cuda.is_bf16_supported(including_emulation=False)
+        else "fp32"
+    )
 
 
 def _may_have_gpu() -> bool:

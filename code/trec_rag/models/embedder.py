@@ -16,7 +16,7 @@ _WIDTH = 384
 
 
 class CachedEmbedder:
-    """Always on the CPU, and under one identity whatever the processor, so the cache travels."""
+    """Always int8 on the CPU: every processor can run that, so the cache travels."""
 
     def __init__(self, cache: Cache) -> None:
         self._cache = cache

@@ -116,17 +116,18 @@ class CachedScorer:
 def fit_window(pairs: Sequence[Pair], engine: Engine) -> list[list[Pair]]:
     """Each pair as pairs that fit the model and that together hold all of the passage.
 
-    A query that is too long keeps its start, and leaves the passage at least half of the window.
+    A query keeps its start, up to half of the window, so that it is the same for every passage.
     """
     room = engine.window - engine.template_tokens
     # A token takes at least a byte, so most short pairs need not be counted.
-    unsure = [pair for pair in pairs if len(pair[0].encode()) + len(pair[1].encode()) + 2 > room]
+    sizes = {pair: (len(pair[0].encode()), len(pair[1].encode())) for pair in pairs}
+    unsure = [pair for pair, (q, p) in sizes.items() if q + p + 2 > room or q >= room // 2]
     tokens = engine.tokens.of(text for pair in unsure for text in pair)
     offsets_of = functools.cache(engine.tokens.offsets)
     split = {}
     for query, passage in unsure:
         asked, read = len(tokens[query]), len(tokens[passage])
-        if asked + read > room:
+        if asked + read > room or asked > room // 2:
             kept = min(asked, room // 2)
             head = query[: offsets_of(query)[kept - 1][1]] if kept else ""
             # Cutting inside a word can cost a few more tokens than were counted.
