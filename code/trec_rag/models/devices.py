@@ -32,6 +32,11 @@ def choose_device(wanted: str) -> str:
     return matching[0] if matching else "cpu"
 
 
+def scorer_device(wanted: str, precision: str) -> str:
+    """int8 runs on a CPU alone, so with it 'auto' looks for no GPU."""
+    return choose_device("cpu" if precision == "int8" and wanted == "auto" else wanted)
+
+
 def choose_precision(model: ModelRef, device: str) -> Precision:
     if device == "cpu":
         from trec_rag.models.cpu import cpu_precisions

@@ -99,11 +99,10 @@ class CachedScorer:
         model, precision, wanted = self._pin.model, self._pin.precision, self._settings.device
         if self._settings.precision == "auto":
             self._cache.store("models").put({_precision_key(model): precision.encode()})
-        cpu_only = precision == "int8"
-        device = devices.choose_device("cpu" if cpu_only and wanted == "auto" else wanted)
+        device = devices.scorer_device(wanted, precision)
         if device == "cpu" and model.convertible:
             return CpuEncoder(model, precision, scoring=True, root=self._cache.root)
-        if cpu_only:
+        if precision == "int8":
             raise InputError(
                 "passage.precision: int8 is for BERT-like models on a CPU. Use 'auto'."
             )

@@ -1,12 +1,15 @@
 """`eval nuggets` and `eval rubrics`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option, Typer
 
-from trec_rag.cli.evaluation import shared
-from trec_rag.cli.options import Assignments, ConfigFile, Json, Offline
+from trec_rag.cli.evaluation.shared import Topics, with_judge
+
+if TYPE_CHECKING:
+    from trec_rag.evaluation.judging import Judge
+    from trec_rag.evaluation.result import Evaluation
 
 app = Typer()
 
@@ -14,44 +17,30 @@ Answers = Annotated[Path, Argument(help="An answers file, in any year's format."
 
 
 @app.command("nuggets")
+@with_judge
 def score_nuggets(
     answers: Answers,
     nuggets: Annotated[Path, Option("--nuggets", help="Each topic's nuggets, as JSON Lines.")],
-    topics: shared.Topics = None,
-    model: shared.JudgeModel = None,
-    base_url: shared.BaseUrl = None,
-    run: shared.RunJudge = False,
-    limit: shared.JudgeLimit = None,
-    workers: shared.JudgeWorkers = None,
-    config: ConfigFile = None,
-    assignments: Assignments = None,
-    offline: Offline = False,
-    json: Json = False,
-) -> None:
+    topics: Topics = None,
+    *,
+    judge: "Judge",
+) -> "Evaluation":
     """Score answers by the nuggets that they state."""
     from trec_rag.evaluation.nuggets import evaluate_nuggets
 
-    judge = shared.judge_of(model, base_url, run, limit, workers, config, assignments, offline)
-    shared.show(evaluate_nuggets(answers, nuggets, topics=topics or (), judge=judge), json)
+    return evaluate_nuggets(answers, nuggets, topics=topics or (), judge=judge)
 
 
 @app.command("rubrics")
+@with_judge
 def score_rubrics(
     answers: Answers,
     rubrics: Annotated[Path, Option("--rubrics", help="Each topic's weighted criteria.")],
-    topics: shared.Topics = None,
-    model: shared.JudgeModel = None,
-    base_url: shared.BaseUrl = None,
-    run: shared.RunJudge = False,
-    limit: shared.JudgeLimit = None,
-    workers: shared.JudgeWorkers = None,
-    config: ConfigFile = None,
-    assignments: Assignments = None,
-    offline: Offline = False,
-    json: Json = False,
-) -> None:
+    topics: Topics = None,
+    *,
+    judge: "Judge",
+) -> "Evaluation":
     """Score answers against weighted rubrics, with a chat model as the judge."""
     from trec_rag.evaluation.rubrics import evaluate_rubrics
 
-    judge = shared.judge_of(model, base_url, run, limit, workers, config, assignments, offline)
-    shared.show(evaluate_rubrics(answers, rubrics, topics=topics or (), judge=judge), json)
+    return evaluate_rubrics(answers, rubrics, topics=topics or (), judge=judge)

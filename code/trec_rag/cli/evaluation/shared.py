@@ -1,15 +1,15 @@
 """Options and output that the `eval` commands share."""
 
-from pathlib import Path
+from collections.abc import Callable
+from inspect import Signature, signature
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Exit, Option
 
 from trec_rag.cli import display
-from trec_rag.cli.options import overrides
+from trec_rag.cli.options import Assignments, ConfigFile, Json, Offline, overrides
 
 if TYPE_CHECKING:
-    from trec_rag.evaluation.judging import Judge
     from trec_rag.evaluation.result import Evaluation
 
 _PANEL = "Judge"
@@ -40,19 +40,33 @@ JudgeWorkers = Annotated[
 ]
 
 
-def judge_of(
-    model: str | None,
-    base_url: str | None,
-    run: bool,
-    limit: int | None,
-    workers: int | None,
-    config: Path | None,
-    assignments: list[str] | None,
-    offline: bool,
-) -> "Judge":
-    from trec_rag.evaluation.judging import Judge
+def with_judge(command: Callable[..., "Evaluation"]) -> Callable[..., None]:
+    """Gives a command the judge's options in place of its `judge`, and shows what it returns."""
 
-    return Judge(model, base_url, run, limit, workers, config, overrides(assignments), offline)
+    def judged(
+        model: JudgeModel = None,
+        base_url: BaseUrl = None,
+        run: RunJudge = False,
+        limit: JudgeLimit = None,
+        workers: JudgeWorkers = None,
+        config: ConfigFile = None,
+        assignments: Assignments = None,
+        offline: Offline = False,
+        json: Json = False,
+        **own: object,
+    ) -> None:
+        from trec_rag.evaluation.judging import Judge
+
+        judge = Judge(model, base_url, run, limit, workers, config, overrides(assignments), offline)
+        show(command(**own, judge=judge), json)
+
+    # Typer reads a command's options from its signature and annotations.
+    own = [each for each in signature(command).parameters.values() if each.name != "judge"]
+    *shared, _ = signature(judged).parameters.values()
+    judged.__name__, judged.__doc__ = command.__name__, command.__doc__
+    judged.__signature__ = Signature(own + shared)  # type: ignore[attr-defined]
+    judged.__annotations__ = {each.name: each.annotation for each in own + shared}
+    return judged
 
 
 def show(evaluation: "Evaluation", json: bool) -> None:

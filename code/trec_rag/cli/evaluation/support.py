@@ -1,21 +1,20 @@
 """`eval support` and `eval ragdoll`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option, Typer
 
 from trec_rag.cli.evaluation.shared import (
-    BaseUrl,
-    JudgeLimit,
-    JudgeModel,
-    JudgeWorkers,
-    RunJudge,
     Topics,
-    judge_of,
     show,
+    with_judge,
 )
-from trec_rag.cli.options import Assignments, ConfigFile, Json, Offline
+from trec_rag.cli.options import Json
+
+if TYPE_CHECKING:
+    from trec_rag.evaluation.judging import Judge
+    from trec_rag.evaluation.result import Evaluation
 
 app = Typer()
 ragdoll = Typer(no_args_is_help=True, help="Exchange answers and judgments with RAGDoll.")
@@ -31,56 +30,40 @@ Corpus = Annotated[
 
 
 @app.command()
+@with_judge
 def support(
     answers: Answers,
     handoff: HandoffFile = None,
     corpus: Corpus = None,
     topics: Topics = None,
-    model: JudgeModel = None,
-    base_url: BaseUrl = None,
-    run: RunJudge = False,
-    limit: JudgeLimit = None,
-    workers: JudgeWorkers = None,
-    config: ConfigFile = None,
-    assignments: Assignments = None,
-    offline: Offline = False,
-    json: Json = False,
-) -> None:
+    *,
+    judge: "Judge",
+) -> "Evaluation":
     """Score how well the cited documents bear out each sentence."""
     from trec_rag.evaluation.support import evaluate_support
 
-    judge = judge_of(model, base_url, run, limit, workers, config, assignments, offline)
-    evaluation = evaluate_support(
+    return evaluate_support(
         answers, handoff=handoff, corpus=corpus, topics=topics or (), judge=judge
     )
-    show(evaluation, json)
 
 
 @ragdoll.command()
+@with_judge
 def export(
     answers: Answers,
     output_dir: Annotated[Path, Option("--output-dir", "-o", help="The folder to write to.")],
     handoff: HandoffFile = None,
     corpus: Corpus = None,
     topics: Topics = None,
-    model: JudgeModel = None,
-    base_url: BaseUrl = None,
-    run: RunJudge = False,
-    limit: JudgeLimit = None,
-    workers: JudgeWorkers = None,
-    config: ConfigFile = None,
-    assignments: Assignments = None,
-    offline: Offline = False,
-    json: Json = False,
-) -> None:
+    *,
+    judge: "Judge",
+) -> "Evaluation":
     """Write the answers with their cited text, and our judgments, as RAGDoll reads them."""
     from trec_rag.evaluation.ragdoll import export_ragdoll
 
-    judge = judge_of(model, base_url, run, limit, workers, config, assignments, offline)
-    evaluation = export_ragdoll(
+    return export_ragdoll(
         answers, output_dir, handoff=handoff, corpus=corpus, topics=topics or (), judge=judge
     )
-    show(evaluation, json)
 
 
 @ragdoll.command("import")

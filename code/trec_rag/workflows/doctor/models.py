@@ -39,8 +39,7 @@ def _gpu() -> Finding:
 
 
 def _scorer(settings: Passage, cache: Cache) -> Iterator[Finding]:
-    cpu_only = settings.precision == "int8" and settings.device == "auto"
-    device = devices.choose_device("cpu" if cpu_only else settings.device)
+    device = devices.scorer_device(settings.device, settings.precision)
     model = hub.resolve(settings.model, settings.revision, cache)
     if uses_torch := device != "cpu" or not model.convertible:
         devices.require_torch(f"The model '{model.name}'")
