@@ -1,6 +1,7 @@
-"""Publishing files whole or not at all, under a manifest that seals them."""
+"""Publishing files whole or not at all, under a manifest, and never over a user's own."""
 
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -17,6 +18,7 @@ ANSWERS_MANIFEST = "rag_export_manifest.json"
 # It differs between runs, and so is under no seal.
 RECEIPT_FILE = "cache-operation-manifest.json"
 _REMEDY = "Pass --overwrite to replace them, or choose a new experiment.id."
+_OPENING_BYTES = 4096
 
 
 class Manifest(Record):
@@ -38,6 +40,25 @@ class Publication:
     # Writes the files into the empty folder that it is given.
     write: Callable[[Path], None]
     provisional: bool = False
+
+
+def check_output(path: Path, option: str, opening: str, inputs: Iterable[Path | None] = ()) -> None:
+    """Refuse an output that would replace anything but an empty file or an earlier output.
+
+    An earlier output is known by `opening`, a regular expression that matches its first bytes.
+    Call this before the work, so that a refusal costs nothing.
+    """
+    if not path.exists():
+        return
+    remedy = f"Choose another {option}."
+    if any(each and each.exists() and path.samefile(each) for each in inputs):
+        raise InputError(f"{path} is one of the inputs, and would be replaced. {remedy}")
+    if not path.is_file():
+        raise InputError(f"{path} is a folder or a device, not a file. {remedy}")
+    with path.open("rb") as file:
+        start = file.read(_OPENING_BYTES).decode("utf-8-sig", "replace")
+    if start and not re.match(opening, start, re.DOTALL):
+        raise InputError(f"{path} exists, and this command did not write it. {remedy}")
 
 
 def read_manifest(path: Path) -> Manifest | None:
