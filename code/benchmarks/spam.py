@@ -72,7 +72,7 @@ def read_folder(folder: Path) -> dict[str, str]:
     return {
         document.id: document.text
         for file in list_sources([folder]).files
-        for _, document in read_documents(file, file_sha256(file.path), "", cache)
+        for _, document in read_documents(file, file_sha256(file.path), "", cache, lambda: None)
     }
 
 

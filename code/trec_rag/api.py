@@ -7,7 +7,7 @@ from typing import Any
 
 from trec_rag.core.answers import Answer
 from trec_rag.core.config import Config
-from trec_rag.core.config_file import ConfigSource, chat_overrides, load_config, load_environment
+from trec_rag.core.config_file import ConfigSource, chat_overrides, load_config
 from trec_rag.core.errors import InputError, TrecRagError
 from trec_rag.core.research import Research
 from trec_rag.distributed.dispatch import dispatch
@@ -173,7 +173,13 @@ def _config(
     only: Sources = None,
     index: str | None = None,
 ) -> Config:
-    load_environment()
+    for name, given in {"corpus": corpus, "only": only}.items():
+        paths = given if isinstance(given, list | tuple) else [given]
+        for wrong in (path for path in paths if not isinstance(path, str | os.PathLike | None)):
+            raise InputError(
+                f"{name} takes a path or a list of paths, and was given {type(wrong).__name__}. "
+                "Save rows as a JSON Lines, CSV or Parquet file with a text column, and name that."
+            )
     if corpus in ("", [], ()):
         raise InputError("The corpus path is empty. Name a file or folder.")
     named = {"retrieval.corpus": corpus, "retrieval.index": index, "retrieval.run": None}

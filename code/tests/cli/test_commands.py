@@ -94,3 +94,13 @@ def test_ask_writes_a_page_with_the_span_in_its_passage(cli, project):
 def test_a_package_runs_as_a_module(package):
     command = [sys.executable, "-m", f"trec_rag.{package}", "--help"]
     assert b"Usage" in subprocess.run(command, capture_output=True, check=True).stdout
+
+
+def test_a_table_in_memory_is_refused_as_a_corpus_with_the_remedy():
+    class DataFrame:
+        def __eq__(self, other):
+            raise ValueError("The truth value of a DataFrame is ambiguous.")
+
+    for corpus in (DataFrame(), [DataFrame()], [{"text": "Otters swim."}]):
+        with pytest.raises(trec_rag.InputError, match=r"was given (DataFrame|dict)\. Save rows"):
+            trec_rag.ask("Do otters swim?", corpus)

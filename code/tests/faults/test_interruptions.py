@@ -110,3 +110,28 @@ def test_eight_processes_share_one_cache(project, machine):
     ] * 8
     seals = {file_sha256(path) for path in Path("outputs").glob("*/rag_export_manifest.json")}
     assert len(seals) == 1
+
+
+@pytest.mark.parametrize("module", ["typer", "trec_rag.cli.tools", "trec_rag.api"])
+def test_an_interrupt_while_a_module_loads_shows_no_traceback(module):
+    program = f"""
+import signal, sys
+
+class Finder:
+    def find_spec(self, name, *_):
+        if name == {module!r}:
+            try:
+                signal.raise_signal(signal.SIGINT)
+            except KeyboardInterrupt:
+                if name == "trec_rag.api":
+                    raise ImportError("as a compiled library reports it") from None
+                raise
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+sys.meta_path.insert(0, Finder())
+from trec_rag.cli.main import main
+main("demo")
+"""
+    ended = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert ended.returncode in (130, -2)
+    assert ended.stderr.startswith("Interrupted.") and ended.stderr.count("\n") == 1

@@ -1,5 +1,6 @@
 """`trec-rag cache`."""
 
+from contextlib import closing
 from json import dumps
 from pathlib import Path
 from typing import Annotated
@@ -8,8 +9,9 @@ from typer import Argument, Context, Exit, Option, Typer
 
 from trec_rag.cli import display
 from trec_rag.cli.options import ConfigFile, Json
+from trec_rag.core.errors import listing
 
-app = Typer(help="Show, verify, prune, export and import the cache.")
+app = Typer(help="Show, verify, prune, export and import the cache, or make it forget a file.")
 
 
 def _root(config: Path | None) -> Path:
@@ -68,6 +70,32 @@ def prune(
     from trec_rag.distributed import caches
 
     display.say(f"{caches.prune(_root(config), kind or [], damaged) / 1e6:,.1f} MB freed")
+
+
+@app.command()
+def forget(
+    paths: Annotated[
+        list[Path], Argument(metavar="PATH...", help="Files or folders. They need not still exist.")
+    ],
+    config: ConfigFile = None,
+    json: Json = False,
+) -> None:
+    """Remove all that came from a file or folder, from the bytes on disk too."""
+    from trec_rag.core.cache import Cache
+    from trec_rag.corpus import eviction
+
+    with closing(Cache(_root(config))) as cache:
+        forgotten = eviction.forget(cache, paths)
+    if json:
+        print(dumps(vars(forgotten)))
+    elif forgotten.removed:
+        counts = (f"{kind}: {count:,}" for kind, count in sorted(forgotten.removed.items()))
+        display.say(f"Removed from {cache.root}\n  " + "\n  ".join(counts))
+    else:
+        display.say(f"Nothing in {cache.root} is known to come from {listing(map(str, paths))}.")
+    if count := forgotten.untraced_replies:
+        remedy = "To remove every reply: trec-rag cache prune --kind replies"
+        display.warn([f"Chat replies whose sources are unknown were kept: {count:,}. {remedy}"])
 
 
 @app.command()

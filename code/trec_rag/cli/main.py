@@ -3,8 +3,10 @@
 import io
 import logging
 import os
+import signal
 import sqlite3
 import sys
+import threading
 import traceback
 from importlib.metadata import version
 from typing import Annotated, NoReturn
@@ -12,6 +14,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from trec_rag.cli import (
+    INTERRUPTED,
     distributed,
     experiments,
     hosted,
@@ -77,12 +80,23 @@ class _Discreet(logging.Formatter):
         return _fit_to_show(super().format(record))
 
 
+# A library that is interrupted while it loads may raise an error of its own instead.
+_interrupted = threading.Event()
+
+
+def _interrupt(*_: object) -> NoReturn:
+    _interrupted.set()
+    raise KeyboardInterrupt
+
+
 def main(*command: str, program: typer.Typer = app) -> NoReturn:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, _interrupt)
     code = invoke([*command, *sys.argv[1:]], program)
     if code == 130:
-        print("Interrupted. Finished work is kept: run the same command to go on.", file=sys.stderr)
+        print(INTERRUPTED, file=sys.stderr)
         # Worker threads may be deep in a model call, and all that is stored is whole.
         os._exit(code)
     sys.exit(code)
@@ -99,7 +113,9 @@ def invoke(arguments: list[str], program: typer.Typer = app) -> int:
         program([word for word in arguments if word != "--debug"], prog_name=program.info.name)
     except SystemExit as done:
         return int(done.code or 0)
-    except Exception as error:
+    except BaseException as error:
+        if _interrupted.is_set():
+            return 130
         if debug:
             print(_fit_to_show(traceback.format_exc()), end="", file=sys.stderr)
         expected = isinstance(error, TrecRagError | OSError | sqlite3.OperationalError)

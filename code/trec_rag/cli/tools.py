@@ -11,7 +11,7 @@ from typer import Argument, Option, Typer
 
 from trec_rag.cli import display
 from trec_rag.cli.options import Assignments, ConfigFile, Json, Offline, overrides
-from trec_rag.core.errors import InputError
+from trec_rag.core.errors import InputError, listing
 
 app = Typer()
 PANEL = "Tools"
@@ -25,12 +25,17 @@ def index(
     dense: Annotated[
         bool, Option("--dense", help="Add vectors, for retrieval.mode dense and hybrid.")
     ] = False,
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Replace an index whose own sources are gone.")
+    ] = False,
     json: Json = False,
 ) -> None:
     """Build an index, or bring one in step with its sources."""
     from trec_rag.core.cache import Cache, cache_root
+    from trec_rag.core.origins import origin_of
     from trec_rag.corpus import indexing
     from trec_rag.corpus.dense import has_vectors, update_vectors
+    from trec_rag.corpus.index import read_index_manifest
     from trec_rag.corpus.sources import list_sources
     from trec_rag.runner.progress import Progress
 
@@ -40,6 +45,10 @@ def index(
         progress.status(f"{count:,} documents")
 
     with closing(Cache(cache_root())) as cache, indexing.locked(output):
+        cache.set_origin(origin_of(sources))
+        old = read_index_manifest(output)
+        if old and not overwrite:
+            indexing.refuse_losing_only_copy(old, found, output)
         with progress.task("Indexing"):
             built = indexing.update_index(found, output, cache, show)
         if dense or has_vectors(output):
@@ -48,9 +57,17 @@ def index(
             with progress.task("Embedding"):
                 update_vectors(output, built, CachedEmbedder(cache), show)
     files = len(built.files) - len(built.unreadable)
-    display.warn(indexing.skipped_summary(built.skipped))
+    removed = indexing.removed_files(old, built) if old else []
+    display.warn(indexing.notes_on(built))
+    if old and (removed or old.documents > built.documents):
+        gone = f" Removed {len(removed):,} of its files: {listing(removed)}." if removed else ""
+        display.warn(
+            [f"{output} held {old.documents:,} documents, and now holds {built.documents:,}.{gone}"]
+        )
     if json:
-        print(dumps({"documents": built.documents, "files": files, "skipped": built.skipped}))
+        rows = {name: each.count for name, each in built.skipped_rows.items()}
+        left_out = {"skipped": built.skipped, "skipped_rows": rows, "removed": removed}
+        print(dumps({"documents": built.documents, "files": files, **left_out}))
     else:
         display.say(
             f"{output}: {built.documents:,} documents from {files:,} file{'s' * (files > 1)}"
@@ -66,10 +83,12 @@ def score(
 ) -> None:
     """Print each row with its `score`, the cross-encoder's raw logit."""
     from trec_rag.core.config_file import load_config
+    from trec_rag.core.origins import origin_of
     from trec_rag.workflows.services import Services
 
     services = Services(load_config(config, overrides(assignments)), offline)
     with closing(services.cache):
+        services.cache.set_origin(origin_of([pairs]))
         print_judged_rows(
             pairs, "query", "score", lambda some: services.scorer.score(some).tolist()
         )

@@ -22,10 +22,12 @@ def verify(
     """Print each row with its `support`: FS (full), PS (partial) or NS (none)."""
     from trec_rag.core.cache import Cache, cache_root
     from trec_rag.core.config_file import load_config
+    from trec_rag.core.origins import origin_of
     from trec_rag.models.verifier import LocalVerifier
 
     root = cache_root(load_config(config, overrides(assignments)).execution.cache_dir)
     with closing(Cache(root, offline)) as cache:
+        cache.set_origin(origin_of([pairs]))
         verifier = LocalVerifier(cache)
         print_judged_rows(
             pairs, "sentence", "support", lambda some: [s.label for s in verifier.verify(some)]

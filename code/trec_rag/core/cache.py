@@ -1,21 +1,26 @@
-"""The content-addressed cache that every service shares. Nothing expires; no failure is kept."""
+"""The content-addressed cache that every service shares. No failure is kept in it."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+import stat
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
 from platformdirs import user_cache_path
 
-from trec_rag.core import usage
+from trec_rag.core import origins, usage
 from trec_rag.core.errors import CacheMiss
 from trec_rag.core.files import make_own_folder
+from trec_rag.core.origins import Origin, OriginLog
 from trec_rag.core.store import Store
 
 T = TypeVar("T")
 
 # Results are saved in steps of this many, so that a killed run loses little.
 _STEP = 512
+_OWNER_ONLY = 0o700
 
 
 def cache_root(configured: Path | None = None) -> Path:
@@ -29,7 +34,48 @@ class Cache:
         self.offline = offline
         self._stores: dict[str, Store] = {}
         if not offline:
-            make_own_folder(root)
+            self.make_root()
+        # Earlier releases left the default cache open to all. Any other folder is the user's.
+        with suppress(OSError):
+            if root.samefile(user_cache_path("trec-rag")):
+                root.chmod(stat.S_IMODE(root.stat().st_mode) & _OWNER_ONLY)
+
+    def make_root(self) -> None:
+        make_own_folder(self.root, _OWNER_ONLY)
+
+    def set_origin(self, origin: Origin) -> None:
+        """From now on, entries are logged as coming from this corpus."""
+        self.origin_log = self._begin_log(origin)
+
+    @cached_property
+    def origin_log(self) -> OriginLog:
+        return self._begin_log(Origin())
+
+    def _begin_log(self, origin: Origin) -> OriginLog:
+        log = self.log_of(origin)
+        if not self.offline:
+            log.save_origin()
+        return log
+
+    def log_of(self, origin: Origin) -> OriginLog:
+        return OriginLog(origin, self.store(f"{origins.FOLDER}/{origin.name}"))
+
+    def log_files(self, names: Collection[str]) -> None:
+        """Note that these files of the corpus were read."""
+        if not self.offline:
+            self.origin_log.add_files(names)
+
+    def add(self, kind: str, entries: Mapping[str, bytes]) -> None:
+        """Store those that are missing."""
+        self.make_root()
+        self._log(kind, entries)
+        store = self.store(kind)
+        store.put({key: entries[key] for key in store.missing(list(entries))})
+
+    def _log(self, kind: str, entries: Mapping[str, object]) -> None:
+        # What is known of models comes from no corpus.
+        if not self.offline and kind != "models":
+            self.origin_log.add(kind, entries)
 
     def store(self, kind: str) -> Store:
         return self._stores.setdefault(kind, self._open(kind))
@@ -55,6 +101,8 @@ class Cache:
                 f"{store.path} lacks {len(missing):,} of the {kind} needed, or they are damaged "
                 f"(first key {missing[0][:12]}). Run without {flag} to compute them."
             )
+        # Hits too: a corpus that was copied or moved uses entries that it did not make.
+        self._log(kind, wanted)
         for start in range(0, len(missing), _STEP):
             keys = missing[start : start + _STEP]
             made = dict(zip(keys, compute([wanted[key] for key in keys]), strict=True))

@@ -8,16 +8,31 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import yaml
-from dotenv import load_dotenv
+from dotenv import dotenv_values
 from pydantic import BaseModel, ValidationError
 
 from trec_rag.core import limits
 from trec_rag.core.config import Config
 from trec_rag.core.errors import InputError, listing, suggest
 from trec_rag.core.files import read_text
+from trec_rag.core.tracing import secret_variables
 
 ConfigSource = Config | Mapping[str, Any] | str | os.PathLike[str] | None
 Settings = TypeVar("Settings", bound=BaseModel)
+
+# Those of .env.example.
+VARIABLES = {
+    "HF_TOKEN",
+    "INDEX_URL",
+    "OPENAI_API_KEY",
+    "OPENROUTER_API_KEY",
+    "PHOENIX_API_KEY",
+    "PHOENIX_COLLECTOR_ENDPOINT",
+    "PHOENIX_PROJECT_NAME",
+    "PYSERINI_API_TOKEN",
+    "PYSERINI_MIN_INTERVAL_SECONDS",
+    "TREC_RAG_CACHE_ROOT",
+}
 
 
 class _Loader(yaml.BaseLoader):
@@ -81,9 +96,12 @@ def checked(
     for key, value in (overrides or {}).items():
         blocks = _with(blocks, key.split("."), value)
     try:
-        return shape.model_validate(blocks)
+        settings = shape.model_validate(blocks)
     except ValidationError as error:
         raise InputError(f"{name}: {_explain(error, shape)}") from None
+    # Only now are the names of its keys known.
+    load_environment()
+    return settings
 
 
 def chat_overrides(block: str, model: str | None, base_url: str | None) -> dict[str, object]:
@@ -108,9 +126,16 @@ def parse_assignments(assignments: list[str]) -> dict[str, Any]:
 
 
 def load_environment() -> None:
-    """Add .env.local and .env to the environment. What is already set wins."""
+    """Take our own variables, and the keys that configs have named, from .env.local and .env.
+
+    What is already set wins. The files may have come with a download, so they set no proxy or other
+    library's address, and `${NAME}` does not copy another variable into ours.
+    """
     for path in filter(Path.is_file, [Path(".env.local"), Path(".env")]):
-        load_dotenv(stream=io.StringIO(read_text(path, limits.CONFIG_CHARACTERS)))
+        text = io.StringIO(read_text(path, limits.CONFIG_CHARACTERS))
+        for name, value in dotenv_values(stream=text, interpolate=False).items():
+            if value is not None and (name in VARIABLES or name in secret_variables):
+                os.environ.setdefault(name, value)
 
 
 def _parse(text: str, name: str) -> Any:

@@ -144,7 +144,8 @@ def remove_scratch_folders(parent: Path) -> None:
 
 def move_into_place(source: Path, target: Path) -> None:
     for path in [source] if source.is_file() else filter(Path.is_file, source.rglob("*")):
-        with path.open("rb+") as file:
+        # Only Windows needs a file open for writing to sync it, and it may be read-only.
+        with path.open("rb" if os.name == "posix" else "rb+") as file:
             os.fsync(file.fileno())
     target.parent.mkdir(parents=True, exist_ok=True)
     source.replace(target)
@@ -169,10 +170,10 @@ def holds_other_files(folder: Path) -> bool:
     return not ours and any(not path.name.startswith(".") for path in folder.iterdir())
 
 
-def make_own_folder(folder: Path) -> None:
+def make_own_folder(folder: Path, mode: int = 0o777) -> None:
     """A folder that holds a user's files stays unmarked, so that they can still be indexed."""
     try:
-        folder.mkdir(parents=True, exist_ok=True)
+        folder.mkdir(mode, parents=True, exist_ok=True)
         if not (folder / OWN_FOLDER_MARK).exists() and not holds_other_files(folder):
             (folder / OWN_FOLDER_MARK).touch()
     except OSError as error:

@@ -19,6 +19,11 @@ ANSWERS_MANIFEST = "rag_export_manifest.json"
 RECEIPT_FILE = "cache-operation-manifest.json"
 _REMEDY = "Pass --overwrite to replace them, or choose a new experiment.id."
 _OPENING_BYTES = 4096
+# Every page that we have ever written has this policy and this icon, also once a browser saved it.
+PAGE_OPENING = (
+    r".*default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'sha256-"
+    r'.*<link rel="icon" href="data:,"'
+)
 
 
 class Manifest(Record):
@@ -55,10 +60,21 @@ def check_output(path: Path, option: str, opening: str, inputs: Iterable[Path | 
         raise InputError(f"{path} is one of the inputs, and would be replaced. {remedy}")
     if not path.is_file():
         raise InputError(f"{path} is a folder or a device, not a file. {remedy}")
+    if path.stat().st_size and not _opens_with(path, opening):
+        raise InputError(f"{path} exists, and this command did not write it. {remedy}")
+
+
+def is_own_page(path: Path) -> bool:
+    try:
+        return _opens_with(path, PAGE_OPENING)
+    except OSError:
+        return False
+
+
+def _opens_with(path: Path, opening: str) -> bool:
     with path.open("rb") as file:
         start = file.read(_OPENING_BYTES).decode("utf-8-sig", "replace")
-    if start and not re.match(opening, start, re.DOTALL):
-        raise InputError(f"{path} exists, and this command did not write it. {remedy}")
+    return bool(re.match(opening, start, re.DOTALL))
 
 
 def read_manifest(path: Path) -> Manifest | None:

@@ -62,13 +62,21 @@ class Store:
             [(key, _checksum(key, value), value) for key, value in rows],
         )
 
-    def delete(self, keys: Sequence[str]) -> None:
-        self._change("DELETE FROM entries WHERE key = ?", [(bytes.fromhex(key),) for key in keys])
+    def delete(self, keys: Sequence[str]) -> int:
+        """Overwrite their bytes, in the file and in its log. Gives how many there were."""
+        rows = [(bytes.fromhex(key),) for key in keys]
+        if deleted := self._change("DELETE FROM entries WHERE key = ?", rows):
+            self._run("PRAGMA wal_checkpoint(TRUNCATE)")
+        return deleted
+
+    def compact(self) -> None:
+        """Write the file anew, which also drops the stale copies that moving rows leaves."""
+        self._run("VACUUM; PRAGMA wal_checkpoint(TRUNCATE)")
 
     def clear(self) -> None:
         """Empty it in place, since other processes may have it open."""
-        script = "DELETE FROM entries; VACUUM; PRAGMA wal_checkpoint(TRUNCATE)"
-        self._use(lambda connection: connection.executescript(script))
+        self._run("DELETE FROM entries")
+        self.compact()
 
     def close(self) -> None:
         with self._lock:
@@ -80,13 +88,15 @@ class Store:
         query = f"SELECT key, checksum, value FROM entries WHERE {condition}"
         return self._use(lambda connection: connection.execute(query, parameters).fetchall())
 
-    def _change(self, statement: str, rows: Sequence[tuple[bytes, ...]]) -> None:
-        def change(connection: sqlite3.Connection) -> None:
+    def _change(self, statement: str, rows: Sequence[tuple[bytes, ...]]) -> int:
+        def change(connection: sqlite3.Connection) -> int:
             with connection:
-                connection.executemany(statement, rows)
+                return connection.executemany(statement, rows).rowcount
 
-        if rows:
-            self._use(change)
+        return self._use(change) if rows else 0
+
+    def _run(self, script: str) -> None:
+        self._use(lambda connection: connection.executescript(script))
 
     def _use(self, action: Callable[[sqlite3.Connection], T]) -> T:
         with self._lock:
@@ -130,7 +140,7 @@ class Store:
                         " (key BLOB PRIMARY KEY, checksum BLOB NOT NULL, value BLOB NOT NULL);"
                         f"PRAGMA user_version={VERSION}"
                     )
-                connection.execute("PRAGMA synchronous=NORMAL")
+                connection.executescript("PRAGMA synchronous=NORMAL; PRAGMA secure_delete=ON")
             except BaseException:
                 connection.close()
                 raise

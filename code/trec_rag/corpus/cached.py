@@ -64,8 +64,7 @@ class CachedCorpus:
             rows = self._backend.search(query, depth, topic)
             hits = [Hit(id, score, sha256(body)) for id, score, body in rows]
             bodies = {hit.body: row[2] for hit, row in zip(hits, rows, strict=True)}
-            store = self._cache.store("bodies")
-            store.put({key: bodies[key] for key in store.missing(list(bodies))})
+            self._cache.add("bodies", bodies)
             return json.dumps(hits).encode()
 
         scope = (topic.id, topic.narrative) if topic else ()
@@ -98,4 +97,6 @@ class CachedCorpus:
 
         wanted = {key: id for id, key in bodies.items()}
         found = self._cache.fetch_many("bodies", wanted, lambda ids: list(map(read_again, ids)))
-        return {id: Document.model_validate_json(found[key]) for id, key in bodies.items()}
+        documents = {id: Document.model_validate_json(found[key]) for id, key in bodies.items()}
+        self._cache.log_files({document.file for document in documents.values()})
+        return documents

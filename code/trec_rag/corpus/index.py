@@ -4,11 +4,14 @@ An index folder holds `index.json` and the generation of Tantivy files that it n
 """
 
 import json
+import os
 import re
+import shutil
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Literal, Protocol
 
 import tantivy
@@ -27,6 +30,14 @@ class FileState(Record):
     # Size and times: while they stay the same, the file is not hashed again.
     stat: tuple[int, int, int]
     sha256: str
+    # It was hashed so soon after it was saved that another save may have the same times.
+    racy: bool = False
+
+
+class SkippedRows(Record):
+    count: int
+    # Where the first few stand, such as "line 7".
+    first: tuple[str, ...]
 
 
 class IndexManifest(Record):
@@ -41,12 +52,20 @@ class IndexManifest(Record):
     # Files that were read and gave no document, and those that were not read, with the reason.
     unreadable: dict[str, str]
     not_read: dict[str, str]
-    # For each file, how many of its ids carry its name because another source has them too.
+    # For each file, how many of its ids carry its name because they were taken already.
     qualified: dict[str, int] = {}
+    # For each file, its rows that have no text.
+    skipped_rows: dict[str, SkippedRows] = {}
+    # The files and folders that were named, from `root`.
+    sources: tuple[str, ...] = (".",)
 
     @property
     def skipped(self) -> dict[str, str]:
         return self.unreadable | self.not_read
+
+    @property
+    def source_paths(self) -> list[Path]:
+        return [self.root / source for source in self.sources]
 
 
 def read_index_manifest(folder: Path) -> IndexManifest | None:
@@ -60,6 +79,17 @@ def read_index_manifest(folder: Path) -> IndexManifest | None:
         raise InputError(
             f"{path} is damaged, or from a newer trec-rag. Delete {folder} and index again."
         ) from None
+
+
+def readable_manifest(folder: Path) -> IndexManifest | None:
+    """None too if it is damaged, for an index that can be built again."""
+    with suppress(InputError):
+        return read_index_manifest(folder)
+    return None
+
+
+def damaged(folder: Path, sign: object) -> InputError:
+    return InputError(f"{folder} is damaged ({sign}). Index its sources again.")
 
 
 def schema() -> tantivy.Schema:
@@ -90,6 +120,8 @@ def writing(folder: Path, threads: int) -> Iterator[tantivy.IndexWriter]:
             writer.commit()
         finally:
             writer.wait_merging_threads()
+        # Tantivy writes this one file for its owner alone, and others could not search the index.
+        shutil.copymode(folder / ".tantivy-meta.lock", folder / "meta.json")
     except ValueError as error:
         # Tantivy gives all its errors as these, a full disk among them.
         if not _DISK_FAULT.search(str(error)):
@@ -104,13 +136,32 @@ class _NamesGeneration(Protocol):
     def generation(self) -> str: ...
 
 
+@contextmanager
+def _lockable(folder: Path) -> Iterator[Path]:
+    """Tantivy writes a lock file even to read, so a read-only index is opened through links."""
+    if os.access(folder, os.W_OK):
+        yield folder
+        return
+    with TemporaryDirectory() as links:
+        for path in folder.glob("[!.]*"):
+            Path(links, path.name).symlink_to(path.absolute())
+        yield Path(links)
+
+
 class Index:
     def __init__(self, folder: Path, manifest: _NamesGeneration) -> None:
         try:
-            index = lexical.with_analyzer(tantivy.Index.open(str(folder / manifest.generation)))
+            with _lockable(folder / manifest.generation) as files:
+                index = lexical.with_analyzer(tantivy.Index.open(str(files)))
+                # A generation never changes, so nothing need watch it.
+                index.config_reader(reload_policy="manual")
+                self._schema, self._searcher = index.schema, index.searcher()
         except ValueError as error:
-            raise InputError(f"{folder} is damaged ({error}). Delete it and index again.") from None
-        self._schema, self._searcher = index.schema, index.searcher()
+            if "PermissionDenied" in str(error):
+                raise InputError(
+                    f"{folder} may not be read. Ask its owner for the right to read all its files."
+                ) from None
+            raise damaged(folder, error) from None
 
     def search(
         self, text: str, depth: int, within: tantivy.Query | None = None

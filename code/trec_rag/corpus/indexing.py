@@ -5,8 +5,10 @@ Tantivy goes on counting deleted documents, and scores would then depend on the 
 Either way the new generation takes effect in one rename, so an interruption changes nothing.
 """
 
+import os
 import shutil
 import sqlite3
+import time
 import uuid
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -17,49 +19,98 @@ from filelock import FileLock
 
 from trec_rag.core import files
 from trec_rag.core.cache import Cache
+from trec_rag.core.checksums import seems_intact, write_checksums
 from trec_rag.core.documents import Document
 from trec_rag.core.errors import InputError, Unreadable, listing
 from trec_rag.core.hashing import file_sha256, key_of
+from trec_rag.core.origins import origin_of
+from trec_rag.corpus import eviction
 from trec_rag.corpus.index import (
     MANIFEST,
     FileState,
     Index,
     IndexManifest,
+    SkippedRows,
     entry,
     read_index_manifest,
+    readable_manifest,
     writing,
 )
+from trec_rag.corpus.readers.rows import TEXT_NAMES
 from trec_rag.corpus.sources import (
     READING_VERSION,
     Listing,
     SourceFile,
     file_id,
+    holds_rows,
+    parse_key,
     read_documents,
     row_stems,
+    shown,
 )
 
 # Below this, one indexing thread keeps up, and gives the same index each time.
 _PARALLEL_FROM_BYTES = 200_000_000
+# The coarsest file times in use are FAT's.
+_FILE_TIME_RESOLUTION_NS = 2_000_000_000
+_ROWS_NAMED = 5
+_VANISHED = "removed while the corpus was being read"
 
 States = dict[str, FileState]
+OnProgress = Callable[[int], None] | None
+
+
+class _FileChanged(Exception):
+    """It was saved or removed while it was being read."""
+
+    def __init__(self, file: SourceFile) -> None:
+        self.file = file
+
+
+class _IdTaken(Exception):
+    """In an index that is appended to. Which file keeps an id must not depend on which is older."""
+
+
+def file_state(path: Path, known: FileState | None = None) -> FileState | None:
+    """None if it is gone. It is hashed unless its size and times vouch for the known hash."""
+    try:
+        found, now = path.stat(), time.time_ns()
+        stat = (found.st_size, found.st_mtime_ns, found.st_ctime_ns)
+        if known and known.stat == stat and not known.racy:
+            return known
+        racy = any(abs(now - saved) < _FILE_TIME_RESOLUTION_NS for saved in stat[1:])
+        return FileState(stat=stat, sha256=file_sha256(path), racy=racy)
+    except FileNotFoundError:
+        return None
 
 
 def file_states(sources: Listing, known: IndexManifest | None) -> States:
-    states = {}
-    for file in sources.files:
-        found = file.path.stat()
-        stat = (found.st_size, found.st_mtime_ns, found.st_ctime_ns)
-        before = known.files.get(file.name) if known else None
-        unchanged = before if before and before.stat == stat else None
-        states[file.name] = unchanged or FileState(stat=stat, sha256=file_sha256(file.path))
-    return states
+    before = known.files if known else {}
+    states = ((file.name, file_state(file.path, before.get(file.name))) for file in sources.files)
+    return {name: state for name, state in states if state}
 
 
 def content_digest(states: States) -> str:
     return key_of(READING_VERSION, {name: state.sha256 for name, state in states.items()})
 
 
-def skipped_summary(skipped: dict[str, str]) -> list[str]:
+def notes_on(manifest: IndexManifest) -> list[str]:
+    """What was left out of an index, or renamed in it."""
+    notes = _skipped_files(manifest.skipped)
+    for name, rows in manifest.skipped_rows.items():
+        more = f" and {rows.count - len(rows.first):,} more" if rows.count > len(rows.first) else ""
+        notes.append(
+            f"Skipped {rows.count:,} {'row' if rows.count == 1 else 'rows'} of {name} with no text "
+            f"({', '.join(rows.first)}{more}). The text is read from: {', '.join(TEXT_NAMES)}."
+        )
+    return notes + [
+        f"{name} has ids that were taken already ({count:,} of them). "
+        f"Those documents are called {qualified_id(name, 'ID')}."
+        for name, count in manifest.qualified.items()
+    ]
+
+
+def _skipped_files(skipped: dict[str, str]) -> list[str]:
     """One line for each reason."""
     return [
         f"Skipped {count:,} {'file' if count == 1 else 'files'}: {reason} "
@@ -82,51 +133,48 @@ def locked(folder: Path) -> Iterator[None]:
 
 
 def update_index(
-    sources: Listing, folder: Path, cache: Cache, on_progress: Callable[[int], None] | None = None
+    sources: Listing, folder: Path, cache: Cache, on_progress: OnProgress = None
 ) -> IndexManifest:
     """Call with the folder `locked`. `on_progress` gets the number of documents so far."""
-    old = read_index_manifest(folder)
-    if old and not (folder / old.generation).is_dir():
-        old = None
-    states = file_states(sources, old)
-    digest = content_digest(states)
-    if old and old.digest == digest:
-        generation, documents, unreadable = old.generation, old.documents, old.unreadable
-        qualified = old.qualified
+    stored = readable_manifest(folder)
+    old = stored if stored and seems_intact(folder / stored.generation, cache) else None
+    states = file_states(sources, stored)
+    if old and old.digest == content_digest(states):
+        manifest = old.model_copy(update={"files": states, **_places(sources)})
     else:
         files.remove_scratch_folders(folder)
-        base = old if old and _can_append(folder, old, sources, states) else None
-        generation = new_generation()
-        with files.scratch_folder(folder) as scratch:
-            if base:
-                shutil.copytree(folder / base.generation, scratch, dirs_exist_ok=True)
-            documents, unreadable, qualified = _write(
-                sources, states, base, scratch, cache, on_progress
-            )
-            if not documents:
-                reasons = "".join(f" {s}." for s in skipped_summary(unreadable | sources.skipped))
-                name: object = sources.files[0].path if len(sources.files) == 1 else sources.root
-                if len(sources.sources) > 1:
-                    name = listing(map(str, sources.sources.values()))
-                raise InputError(f"{name}: the corpus has no documents with text.{reasons}")
-            files.move_into_place(scratch, folder / generation)
-    manifest = IndexManifest(
-        format="trec-rag-index",
-        reading_version=READING_VERSION,
-        digest=digest,
-        generation=generation,
-        root=sources.root,
-        documents=documents,
-        files=states,
-        unreadable=dict(sorted(unreadable.items())),
-        not_read=sources.skipped,
-        qualified=qualified,
-    )
-    if manifest != old:
-        unused = None if qualified else {"qualified"}
-        files.write_atomically(folder / MANIFEST, manifest.model_dump_json(exclude=unused))
-    remove_other_generations(folder, generation)
+        manifest = _build(sources, states, old, folder, cache, on_progress)
+        if not cache.offline:
+            _evict(sources, stored, manifest, folder, cache)
+    if manifest != stored:
+        files.write_atomically(folder / MANIFEST, manifest.model_dump_json())
+    remove_other_generations(folder, manifest.generation)
     return manifest
+
+
+def removed_files(old: IndexManifest, new: IndexManifest) -> list[str]:
+    """Those whose documents an update took out. One that has only another name is not listed."""
+    kept = {name: state.sha256 for name, state in new.files.items() if name not in new.unreadable}
+    hashes = set(kept.values())
+    return [
+        name
+        for name, state in old.files.items()
+        if name not in old.unreadable and name not in kept and state.sha256 not in hashes
+    ]
+
+
+def refuse_losing_only_copy(old: IndexManifest, sources: Listing, folder: Path) -> None:
+    """An index stands alone, so it may be all that is left of the files that it was built from."""
+    same_source = not set(old.source_paths).isdisjoint(sources.sources.values())
+    if same_source or any(os.path.lexists(old.root / name) for name in old.files):
+        return
+    states = file_states(sources, None)
+    hashes = {state.sha256 for state in states.values()}
+    if not any(name in states or state.sha256 in hashes for name, state in old.files.items()):
+        raise InputError(
+            f"{folder} holds {old.documents:,} documents from other files, which are gone "
+            f"({listing(old.files)}). Choose another --output, or pass --overwrite to remove them."
+        )
 
 
 def new_generation() -> str:
@@ -142,83 +190,189 @@ def qualified_id(file: str, id: str) -> str:
     return f"{file_id(file)}:{id}"
 
 
+def _places(sources: Listing) -> dict[str, object]:
+    """The part of a manifest that may change while the documents stay the same."""
+    named = (Path(os.path.relpath(path, sources.root)) for path in sources.sources.values())
+    return {"root": sources.root, "not_read": sources.skipped, "sources": tuple(map(shown, named))}
+
+
+def _evict(
+    sources: Listing, old: IndexManifest | None, new: IndexManifest, folder: Path, cache: Cache
+) -> None:
+    def is_superseded(name: str, state: FileState) -> bool:
+        if name in new.files:
+            return new.files[name].sha256 != state.sha256
+        # An experiment leaves its topics file out of the corpus, and `ask` does not.
+        return not os.path.lexists(sources.locate(name))
+
+    if old and (
+        old.reading_version != READING_VERSION
+        or any(is_superseded(name, state) for name, state in old.files.items())
+    ):
+        read = (file for file in sources.files if file.name in new.files)
+        parses = {parse_key(file, new.files[file.name].sha256) for file in read}
+        eviction.evict_text(cache, cache.origin_log.origin, in_use=parses)
+        # A built index is a corpus of its own.
+        eviction.evict_text(cache, origin_of([folder]))
+    eviction.evict_vanished(cache, new.digest)
+
+
+def _build(
+    sources: Listing,
+    states: States,
+    old: IndexManifest | None,
+    folder: Path,
+    cache: Cache,
+    on_progress: OnProgress,
+) -> IndexManifest:
+    """It starts again when a file changes under it, and then finds the other files parsed."""
+    base = old if old and _can_append(folder, old, sources, states) else None
+    changed: set[SourceFile] = set()
+    cache.log_files(states)
+    while True:
+        try:
+            with files.scratch_folder(folder) as scratch:
+                if base:
+                    shutil.copytree(folder / base.generation, scratch, dirs_exist_ok=True)
+                manifest = _Builder(sources, base, cache, on_progress).write(states, scratch)
+                write_checksums(scratch)
+                files.move_into_place(scratch, folder / manifest.generation)
+                return manifest
+        except _IdTaken:
+            base = None
+        except _FileChanged as error:
+            if error.file in changed:
+                if not error.file.in_folder:
+                    raise InputError(
+                        f"{error.file.path} keeps changing. Run this again when it is saved."
+                    ) from None
+                sources = sources.without(error.file, "kept changing while it was being read")
+            changed.add(error.file)
+
+
 def _can_append(folder: Path, old: IndexManifest, sources: Listing, states: States) -> bool:
-    # Which of several sources keeps a shared id must not depend on which file came first.
-    if len(sources.sources) > 1:
-        return False
-    kept = [file for file in sources.files if file.name in old.files]
+    kept = [file for file in sources.files if file.name in old.files and file.name in states]
     same = content_digest({file.name: states[file.name] for file in kept}) == old.digest
     only_added = same and row_stems(kept).items() <= row_stems(sources.files).items()
     return only_added and Index(folder, old).knows_files
 
 
-def _write(
-    sources: Listing,
-    states: States,
-    base: IndexManifest | None,
-    folder: Path,
-    cache: Cache,
-    on_progress: Callable[[int], None] | None,
-) -> tuple[int, dict[str, str], dict[str, int]]:
-    """The number of documents, the unreadable files, and each file's number of qualified ids."""
-    count, unreadable = (base.documents, dict(base.unreadable)) if base else (0, {})
-    stems = row_stems(sources.files)
-    large = sum(state.stat[0] for state in states.values()) >= _PARALLEL_FROM_BYTES
-    qualified: Counter[str] = Counter()
-    with _adding(folder, 0 if large else 1, qualified) as add:
-        for file in sources.files:
-            if base and file.name in base.files:
-                continue
-            before = count
-            found = read_documents(file, states[file.name].sha256, stems.get(file.name, ""), cache)
-            try:
-                for where, document in found:
-                    count += add(document, file, where)
-                    if on_progress and (count % 1000 == 0 or count == before + 1):
-                        on_progress(count)
-            except Unreadable as error:
-                if not file.in_folder:
-                    raise
-                kept = f"; only its first {count - before:,} documents were read" * (count > before)
-                unreadable[file.name] = error.reason + kept
-            if count == before:
-                unreadable.setdefault(file.name, "empty")
-    return count, unreadable, dict(qualified)
+class _Builder:
+    """One attempt at a generation: the files that `base` lacks are added to it."""
 
+    def __init__(
+        self, sources: Listing, base: IndexManifest | None, cache: Cache, on_progress: OnProgress
+    ) -> None:
+        self._sources, self._base, self._cache = sources, base, cache
+        self._on_progress = on_progress
+        self._stems = row_stems(sources.files)
+        self._documents = base.documents if base else 0
+        self._unreadable = dict(base.unreadable) if base else {}
+        self._qualified = Counter(base.qualified if base else {})
+        self._skipped_rows = dict(base.skipped_rows) if base else {}
 
-@contextmanager
-def _adding(
-    folder: Path, threads: int, qualified: Counter[str]
-) -> Iterator[Callable[[Document, SourceFile, str], bool]]:
-    # The ids are kept on disk, so that memory does not grow with the corpus.
-    with (
-        closing(sqlite3.connect(folder / "ids.sqlite3")) as ids,
-        writing(folder, threads) as writer,
-    ):
-        ids.executescript(
-            "PRAGMA journal_mode=OFF; PRAGMA synchronous=OFF; PRAGMA cache_size=-65536;"
-            "CREATE TABLE IF NOT EXISTS ids (id TEXT PRIMARY KEY, source TEXT) WITHOUT ROWID"
+    def write(self, listed: States, folder: Path) -> IndexManifest:
+        sources, states = self._sources, {}
+        large = sum(state.stat[0] for state in listed.values()) >= _PARALLEL_FROM_BYTES
+        # The ids are kept on disk, so that memory does not grow with the corpus.
+        with (
+            closing(sqlite3.connect(folder / "ids.sqlite3")) as self._ids,
+            writing(folder, 0 if large else 1) as self._writer,
+        ):
+            self._ids.executescript(
+                "PRAGMA journal_mode=OFF; PRAGMA synchronous=OFF; PRAGMA cache_size=-65536;"
+                "CREATE TABLE IF NOT EXISTS ids (id TEXT PRIMARY KEY, source TEXT) WITHOUT ROWID"
+            )
+            for file in self._sources.files:
+                if self._base and file.name in self._base.files:
+                    states[file.name] = listed[file.name]
+                # It may have been saved in the minutes since it was listed.
+                elif state := file_state(file.path, listed.get(file.name)):
+                    states[file.name] = state
+                    self._add_file(file, state)
+                elif file.in_folder:
+                    sources = sources.without(file, _VANISHED)
+                else:
+                    raise InputError(f"{file.path} was {_VANISHED}. Check the corpus path.")
+            self._ids.commit()
+        if not self._documents:
+            skipped = _skipped_files(self._unreadable | sources.skipped)
+            raise InputError(
+                f"{listing(map(str, sources.sources.values()))}: the corpus has no documents with "
+                f"text.{''.join(f' {each}.' for each in skipped)}"
+            )
+        return IndexManifest.model_validate(
+            {
+                "format": "trec-rag-index",
+                "reading_version": READING_VERSION,
+                "digest": content_digest(states),
+                "generation": new_generation(),
+                "documents": self._documents,
+                "files": states,
+                "unreadable": dict(sorted(self._unreadable.items())),
+                "qualified": self._qualified,
+                "skipped_rows": self._skipped_rows,
+                **_places(sources),
+            }
         )
 
-        def take(id: str, source: str) -> bool:
-            return ids.execute("INSERT OR IGNORE INTO ids VALUES (?, ?)", (id, source)).rowcount > 0
+    def _add_file(self, file: SourceFile, state: FileState) -> None:
+        def check_unchanged() -> None:
+            # Its times show a save that was undone, and its hash a save within one tick.
+            now = file_state(file.path, state)
+            if not now or (now.stat, now.sha256) != (state.stat, state.sha256):
+                raise _FileChanged(file)
 
-        def add(document: Document, file: SourceFile, where: str) -> bool:
-            if not document.text.strip():
-                return False
-            if not take(document.id, file.source):
-                row = ids.execute("SELECT source FROM ids WHERE id = ?", (document.id,)).fetchone()
-                id = qualified_id(file.name, document.id)
-                if row[0] == file.source or not take(id, file.source):
-                    raise InputError(
-                        f"{where}: the document id '{document.id}' is used twice. Make ids unique."
-                    )
-                document = document.model_copy(update={"id": id})
-                qualified[file.name] += 1
-            body = document.model_dump_json(exclude_defaults=True).encode()
-            text = f"{document.title}\n{document.text}"
-            writer.add_document(entry(document.id, text, body, file.name))
-            return True
+        before, stem = self._documents, self._stems.get(file.name, "")
+        found = read_documents(file, state.sha256, stem, self._cache, check_unchanged)
+        try:
+            for where, document in found:
+                if not document.text.strip():
+                    self._skip_row(file, where)
+                    continue
+                self._add_document(document, file, where)
+                count = self._documents
+                if self._on_progress and (count % 1000 == 0 or count == before + 1):
+                    self._on_progress(count)
+        except (InputError, OSError) as error:
+            check_unchanged()
+            if not (file.in_folder and isinstance(error, Unreadable)):
+                raise
+            self._unreadable[file.name] = error.reason
+            if read := self._documents - before:
+                self._unreadable[file.name] += f"; only its first {read:,} documents were read"
+        check_unchanged()
+        if self._documents == before:
+            self._unreadable.setdefault(file.name, "empty")
 
-        yield add
-        ids.commit()
+    def _skip_row(self, file: SourceFile, where: str) -> None:
+        if holds_rows(file.name):
+            rows = self._skipped_rows.get(file.name, SkippedRows(count=0, first=()))
+            first = (*rows.first, where.rpartition(", ")[2])[:_ROWS_NAMED]
+            self._skipped_rows[file.name] = SkippedRows(count=rows.count + 1, first=first)
+
+    def _add_document(self, document: Document, file: SourceFile, where: str) -> None:
+        if not self._take(document.id, file):
+            document = document.model_copy(update={"id": self._free_id(document.id, file, where)})
+            self._qualified[file.name] += 1
+        body = document.model_dump_json(exclude_defaults=True).encode()
+        text = f"{document.title}\n{document.text}"
+        self._writer.add_document(entry(document.id, text, body, file.name))
+        self._documents += 1
+
+    def _free_id(self, id: str, file: SourceFile, where: str) -> str:
+        if self._base:
+            raise _IdTaken
+        (owner,) = self._ids.execute("SELECT source FROM ids WHERE id = ?", [id]).fetchone()
+        qualified = qualified_id(file.name, id)
+        if owner != file.name and self._take(qualified, file):
+            return qualified
+        # A table in a folder may well have a column called id that repeats.
+        numbered = f"{qualified}:{where.rpartition(' ')[2]}"
+        if file.in_folder and self._take(numbered, file):
+            return numbered
+        raise InputError(f"{where}: the document id '{id}' is used twice. Make ids unique.")
+
+    def _take(self, id: str, file: SourceFile) -> bool:
+        added = self._ids.execute("INSERT OR IGNORE INTO ids VALUES (?, ?)", (id, file.name))
+        return added.rowcount > 0

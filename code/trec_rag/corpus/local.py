@@ -8,11 +8,20 @@ from pathlib import Path
 import tantivy
 
 from trec_rag.core.cache import Cache
+from trec_rag.core.checksums import seems_intact
 from trec_rag.core.errors import InputError, listing
 from trec_rag.core.hashing import key_of
+from trec_rag.core.origins import origin_of
 from trec_rag.core.records import Topic
 from trec_rag.corpus import indexing
-from trec_rag.corpus.index import Index, IndexManifest, read_index_manifest
+from trec_rag.corpus.eviction import index_folder
+from trec_rag.corpus.index import (
+    Index,
+    IndexManifest,
+    damaged,
+    read_index_manifest,
+    readable_manifest,
+)
 from trec_rag.corpus.lucene import lucene_commits
 from trec_rag.corpus.selection import Selection
 from trec_rag.corpus.sources import distinct, list_corpus
@@ -51,12 +60,14 @@ class LocalCorpus:
         self.source_names: tuple[str, ...] = ()
         if self._built:
             self.folder, names = paths[0], list(self._built.files)
+            origin = origin_of(paths, self._built.source_paths)
         else:
             self._sources = list_corpus(paths, exclude)
             self.source_names = tuple(self._sources.sources)
-            places = (ascii(path.absolute()) for path in self._sources.sources.values())
-            self.folder = cache.root / "indexes" / key_of(*places)[:24]
+            origin = origin_of(self._sources.sources.values())
+            self.folder = index_folder(cache, origin)
             names = [file.name for file in self._sources.files]
+        cache.set_origin(origin)
         self.selection = Selection(only, names, self.locate) if only else None
 
     @cached_property
@@ -64,7 +75,7 @@ class LocalCorpus:
         """Known without building the index, which a replay from the cache does not need."""
         if manifest := self._opened[1] if self._opened else self._built:
             return manifest.digest
-        known = read_index_manifest(self.folder)
+        known = readable_manifest(self.folder)
         return indexing.content_digest(indexing.file_states(self._sources, known))
 
     @cached_property
@@ -86,8 +97,11 @@ class LocalCorpus:
     def open(self, on_progress: Callable[[int], None] | None = None) -> tuple[Index, IndexManifest]:
         with self._lock:
             if not self._opened and self._built:
+                if not seems_intact(self.folder / self._built.generation, self._cache):
+                    raise damaged(self.folder, "its files are not as they were written")
                 self._opened = Index(self.folder, self._built), self._built
             elif not self._opened:
+                self._cache.make_root()
                 with indexing.locked(self.folder):
                     manifest = indexing.update_index(
                         self._sources, self.folder, self._cache, on_progress
@@ -111,11 +125,7 @@ class LocalCorpus:
         manifest = self.open(on_progress)[1]
         # A glob that matches nothing is refused now, before any work.
         _ = self._selected
-        return indexing.skipped_summary(manifest.skipped) + [
-            f"{name} has ids that another source has too ({count:,} of them). "
-            f"Those documents are called {indexing.qualified_id(name, 'ID')}."
-            for name, count in manifest.qualified.items()
-        ]
+        return indexing.notes_on(manifest)
 
     def search(
         self, query: str, depth: int, topic: Topic | None = None

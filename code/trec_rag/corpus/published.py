@@ -88,7 +88,6 @@ class PublishedRun:
     def _unpack(self, on_progress: Callable[[int], None]) -> bytes:
         """Put the run's documents among the cache's bodies. Gives each one's key, as JSON."""
         wanted = {id for ranking in self._rankings.values() for id in ranking}
-        store = self._cache.store("bodies")
         keys: dict[str, str] = {}
         waiting: dict[str, bytes] = {}
         for id, fields in read_archive(self._archive):
@@ -96,10 +95,12 @@ class PublishedRun:
                 keys[id] = sha256(body)
                 waiting[keys[id]] = body
             if len(waiting) == _BODIES_AT_ONCE:
-                store.put(waiting)
+                self._cache.add("bodies", waiting)
                 waiting = {}
                 on_progress(len(keys))
-        store.put(waiting)
+        self._cache.add("bodies", waiting)
+        if self.identity["retrieval.corpus"] != f"sha256:{file_sha256(self._archive)}":
+            raise InputError(f"{self._archive} changed while it was being read. Run this again.")
         if missing := sorted(wanted - keys.keys()):
             raise InputError(
                 f"{self._archive} has no text for {listing(missing)}, which {self._run} ranks. "

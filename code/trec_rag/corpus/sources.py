@@ -3,8 +3,8 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from importlib import import_module
 from itertools import permutations
@@ -16,10 +16,12 @@ from trec_rag.core.documents import Document
 from trec_rag.core.errors import InputError, Unreadable
 from trec_rag.core.files import OWN_FOLDER_MARK, file_kind
 from trec_rag.core.hashing import key_of
+from trec_rag.core.origins import made_from
+from trec_rag.core.publish import is_own_page
 from trec_rag.corpus.readers import rows
 
 # Raise this when a reader or the analyzer changes what it makes of the same file.
-READING_VERSION = 2
+READING_VERSION = 3
 
 _READERS = {
     **dict.fromkeys([".txt", ".text", ".rst"], "text"),
@@ -30,6 +32,9 @@ _READERS = {
 }
 # Folders that other programs leave among documents.
 _CLUTTER = {"__MACOSX", "__pycache__", "node_modules"}
+# How BEIR, MS MARCO and TREC name a test collection's parts: 'queries.dev.tsv', 'qrels/'.
+_QUERIES = re.compile(r"(?i)(?:queries|topics|qrels)(?:[._-].*)?")
+_COLLECTION = re.compile(r"(?i)(?:corpus|collection|qrels)(?:[._-].*)?")
 
 
 @dataclass(frozen=True)
@@ -38,8 +43,6 @@ class SourceFile:
     # The path within the corpus.
     name: str
     in_folder: bool
-    # The name of its source, in a corpus of several.
-    source: str = ""
 
 
 @dataclass
@@ -50,15 +53,19 @@ class Listing:
     # The folder that names are relative to, unless they start with a source's name.
     root: Path
     # The files and folders that the user named, by their names in the corpus.
-    sources: dict[str, Path] = field(default_factory=dict)
+    sources: dict[str, Path]
 
     def locate(self, name: str) -> str:
         """The absolute path of the file with this name."""
         return self._paths.get(name) or (self.root / name).as_posix()
 
+    def without(self, file: SourceFile, reason: str) -> "Listing":
+        files = [each for each in self.files if each != file]
+        return replace(self, files=files, skipped=self.skipped | {file.name: reason})
+
     @cached_property
     def _paths(self) -> dict[str, str]:
-        return {file.name: _shown(file.path) for file in self.files}
+        return {file.name: shown(file.path) for file in self.files}
 
 
 def distinct(paths: Sequence[Path]) -> list[Path]:
@@ -74,7 +81,7 @@ def list_corpus(paths: Sequence[Path], exclude: Collection[Path] = ()) -> Listin
     listings = {path: list_sources([path], exclude) for path in paths}
     adding = _adding_files(listings) if len(listings) > 1 else {}
     skipped = {
-        _shown(path): "holds nothing that can be read"
+        shown(path): "holds nothing that can be read"
         for path, each in listings.items()
         if len(listings) > 1 and not each.files
     }
@@ -87,7 +94,7 @@ def list_corpus(paths: Sequence[Path], exclude: Collection[Path] = ()) -> Listin
         source = names[path]
         for file in own:
             name = f"{source}/{file.name}" if file.in_folder else source
-            files.append(replace(file, name=name, source=source))
+            files.append(replace(file, name=name))
         skipped |= {f"{source}/{name}": why for name, why in listings[path].skipped.items()}
     return Listing(
         files=sorted(files, key=lambda file: file.name),
@@ -122,7 +129,7 @@ def _source_names(paths: Sequence[Path]) -> dict[Path, str]:
             if names[path] != parts[path]
         }
         if not clashing:
-            return {path: _shown(Path(*name)) for path, name in names.items()}
+            return {path: shown(Path(*name)) for path, name in names.items()}
         names |= {path: parts[path][-len(names[path]) - 1 :] for path in clashing}
 
 
@@ -131,7 +138,7 @@ def _absolute(path: Path) -> Path:
     return Path(os.path.normpath(path.absolute()))
 
 
-def _shown(path: Path) -> str:
+def shown(path: Path) -> str:
     return os.fsencode(path.as_posix()).decode(errors="backslashreplace")
 
 
@@ -149,12 +156,17 @@ def list_sources(sources: Sequence[Path], exclude: Collection[Path] = ()) -> Lis
     for source in paths:
         found = _walk(source, source.resolve(), exclude) if source.is_dir() else [(source, "")]
         for path, reason in found:
-            name = _shown(path.relative_to(root))
+            name = shown(path.relative_to(root))
             if reason:
                 skipped[name] = reason
             else:
                 files[name] = SourceFile(path, name, in_folder=source.is_dir())
-    return Listing([files[name] for name in sorted(files)], dict(sorted(skipped.items())), root)
+    return Listing(
+        files=[files[name] for name in sorted(files)],
+        skipped=dict(sorted(skipped.items())),
+        root=root,
+        sources={shown(path.relative_to(root)): path for path in paths},
+    )
 
 
 def _walk(folder: Path, top: Path, exclude: Collection[Path]) -> Iterator[tuple[Path, str]]:
@@ -164,6 +176,7 @@ def _walk(folder: Path, top: Path, exclude: Collection[Path]) -> Iterator[tuple[
     except OSError as error:
         yield folder, f"cannot be read ({error.strerror})"
         return
+    parts = [path for path in paths if _COLLECTION.fullmatch(path.name)]
     for path in paths:
         if path.name.startswith((".", "~$")) or path.name in _CLUTTER:
             continue
@@ -172,13 +185,25 @@ def _walk(folder: Path, top: Path, exclude: Collection[Path]) -> Iterator[tuple[
             yield path, "a link within the folder" if inside else "a link out of the folder"
         elif path.name == "_sources" and (folder / "_static").is_dir():
             yield path, "a Sphinx site's second copy of its pages"
+        elif _is_queries(path, parts):
+            yield path, "a test collection's queries or labels, not its documents"
         elif path.is_dir():
             if not os.path.exists(path / OWN_FOLDER_MARK):  # noqa: PTH110 - pathlib's can raise
                 yield from _walk(path, top, exclude)
         elif not _is_known(path) or not path.is_file():
             yield path, "not a supported kind of file"
+        elif not os.access(path, os.R_OK):
+            yield path, "cannot be read (Permission denied)"
+        elif _READERS.get(path.suffix.lower()) == "html" and is_own_page(path):
+            yield path, "a page that trec-rag wrote"
         elif not any(path.name == other.name and path.samefile(other) for other in exclude):
-            yield path, "" if os.access(path, os.R_OK) else "cannot be read (Permission denied)"
+            yield path, ""
+
+
+def _is_queries(path: Path, collection_parts: Collection[Path]) -> bool:
+    if not (_QUERIES.fullmatch(path.name) and any(part != path for part in collection_parts)):
+        return False
+    return holds_rows(path.name) or path.name.lower().startswith("qrels")
 
 
 def _is_known(path: Path) -> bool:
@@ -206,15 +231,18 @@ def row_stems(files: Sequence[SourceFile]) -> dict[str, str]:
 
 
 def read_documents(
-    file: SourceFile, sha256: str, stem: str, cache: Cache
+    file: SourceFile, sha256: str, stem: str, cache: Cache, check_unchanged: Callable[[], None]
 ) -> Iterator[tuple[str, Document]]:
-    """A file's documents, each with where it stands, under ids that are valid in a run file."""
+    """A file's documents, each with where it stands, under ids that are valid in a run file.
+
+    `check_unchanged` raises if the file no longer has this hash, and its parse is then not kept.
+    """
     if file_kind(file.path) in rows.KINDS:
         for where, document in rows.read(file.path, file.name, stem, file.in_folder):
             id = _escape(document.id, r"\s")
             yield where, document if id == document.id else document.model_copy(update={"id": id})
     else:
-        document = _read_whole(file.path, sha256, cache)
+        document = _read_whole(file, sha256, cache, check_unchanged)
         update = {"id": file_id(file.name), "file": file.name}
         yield str(file.path), document.model_copy(update=update)
 
@@ -223,8 +251,14 @@ def _escape(id: str, pattern: str) -> str:
     return re.sub(pattern, lambda found: quote(found[0]), id)
 
 
-def _read_whole(path: Path, sha256: str, cache: Cache) -> Document:
-    reader = _READERS[file_kind(path)]
+def parse_key(file: SourceFile, sha256: str) -> str:
+    return key_of(_READERS.get(file_kind(file.path)), READING_VERSION, sha256)
+
+
+def _read_whole(
+    file: SourceFile, sha256: str, cache: Cache, check_unchanged: Callable[[], None]
+) -> Document:
+    path, reader = file.path, _READERS[file_kind(file.path)]
 
     def read() -> Document:
         try:
@@ -233,9 +267,14 @@ def _read_whole(path: Path, sha256: str, cache: Cache) -> Document:
             raise Unreadable("too large or too deeply nested to parse; split it", path) from None
         return document
 
+    def parse() -> bytes:
+        document = read()
+        check_unchanged()
+        return document.model_dump_json().encode()
+
     if reader == "text":
         return read()
     # Parsing is the slow part of indexing, so it outlives updates and interruptions.
-    key = key_of(reader, READING_VERSION, sha256)
-    parsed = cache.fetch("parsed_files", key, lambda: read().model_dump_json().encode())
+    with made_from([file.name]):
+        parsed = cache.fetch("parsed_files", parse_key(file, sha256), parse)
     return Document.model_validate_json(parsed)

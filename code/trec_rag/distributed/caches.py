@@ -3,10 +3,12 @@
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from itertools import filterfalse
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from trec_rag.core.cache import Cache
+from trec_rag.core.checksums import is_intact
 from trec_rag.core.documents import Record
 from trec_rag.core.errors import InputError, suggest
 from trec_rag.core.files import OWN_FOLDER_MARK
@@ -49,7 +51,16 @@ def verify(root: Path) -> dict[str, Health]:
                 report[kind] = Health(entries=len(whole), damaged=whole.count(False))
             except Damaged:
                 report[kind] = Health(unreadable=True)
+    for name, folders in _sealed_folders(root).items():
+        damaged = sum(not is_intact(folder) for folder in folders)
+        report[f"{name}/"] = Health(entries=len(folders), damaged=damaged)
     return report
+
+
+def _sealed_folders(root: Path) -> dict[str, list[Path]]:
+    patterns = {"indexes": "*/[!.]*/", "converted": "[!.]*/"}
+    found = {name: list((root / name).glob(pattern)) for name, pattern in patterns.items()}
+    return {name: folders for name, folders in found.items() if folders}
 
 
 def prune(root: Path, names: Sequence[str], damaged: bool) -> int:
@@ -73,8 +84,12 @@ def prune(root: Path, names: Sequence[str], damaged: bool) -> int:
                 cache.store(name).clear()
         for store in map(cache.store, kinds(root) * damaged):
             store.delete([key for key, value in store.scan() if value is None])
-    for path in list(root.glob(_SET_ASIDE)) * damaged:
-        path.unlink()
+    if damaged:
+        for path in root.rglob(_SET_ASIDE):
+            path.unlink()
+        for folders in _sealed_folders(root).values():
+            for folder in filterfalse(is_intact, folders):
+                shutil.rmtree(folder)
     return max(0, before - sum(sizes(root).values()))
 
 

@@ -12,7 +12,6 @@ import numpy as np
 
 from trec_rag.core.cache import Cache
 from trec_rag.core.documents import Record
-from trec_rag.core.files import make_own_folder
 from trec_rag.core.records import Topic
 from trec_rag.core.store import Store
 from trec_rag.distributed.archive import REJECTED, Refused
@@ -178,11 +177,9 @@ def check_entries(bundle: Unpacked, cache: Cache) -> Counter[str]:
 
 
 def add_entries(bundle: Unpacked, cache: Cache) -> None:
-    make_own_folder(cache.root)
     for kind in bundle.kinds:
-        store = cache.store(kind)
         for batch in bundle.cached(kind):
-            store.put({key: batch[key] for key in store.missing(list(batch))})
+            cache.add(kind, batch)
 
 
 def _is_near(kind: str, one: bytes, other: bytes) -> bool:

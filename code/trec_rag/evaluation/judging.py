@@ -9,7 +9,7 @@ from typing import Any, Generic, NamedTuple, Self, TypeVar
 from trec_rag.core import usage
 from trec_rag.core.cache import Cache, cache_root
 from trec_rag.core.chat import Chat, ChatError
-from trec_rag.core.config_file import ConfigSource, chat_overrides, load_config, load_environment
+from trec_rag.core.config_file import ConfigSource, chat_overrides, load_config
 from trec_rag.core.errors import CacheMiss, Halt, InputError
 from trec_rag.core.hashing import key_of
 from trec_rag.evaluation.result import Receipt
@@ -48,7 +48,6 @@ class Judging:
 
     def __init__(self, judge: Judge | None) -> None:
         judge = judge or Judge()
-        load_environment()
         named = chat_overrides("evaluation", judge.model, judge.base_url)
         named |= {"evaluation.concurrency": judge.workers} if judge.workers else {}
         self.config = load_config(judge.config, named | dict(judge.overrides or {}))

@@ -12,6 +12,7 @@ from typing import Any, cast, get_type_hints
 
 from pydantic import JsonValue
 
+from trec_rag.core import origins
 from trec_rag.core.chat import Chat
 from trec_rag.core.config import Config
 from trec_rag.core.documents import Record
@@ -64,7 +65,10 @@ class Stage:
     def call(self, records: Mapping[Any, Record], config: Config, services: Services) -> Result:
         arguments = [records[k] if k in self.reads else services(k) for k in self.parameters]
         options = {key: getattr(getattr(config, block), key) for block, key in self._keys(config)}
-        return self.function(*arguments, **options)
+        if not self.chats:
+            return self.function(*arguments, **options)
+        with origins.made_from(origins.files_quoted_in(arguments)):
+            return self.function(*arguments, **options)
 
     def _keys(self, config: Config) -> list[tuple[str, str]]:
         return [

@@ -3,6 +3,7 @@
 from trec_rag.core.cache import Cache
 from trec_rag.core.config import Config
 from trec_rag.core.errors import InputError
+from trec_rag.core.origins import origin_of
 from trec_rag.corpus.cached import Backend
 from trec_rag.corpus.dense import DenseCorpus
 from trec_rag.corpus.local import LocalCorpus
@@ -53,9 +54,11 @@ def _sparse_backend(config: Config, cache: Cache) -> Backend:
                 "documents archive alone as retrieval.corpus."
             )
         _refuse_only(config, "a published run (retrieval.run)")
+        cache.set_origin(origin_of([retrieval.run, paths[0]]))
         return PublishedRun(retrieval.run, paths[0], cache)
     if len(paths) == 1 and lucene_commits(paths[0]):
         _refuse_only(config, f"a Lucene index ({paths[0]})")
+        cache.set_origin(origin_of(paths))
         return LuceneIndex(paths[0])
     topics = config.topics.path
     return LocalCorpus(paths, cache, [topics] if topics and topics.exists() else [], retrieval.only)

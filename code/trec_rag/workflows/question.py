@@ -12,6 +12,7 @@ from trec_rag.core.documents import Record, Span
 from trec_rag.core.errors import InputError
 from trec_rag.core.evidence import Handoff
 from trec_rag.core.files import write_atomically
+from trec_rag.core.publish import PAGE_OPENING, check_output
 from trec_rag.core.records import Result, SearchResult
 from trec_rag.core.research import Research
 from trec_rag.core.topics import make_topic
@@ -50,6 +51,8 @@ def answer_question(
 ) -> Answer:
     if html and (html.is_dir() or html.suffix.lower() not in (".html", ".htm")):
         raise InputError(f"--html {html}: name a file that ends in .html.")
+    if html:
+        check_output(html, "--html", PAGE_OPENING)
     services = Services(config, offline)
     made: dict[type, Any] = {}
     with closing(services.cache):

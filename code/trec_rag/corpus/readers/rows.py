@@ -43,16 +43,23 @@ def read(path: Path, name: str, stem: str, in_folder: bool) -> Iterator[tuple[st
         if index == 0 and row.keys().isdisjoint(TEXT_NAMES):
             raise Unreadable(f"no text field; name it one of {', '.join(TEXT_NAMES)}", where)
         title = " ".join(_text(row.get("title"), where).split())
+        # A title does not stand in for a text that is under an unknown name.
+        text = _text(first_of(row, TEXT_NAMES), where) or ("" if _has_other_text(row) else title)
         yield (
             where,
             Document(
                 id=_text(as_id(first_of(row, _ID_NAMES)), where) or f"{stem}_{index}",
                 title=title,
-                text=_text(first_of(row, TEXT_NAMES), where) or title,
+                text=text,
                 file=name,
                 url=_text(row.get("url"), where),
             ),
         )
+
+
+def _has_other_text(row: dict[str, Any]) -> bool:
+    others = row.keys() - {*_ID_NAMES, "title", "url"}
+    return row.keys().isdisjoint(TEXT_NAMES) and any(isinstance(row[name], str) for name in others)
 
 
 def _text(value: Any, where: str) -> str:
