@@ -11,7 +11,16 @@ from pydantic import BaseModel, SkipValidation, ValidationError, create_model
 
 from trec_rag.agentic.stopping import Refused, Stop, context_spent, outages_as_stops
 from trec_rag.core import tracing
-from trec_rag.core.chat import BadReply, Chat, Message, Prompts, ToolCall, as_json, size_of
+from trec_rag.core.chat import (
+    BadReply,
+    Chat,
+    Message,
+    Prompts,
+    ToolCall,
+    as_json,
+    size_of,
+    without_state,
+)
 from trec_rag.core.research import Step
 from trec_rag.core.tables import well_formed
 
@@ -52,7 +61,9 @@ class Conversation:
 
     @property
     def room_left(self) -> int:
-        return self.chat.room - size_of(self._messages())
+        """A provider's own fields are not counted: their size says little of their tokens."""
+        messages = self._messages()
+        return self.chat.room - size_of(without_state(messages) if self.native else messages)
 
     def tell(self, text: str) -> None:
         self._history.append({"role": "user", "content": text})
@@ -91,7 +102,7 @@ class Conversation:
             usable = call.id and call.id not in self._ids
             calls.append(call if usable else call._replace(id=f"call{len(self._ids):05}"))
             self._ids.append(calls[-1].id)
-        message: Message = {"role": "assistant", "content": reply.text}
+        message: Message = {"role": "assistant", "content": reply.text, **reply.state}
         if calls:
             message["tool_calls"] = [self._as_sent_back(call) for call in calls[:most]]
         self._history.append(message)
@@ -104,7 +115,7 @@ class Conversation:
             "name": call.name if call.name in self.tools else "unknown",
             "arguments": arguments if len(arguments) < self.room_left * 2 // 3 else "{}",
         }
-        return {"id": call.id, "type": "function", "function": function}
+        return {"id": call.id, "type": "function", "function": function, **call.state}
 
     def _as_json(self, allowed: Collection[str]) -> list[ToolCall]:
         shape = _action(tuple((name, self.tools[name]) for name in allowed))

@@ -14,7 +14,7 @@ from trec_rag.agentic.stopping import Stop, outages_as_stops
 from trec_rag.agentic.writer import Writer
 from trec_rag.core import tracing
 from trec_rag.core.agent_config import AgentBudget
-from trec_rag.core.chat import Agent
+from trec_rag.core.chat import AccountBlocked, Agent
 from trec_rag.core.errors import Halt
 from trec_rag.core.fusion import reciprocal_rank_fusion
 from trec_rag.core.records import Topic
@@ -68,7 +68,10 @@ def research(
         except Stop as early:
             stop = early
         span.set({"agent.stop_reason": stop.reason})
-    if isinstance(stop.cause, Halt) and not work.ledger.nuggets:
+    # What the user's own cap allowed is a result. What an empty balance left is not.
+    if isinstance(stop.cause, Halt) and (
+        isinstance(stop.cause, AccountBlocked) or not work.ledger.nuggets
+    ):
         raise stop.cause
     return _record(mode, stop, work, searcher)
 

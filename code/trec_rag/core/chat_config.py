@@ -1,5 +1,6 @@
 """The keys that name a chat model, which several config blocks share."""
 
+import re
 from typing import Annotated, Literal
 from urllib.parse import urlsplit
 
@@ -14,7 +15,11 @@ _OPENROUTER_PREFIX = "openrouter:"
 
 
 def _api_base(url: str) -> str:
-    return service_url(url, "http://127.0.0.1:8080/v1").removesuffix("/chat/completions")
+    # Azure's `api-version` is the one query that is known to hold no secret.
+    version = re.search(r"\?api-version=[\w.-]+\Z", url)
+    query = version[0] if version else ""
+    address = service_url(url.removesuffix(query), "http://127.0.0.1:8080/v1")
+    return address.removesuffix("/chat/completions") + query
 
 
 ApiBase = Annotated[Text, AfterValidator(_api_base)]
@@ -35,7 +40,9 @@ class ChatModel(Block):
         Field(None, description="`none`, `minimal`, `low`, `medium`, `high`, `xhigh`, `max`")
     )
     temperature: float | None = Field(None, ge=0, le=2, description="not sent unless it is set")
-    max_tokens: PositiveInt = Field(4000, description="for a reply, with its reasoning")
+    max_tokens: PositiveInt = Field(
+        4000, description="for a reply, with its reasoning; fewer if the context is too small"
+    )
     max_prompt_tokens: int = Field(
         48_000, ge=2000, description="the weakest evidence is left out beyond this"
     )
@@ -61,16 +68,22 @@ class ChatModel(Block):
     @property
     def base_url(self) -> str:
         """Empty if no endpoint is named: there is no implicit one."""
-        return self.api_base or OPENROUTER_URL * (self.model or "").startswith(_OPENROUTER_PREFIX)
+        return self.api_base or (OPENROUTER_URL if self.names_openrouter else "")
+
+    @property
+    def names_openrouter(self) -> bool:
+        return (self.model or "").startswith(_OPENROUTER_PREFIX)
+
+    @property
+    def host(self) -> str:
+        return urlsplit(self.base_url).hostname or ""
 
     @property
     def is_openrouter(self) -> bool:
-        """It may be behind a proxy."""
-        named = (self.model or "").startswith(_OPENROUTER_PREFIX)
-        return named or urlsplit(self.base_url).hostname == "openrouter.ai"
+        """It may be behind a proxy, or at a regional address such as eu.openrouter.ai."""
+        return self.names_openrouter or f".{self.host}".rstrip(".").endswith(".openrouter.ai")
 
     @property
     def key_name(self) -> str | None:
-        return self.api_key_env or (
-            "OPENROUTER_API_KEY" if self.base_url == OPENROUTER_URL else None
-        )
+        at_openrouter = re.fullmatch(r"https://(\w+\.)?openrouter\.ai/api/v1", self.base_url)
+        return self.api_key_env or ("OPENROUTER_API_KEY" if at_openrouter else None)

@@ -19,6 +19,8 @@ class Usage:
     cache_only: bool = False
     counts: dict[str, float] = field(default_factory=lambda: dict.fromkeys(_ALWAYS_SHOWN, 0))
     notes: list[str] = field(default_factory=list)
+    # A service gave less than it should have, so the stage is to be tried again on resume.
+    provisional: bool = False
 
 
 _current: ContextVar[Usage | None] = ContextVar("usage", default=None)

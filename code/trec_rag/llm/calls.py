@@ -1,28 +1,39 @@
 """The one retry loop, with each attempt paid for out of the budget."""
 
 import random
+import re
 import threading
 import time
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
-from urllib.parse import urlsplit
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from trec_rag.core import usage
 from trec_rag.core.cache import Cache
-from trec_rag.core.chat import ChatError, Declined, size_of
+from trec_rag.core.chat import ChatError, Declined, Message, size_of
 from trec_rag.core.chat_config import ChatModel
+from trec_rag.core.errors import InputError
 from trec_rag.core.hashing import key_of
+from trec_rag.core.network import is_loopback
 from trec_rag.llm.budget import Budget
-from trec_rag.llm.facts import Facts, listed_facts
-from trec_rag.llm.failures import Lost, Transient, classify
+from trec_rag.llm.dialect import Dialect, Request, as_asked
+from trec_rag.llm.facts import Facts, is_ollama, listed_facts, ollama_facts
+from trec_rag.llm.failures import ContextTooSmall, Lost, RequestRefused, Transient, classify
 from trec_rag.llm.tally import current_tally
 
 if TYPE_CHECKING:
     from trec_rag.llm.endpoint import Endpoint
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 120.0
-# No tokenizer packs ordinary text this tightly.
-_MOST_BYTES_PER_TOKEN = 8
+# The least that a prompt and a reply can do with.
+_LEAST_PROMPT_TOKENS, _LEAST_REPLY_TOKENS = 1700, 256
+
+
+class Completion(NamedTuple):
+    """A model's message, finished and not empty."""
+
+    message: Message
+    # The server read only a part of the prompt.
+    prompt_was_cut: bool = False
 
 
 class Caller:
@@ -32,6 +43,7 @@ class Caller:
         self._settings, self._block, self._cache, self._budget = settings, block, cache, budget
         self._may_list = may_list
         self._slots = threading.Semaphore(settings.concurrency)
+        self._dialect = Dialect()
 
     @cached_property
     def _endpoint(self) -> "Endpoint":
@@ -47,20 +59,37 @@ class Caller:
         key = key_of(settings.base_url, settings.model_name)
         unknown = None in dict(Facts().under(settings)).values()
         models = self._endpoint.models() if unknown and self._may_list else []
-        if listed := listed_facts(models, settings.model_name):
+        name = settings.model_name
+        if is_ollama(models, settings):
+            listed: Facts | None = ollama_facts(self._endpoint.running_in_ollama(name), name)
+        else:
+            listed = listed_facts(models, name)
+        if listed:
             if not self._cache.offline:
                 store.put({key: listed.model_dump_json().encode()})
             return listed.under(settings)
         return Facts.model_validate_json(store.get([key]).get(key, b"{}")).under(settings)
 
-    def call(self, request: dict[str, Any]) -> dict[str, Any]:
-        """The model's message, finished and not empty."""
-        most = self._settings.max_tokens
+    @property
+    def reply_tokens(self) -> int:
+        """`max_tokens`, or a third of a context in which that would leave no room for a prompt."""
+        context, most = self.facts.context_tokens, self._settings.max_tokens
+        if not context or context - most >= _LEAST_PROMPT_TOKENS:
+            return most
+        if context < _LEAST_PROMPT_TOKENS + _LEAST_REPLY_TOKENS:
+            raise InputError(
+                f"{self._block}.model has {context:,} tokens of context, too few for a prompt and "
+                f"a reply. Give it 2,048 or more, on its server or in {self._block}.context_tokens."
+            )
+        return min(context // 3, context - _LEAST_PROMPT_TOKENS)
+
+    def call(self, request: Request) -> Completion:
+        most = first = self.reply_tokens
         for attempt in range(1, self._settings.transport_max_attempts + 1):
             is_last = attempt == self._settings.transport_max_attempts
             try:
                 with self._slots:
-                    choice = self._choice(self._paid(request, most))
+                    choice, was_cut = self._exchange(request, most)
             except Transient as error:
                 pause = (
                     error.wait
@@ -76,27 +105,73 @@ class Caller:
             if reason := choice.get("finish_reason"):
                 current_tally().span.set({"llm.finish_reason": str(reason)})
             if reason != "length":
-                return dict(choice["message"])
+                return Completion(choice["message"], was_cut)
             # The same request would stop at the same place, so it gets more room, once.
-            larger = 2 * self._settings.max_tokens
-            fits = size_of(request) / 4 + larger <= (self.facts.context_tokens or float("inf"))
-            if most == larger or is_last or not fits:
+            larger = 2 * first
+            if context := self.facts.context_tokens:
+                larger = min(larger, context - size_of(request) // 4)
+            if larger <= most or is_last:
                 break
             most = larger
-        raise Declined(f"the reply was cut off at {most:,} tokens; raise {self._block}.max_tokens")
+        cause = f"the reply was cut off at {most:,} tokens"
+        if was_cut or first < self._settings.max_tokens:
+            usage.current().provisional = True
+            raise ContextTooSmall(f"{cause}; give {self._block}.model a larger context")
+        raise Declined(f"{cause}; raise {self._block}.max_tokens")
 
-    def _paid(self, request: dict[str, Any], most: int) -> dict[str, Any]:
+    def _exchange(self, request: Request, most: int) -> tuple[dict[str, Any], bool]:
+        """The server's choice, and whether it cut the prompt. A refusal uses up no attempt."""
+        request = request | {"max_tokens": most}
+        while True:
+            sent = self._dialect.adapt(request)
+            try:
+                body = self._paid(sent, most)
+                choice = self._choice(body)
+                break
+            except RequestRefused as refusal:
+                if not self._dialect.learn(refusal.said, request, sent):
+                    raise
+        for name in ("temperature", "reasoning_effort", "reasoning"):
+            if name in request and sent.get(name) != request[name]:
+                key = "temperature" if name == "temperature" else "reasoning_effort"
+                usage.note(f"The server refused {self._block}.{key}, so it was not used.")
+        message = as_asked(choice.get("message") or {}, request, sent)
+        return choice | {"message": message}, self._was_cut(sent, body)
+
+    def _was_cut(self, sent: Request, body: dict[str, Any]) -> bool:
+        """By the count of prompt tokens, which is all that a server shows of it."""
+        used = body.get("usage")
+        if not (isinstance(used, dict) and (read := used.get("prompt_tokens"))):
+            return False
+        read += used.get("cache_read_input_tokens") or 0
+        text = " ".join(str(each.get("content") or "") for each in sent["messages"])
+        # A run of one character, such as a table's rule, may be a single token.
+        characters = len(re.sub(r"(.)\1{3,}", r"\1", text))
+        # No tokenizer packs ordinary text more tightly than this.
+        too_few = read + 100 < max(len(text.split()) * 0.9, characters / 8)
+        # A cut prompt fills the context or half of it, give or take a few kept tokens. That can
+        # be chance, so it counts only where asking again is free.
+        at_a_limit = any(-2 <= read - 2**power <= 4 for power in range(11, 18))
+        is_free = self.facts.cuts_prompts or is_loopback(self._settings.host)
+        if not (too_few or (at_a_limit and is_free and characters > 4 * read)):
+            return False
+        usage.note(
+            f"The server read only {read:,} tokens of a longer prompt, so it may have cut "
+            "evidence, and its reply is not cached. Raise its context size, or set "
+            f"{self._block}.context_tokens."
+        )
+        usage.current().provisional = True
+        return True
+
+    def _paid(self, request: Request, most: int) -> dict[str, Any]:
         # A token is at least a byte, so this is the worst case whatever the tokenizer.
         cost = reserved = self.facts.cost(size_of(request), most) or 0.0
-        is_openai = urlsplit(self._settings.base_url).hostname == "api.openai.com"
         call = self._budget.reserve(reserved, self._settings.model_name)
         current_tally().add("llm.attempts", 1)
         try:
-            body = self._endpoint.complete(
-                request | {"max_completion_tokens" if is_openai else "max_tokens": most}
-            )
+            body = self._endpoint.complete(request)
             if isinstance(used := body.get("usage"), dict):
-                cost = self._account(used, request, reserved)
+                cost = self._account(used, reserved)
             return body
         except Exception as error:
             cost = reserved if isinstance(error, Lost) else 0.0
@@ -108,19 +183,16 @@ class Caller:
             if cost or self.facts.cost(0, 0) is not None:
                 current_tally().add("llm.cost.total", cost)
 
-    def _account(self, used: dict[str, Any], request: dict[str, Any], reserved: float) -> float:
-        read, written = used.get("prompt_tokens") or 0, used.get("completion_tokens") or 0
+    def _account(self, used: dict[str, Any], reserved: float) -> float:
+        read = used.get("prompt_tokens") or 0
+        # Gemini counts its thinking in the total alone, and bills it as output.
+        written = max(used.get("completion_tokens") or 0, (used.get("total_tokens") or 0) - read)
         usage.count("chat_calls")
         usage.count("input_tokens", read)
         usage.count("output_tokens", written)
         counts = {"prompt": read, "completion": written, "total": read + written}
         for name, tokens in counts.items():
             current_tally().add(f"llm.token_count.{name}", tokens)
-        if 0 < read < size_of(request["messages"]) / _MOST_BYTES_PER_TOKEN - 100:
-            usage.note(
-                f"The server read only {read:,} tokens of a longer prompt, so it may have cut "
-                f"evidence. Raise its context size, or set {self._block}.context_tokens."
-            )
         if isinstance(used.get("cost"), int | float):
             # With one's own provider key, OpenRouter's charge leaves out the provider's.
             upstream = used.get("is_byok") and (used.get("cost_details") or {}).get(
@@ -131,14 +203,14 @@ class Caller:
 
     def _choice(self, body: dict[str, Any]) -> dict[str, Any]:
         choice: dict[str, Any] = (body.get("choices") or [{}])[0]
-        if (error := body.get("error") or choice.get("error")) or choice.get(
-            "finish_reason"
-        ) == "error":
+        reason = str(choice.get("finish_reason"))
+        error = body.get("error") or choice.get("error")
+        if error or reason in ("error", "insufficient_system_resource"):
             raise classify(200, error, None, self._block)
         message = choice.get("message") or {}
-        if choice.get("finish_reason") == "content_filter" or message.get("refusal"):
+        if reason.startswith("content_filter") or message.get("refusal"):
             raise Declined("the model declined to answer")
         said = str(message.get("content") or "").strip() or message.get("tool_calls")
-        if not said and choice.get("finish_reason") != "length":
+        if not said and reason != "length":
             raise Transient("the reply was empty")
         return choice

@@ -13,6 +13,7 @@ from trec_rag.core.secrets import read_key
 from trec_rag.core.services import Floats
 from trec_rag.llm.budget import Budget
 from trec_rag.llm.calls import Caller
+from trec_rag.llm.dialect import Request
 from trec_rag.llm.failures import classify
 
 _TEXTS_AT_ONCE = 32
@@ -21,13 +22,11 @@ _TEXTS_AT_ONCE = 32
 class _EmbeddingCaller(Caller):
     """The chat client's retry loop, around another route."""
 
-    def _paid(self, request: dict[str, Any], most: int) -> dict[str, Any]:
-        return self._endpoint.complete(request, "embeddings")
-
-    def _choice(self, body: dict[str, Any]) -> dict[str, Any]:
+    def _exchange(self, request: Request, most: int) -> tuple[dict[str, Any], bool]:
+        body = self._endpoint.complete(request, "embeddings")
         if body.get("error"):
             raise classify(200, body["error"], None, self._block)
-        return {"message": body}
+        return {"message": body}, False
 
 
 class EndpointEmbedder:
@@ -53,8 +52,14 @@ class EndpointEmbedder:
 
     def _compute(self, texts: list[str]) -> list[bytes]:
         read_key(self._settings.key_name, f"{self._block}.model")
-        request = {"model": self._settings.model_name, "input": texts, "encoding_format": "float"}
-        reply = self._caller.call(request)
+        request: Request = {
+            "model": self._settings.model_name,
+            "input": texts,
+            "encoding_format": "float",
+        }
+        if self._settings.is_openrouter:
+            request["provider"] = {"data_collection": "deny"}
+        reply = self._caller.call(request).message
         try:
             by_place = {row.get("index", n): row for n, row in enumerate(reply["data"])}
             rows = np.array([by_place[n]["embedding"] for n in range(len(texts))], np.float64)

@@ -5,14 +5,16 @@ import os
 import re
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl
 
 import httpx2
 import openai
 
 from trec_rag.core import usage
 from trec_rag.core.chat_config import ChatModel
+from trec_rag.core.errors import TrecRagError
 from trec_rag.core.network import is_loopback
 from trec_rag.llm.failures import Lost, Transient, classify
 
@@ -46,14 +48,21 @@ class Endpoint:
     def __init__(self, settings: ChatModel, block: str) -> None:
         self._block, self._seconds = block, settings.timeout_seconds
         self._key = os.environ.get(settings.key_name or "", "").strip()
+        self._url, _, query = settings.base_url.partition("?")
+        # Azure's dated versions want a key in a header of their own, but not an Entra token.
+        is_azure_key = query and not self._key.startswith("eyJ")
+        self._credentials = (
+            {"api-key": self._key} if is_azure_key else {"authorization": f"Bearer {self._key}"}
+        )
         http = openai.DefaultHttpxClient(
             follow_redirects=False,
-            trust_env=not is_loopback(urlsplit(settings.base_url).hostname),
+            trust_env=not is_loopback(settings.host),
             event_hooks={"request": [self._set_headers], "response": [self._set_deadline]},
         )
         self._client = openai.OpenAI(
             api_key="set by the hook",
-            base_url=settings.base_url,
+            base_url=self._url,
+            default_query=dict(parse_qsl(query)),
             max_retries=0,
             timeout=openai.Timeout(settings.timeout_seconds, connect=10),
             http_client=http,
@@ -64,7 +73,7 @@ class Endpoint:
         for name in set(request.headers) - _SENT_HEADERS:
             del request.headers[name]
         if self._key:
-            request.headers["authorization"] = f"Bearer {self._key}"
+            request.headers.update(self._credentials)
 
     def _set_deadline(self, response: Any) -> None:
         response.stream = _Deadline(response.stream, time.monotonic() + self._seconds)
@@ -91,12 +100,22 @@ class Endpoint:
 
     def models(self) -> list[dict[str, Any]]:
         """The server's list of models. Many have none."""
+        return self._listed("models", "data")
+
+    def running_in_ollama(self, model: str) -> list[dict[str, Any]]:
+        """Ollama gives the context size only of a loaded model. An empty prompt loads it."""
+        root = self._url.removesuffix("/v1")
+        with suppress(Transient, TrecRagError):
+            self.complete({"model": model, "stream": False}, f"{root}/api/generate")
+        return self._listed(f"{root}/api/ps", "models")
+
+    def _listed(self, route: str, field: str) -> list[dict[str, Any]]:
         usage.count("network_calls")
         try:
-            text = self._client.get("models", cast_to=str, options={"timeout": 20})
+            text = self._client.get(route, cast_to=str, options={"timeout": 20})
         except openai.APIError:
             return []
-        listed = self._parse(text).get("data")
+        listed = self._parse(text).get(field)
         return (
             [each for each in listed if isinstance(each, dict)] if isinstance(listed, list) else []
         )
@@ -107,6 +126,9 @@ class Endpoint:
             body = json.loads(self._redact(json.dumps(json.loads(text))))
         except ValueError:
             return {}
+        # Gemini wraps an error in a list.
+        if isinstance(body, list) and body:
+            body = body[0]
         return body if isinstance(body, dict) else {}
 
     def _redact(self, text: str) -> str:

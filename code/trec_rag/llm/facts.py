@@ -1,6 +1,7 @@
 """A model's context size and prices, from its config or else its server's list."""
 
 from typing import Any
+from urllib.parse import urlsplit
 
 from pydantic import NonNegativeFloat, ValidationError
 
@@ -12,6 +13,8 @@ class Facts(Record):
     context_tokens: int | None = None
     input_usd_per_million: NonNegativeFloat | None = None
     output_usd_per_million: NonNegativeFloat | None = None
+    # The server shortens a prompt that does not fit, where others refuse it.
+    cuts_prompts: bool = False
 
     def under(self, settings: ChatModel) -> "Facts":
         return self.model_copy(
@@ -24,6 +27,18 @@ class Facts(Record):
         return (
             input_tokens * self.input_usd_per_million + output_tokens * self.output_usd_per_million
         ) / 1e6
+
+
+def is_ollama(models: list[dict[str, Any]], settings: ChatModel) -> bool:
+    """By the owner that it lists for its own models, or else by its port."""
+    owners = [entry.get("owned_by") for entry in models]
+    return "library" in owners or (bool(models) and urlsplit(settings.base_url).port == 11434)
+
+
+def ollama_facts(running: list[dict[str, Any]], name: str) -> Facts:
+    sizes = {str(entry.get("name")).lower(): entry.get("context_length") for entry in running}
+    context = sizes.get(name.lower()) or sizes.get(f"{name.lower()}:latest")
+    return Facts(context_tokens=context if isinstance(context, int) else None, cuts_prompts=True)
 
 
 def listed_facts(models: list[dict[str, Any]], name: str) -> Facts | None:

@@ -30,8 +30,20 @@ def portable_schema(
                 kept["items"]["enum"] = list(allowed)
         if "properties" in node:
             properties = {key: convert(value, key) for key, value in node["properties"].items()}
-            kept |= {"properties": properties, "required": list(properties)}
-            kept["additionalProperties"] = False
+            kept |= closed_object(**properties)
         return kept
 
     return convert(whole, "")
+
+
+def closed_object(**properties: dict[str, Any]) -> dict[str, Any]:
+    return {
+        "type": "object",
+        "properties": properties,
+        "required": list(properties),
+        "additionalProperties": False,
+    }
+
+
+def response_format(name: str, schema: dict[str, Any]) -> dict[str, Any]:
+    return {"type": "json_schema", "json_schema": {"name": name, "strict": True, "schema": schema}}

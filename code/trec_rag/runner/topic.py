@@ -132,6 +132,8 @@ class TopicRun:
             finally:
                 seconds = round(time.perf_counter() - began, 3)
                 self.receipts[stage.name] = {"reused": reused, "seconds": seconds, **used.counts}
+        if used.provisional:
+            result = result.model_copy(update={"provisional": True})
         body = result.model_dump_json().encode()
         if not reused:
             ledger.write(key, body, {"seconds": seconds, **used.counts})
