@@ -46,7 +46,9 @@ class ChatServer(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
-        self.requests, self.headers, self.models = [], [], []
+        self.requests, self.headers, self.paths, self.models = [], [], [], []
+        # What is served outside the standard API, by the end of its path.
+        self.pages = {}
         self.script = {
             "Subnarratives": [{"subnarratives": []}],
             "WrittenClaims": [{"claims": []}],
@@ -80,13 +82,19 @@ def _name(request):
 
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
-        self._send(Raw(200, {"data": self.server.models}))
+        self._send(self._page() or Raw(200, {"data": self.server.models}))
 
     def do_POST(self):
+        request = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        if page := self._page():
+            return self._send(page)
         self.server.headers.append({name.lower(): value for name, value in self.headers.items()})
-        self._send(
-            self.server.reply_to(json.loads(self.rfile.read(int(self.headers["content-length"]))))
-        )
+        self.server.paths.append(self.path)
+        return self._send(self.server.reply_to(request))
+
+    def _page(self):
+        found = [page for end, page in self.server.pages.items() if self.path.endswith(end)]
+        return Raw(200, found[0]()) if found else None
 
     def _send(self, reply):
         if reply.status:

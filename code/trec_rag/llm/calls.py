@@ -15,8 +15,8 @@ from trec_rag.core.errors import InputError
 from trec_rag.core.hashing import key_of
 from trec_rag.core.network import is_loopback
 from trec_rag.llm.budget import Budget
-from trec_rag.llm.dialect import Dialect, Request, as_asked
-from trec_rag.llm.facts import Facts, is_ollama, listed_facts, ollama_facts
+from trec_rag.llm.dialect import Dialect, Request, as_asked, tools_as_json
+from trec_rag.llm.facts import Facts, served_facts
 from trec_rag.llm.failures import ContextTooSmall, Lost, RequestRefused, Transient, classify
 from trec_rag.llm.tally import current_tally
 
@@ -58,13 +58,7 @@ class Caller:
         settings, store = self._settings, self._cache.store("models")
         key = key_of(settings.base_url, settings.model_name)
         unknown = None in dict(Facts().under(settings)).values()
-        models = self._endpoint.models() if unknown and self._may_list else []
-        name = settings.model_name
-        if is_ollama(models, settings):
-            listed: Facts | None = ollama_facts(self._endpoint.running_in_ollama(name), name)
-        else:
-            listed = listed_facts(models, name)
-        if listed:
+        if unknown and self._may_list and (listed := served_facts(self._endpoint, settings)):
             if not self._cache.offline:
                 store.put({key: listed.model_dump_json().encode()})
             return listed.under(settings)
@@ -121,15 +115,17 @@ class Caller:
 
     def _exchange(self, request: Request, most: int) -> tuple[dict[str, Any], bool]:
         """The server's choice, and whether it cut the prompt. A refusal uses up no attempt."""
-        request = request | {"max_tokens": most}
+        asked = request | {"max_tokens": most}
+        if self.facts.ignores_tools:
+            asked = tools_as_json(asked)
         while True:
-            sent = self._dialect.adapt(request)
+            sent = self._dialect.adapt(asked)
             try:
                 body = self._paid(sent, most)
                 choice = self._choice(body)
                 break
             except RequestRefused as refusal:
-                if not self._dialect.learn(refusal.said, request, sent):
+                if not self._dialect.learn(refusal.said, asked, sent):
                     raise
         for name in ("temperature", "reasoning_effort", "reasoning"):
             if name in request and sent.get(name) != request[name]:
@@ -149,11 +145,12 @@ class Caller:
         characters = len(re.sub(r"(.)\1{3,}", r"\1", text))
         # No tokenizer packs ordinary text more tightly than this.
         too_few = read + 100 < max(len(text.split()) * 0.9, characters / 8)
-        # A cut prompt fills the context or half of it, give or take a few kept tokens. That can
-        # be chance, so it counts only where asking again is free.
+        # A cut prompt fills the context or half of it, give or take a few kept tokens. That can be
+        # chance, so it counts only where asking again is free and the context size is assumed.
         at_a_limit = any(-2 <= read - 2**power <= 4 for power in range(11, 18))
         is_free = self.facts.cuts_prompts or is_loopback(self._settings.host)
-        if not (too_few or (at_a_limit and is_free and characters > 4 * read)):
+        is_assumed = self._settings.context_tokens or not self.facts.context_tokens
+        if not (too_few or (at_a_limit and is_free and is_assumed and characters > 4 * read)):
             return False
         usage.note(
             f"The server read only {read:,} tokens of a longer prompt, so it may have cut "

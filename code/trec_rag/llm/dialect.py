@@ -50,7 +50,7 @@ def _no_system_role(request: Request) -> Request:
     return request | {"messages": _alternating(messages)}
 
 
-def _tools_as_json(request: Request) -> Request:
+def tools_as_json(request: Request) -> Request:
     """The model writes one call as its reply, and reads the results as the user's words."""
     if "tools" not in request:
         return request
@@ -106,7 +106,7 @@ _ADAPTATIONS = (
         r"\b(tools?|tool.choice|function.calling)\b.{0,60}(support|require|enable)|support tool"
         # A turn that was cached without its reasoning cannot be continued with native tools.
         r"|must be (passed back|preserved)|missing.{0,20}signature",
-        _tools_as_json,
+        tools_as_json,
     ),
     # Reasoning that is sent back may be refused by name, or may overflow a small context.
     _Adaptation(

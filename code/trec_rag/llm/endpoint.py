@@ -5,7 +5,6 @@ import os
 import re
 import time
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any
 from urllib.parse import parse_qsl
 
@@ -14,7 +13,6 @@ import openai
 
 from trec_rag.core import usage
 from trec_rag.core.chat_config import ChatModel
-from trec_rag.core.errors import TrecRagError
 from trec_rag.core.network import is_loopback
 from trec_rag.llm.failures import Lost, Transient, classify
 
@@ -48,7 +46,7 @@ class Endpoint:
     def __init__(self, settings: ChatModel, block: str) -> None:
         self._block, self._seconds = block, settings.timeout_seconds
         self._key = os.environ.get(settings.key_name or "", "").strip()
-        self._url, _, query = settings.base_url.partition("?")
+        url, _, query = settings.base_url.partition("?")
         # Azure's dated versions want a key in a header of their own, but not an Entra token.
         is_azure_key = query and not self._key.startswith("eyJ")
         self._credentials = (
@@ -61,7 +59,7 @@ class Endpoint:
         )
         self._client = openai.OpenAI(
             api_key="set by the hook",
-            base_url=self._url,
+            base_url=url,
             default_query=dict(parse_qsl(query)),
             max_retries=0,
             timeout=openai.Timeout(settings.timeout_seconds, connect=10),
@@ -98,27 +96,13 @@ class Endpoint:
             raise Lost("the reply is not JSON")
         return body
 
-    def models(self) -> list[dict[str, Any]]:
-        """The server's list of models. Many have none."""
-        return self._listed("models", "data")
-
-    def running_in_ollama(self, model: str) -> list[dict[str, Any]]:
-        """Ollama gives the context size only of a loaded model. An empty prompt loads it."""
-        root = self._url.removesuffix("/v1")
-        with suppress(Transient, TrecRagError):
-            self.complete({"model": model, "stream": False}, f"{root}/api/generate")
-        return self._listed(f"{root}/api/ps", "models")
-
-    def _listed(self, route: str, field: str) -> list[dict[str, Any]]:
+    def get(self, route: str) -> dict[str, Any]:
+        """Empty if the server has no such page."""
         usage.count("network_calls")
         try:
-            text = self._client.get(route, cast_to=str, options={"timeout": 20})
+            return self._parse(self._client.get(route, cast_to=str, options={"timeout": 20}))
         except openai.APIError:
-            return []
-        listed = self._parse(text).get(field)
-        return (
-            [each for each in listed if isinstance(each, dict)] if isinstance(listed, list) else []
-        )
+            return {}
 
     def _parse(self, text: str) -> dict[str, Any]:
         try:

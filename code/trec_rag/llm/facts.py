@@ -1,12 +1,20 @@
-"""A model's context size and prices, from its config or else its server's list."""
+"""A model's context size and prices, from its config or else from its server."""
 
-from typing import Any
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from pydantic import NonNegativeFloat, ValidationError
 
 from trec_rag.core.chat_config import ChatModel
 from trec_rag.core.documents import Record
+from trec_rag.core.errors import TrecRagError
+from trec_rag.llm.failures import Transient
+
+if TYPE_CHECKING:
+    from trec_rag.llm.endpoint import Endpoint
+
+_OLLAMA_PORT = 11434
 
 
 class Facts(Record):
@@ -15,6 +23,8 @@ class Facts(Record):
     output_usd_per_million: NonNegativeFloat | None = None
     # The server shortens a prompt that does not fit, where others refuse it.
     cuts_prompts: bool = False
+    # The server takes tools, but does not show them to this model.
+    ignores_tools: bool = False
 
     def under(self, settings: ChatModel) -> "Facts":
         return self.model_copy(
@@ -29,19 +39,35 @@ class Facts(Record):
         ) / 1e6
 
 
-def is_ollama(models: list[dict[str, Any]], settings: ChatModel) -> bool:
-    """By the owner that it lists for its own models, or else by its port."""
+def served_facts(endpoint: "Endpoint", settings: ChatModel) -> Facts | None:
+    """What the server says of the model. Ollama and llama.cpp say more outside the standard API."""
+    models, name = _rows(endpoint.get("models"), "data"), settings.model_name
     owners = [entry.get("owned_by") for entry in models]
-    return "library" in owners or (bool(models) and urlsplit(settings.base_url).port == 11434)
+    root = settings.base_url.removesuffix("/v1")
+    if "library" in owners or (models and urlsplit(root).port == _OLLAMA_PORT):
+        # It gives the context size only of a loaded model, and an empty prompt loads one.
+        with suppress(Transient, TrecRagError):
+            endpoint.complete({"model": name, "stream": False}, f"{root}/api/generate")
+        running = _rows(endpoint.get(f"{root}/api/ps"), "models")
+        sizes = {str(entry.get("name")).lower(): entry.get("context_length") for entry in running}
+        context = sizes.get(name.lower()) or sizes.get(f"{name.lower()}:latest")
+        return Facts(
+            context_tokens=context if isinstance(context, int) else None, cuts_prompts=True
+        )
+    facts = _listed_facts(models, name)
+    if facts and "llamacpp" in owners:
+        template = endpoint.get(f"{root}/props").get("chat_template_caps")
+        if isinstance(template, dict) and template.get("supports_tools") is False:
+            return facts.model_copy(update={"ignores_tools": True})
+    return facts
 
 
-def ollama_facts(running: list[dict[str, Any]], name: str) -> Facts:
-    sizes = {str(entry.get("name")).lower(): entry.get("context_length") for entry in running}
-    context = sizes.get(name.lower()) or sizes.get(f"{name.lower()}:latest")
-    return Facts(context_tokens=context if isinstance(context, int) else None, cuts_prompts=True)
+def _rows(page: dict[str, Any], field: str) -> list[dict[str, Any]]:
+    rows = page.get(field)
+    return [each for each in rows if isinstance(each, dict)] if isinstance(rows, list) else []
 
 
-def listed_facts(models: list[dict[str, Any]], name: str) -> Facts | None:
+def _listed_facts(models: list[dict[str, Any]], name: str) -> Facts | None:
     """As OpenRouter, vLLM and llama.cpp list them. A server with one model takes any name."""
     by_id = {entry.get("id"): entry for entry in models}
     entry = by_id.get(name) or by_id.get(name.partition(":")[0])
