@@ -109,3 +109,12 @@ def test_the_csv_keeps_formulas_accents_and_line_breaks_as_text(victus, write_cl
     assert first == ["'@a", "'=1+1", "-3", '["é"]']
     assert rows[1]["claim_text"] == texts["b"] and len(rows[2]["claim_text"]) == 32_767
     assert "ends in .csv" in victus("export", "claims-csv", "-o", "data/claims.parquet", code=2).err
+
+
+def test_the_csv_replaces_only_an_earlier_export(victus, write_claims):
+    write_claims({"a": "Tides rise."})
+    victus("export", "claims-csv", "-o", "claims.csv")
+    victus("export", "claims-csv", "-o", "claims.csv")
+    Path("budget.csv").write_text("item,cost\n")
+    assert "did not write it" in victus("export", "claims-csv", "-o", "budget.csv", code=2).err
+    assert Path("budget.csv").read_text() == "item,cost\n"

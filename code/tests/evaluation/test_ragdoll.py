@@ -67,6 +67,19 @@ def test_an_import_takes_the_last_judgment_of_this_run(cli):
     result = cli(*IMPORT, "--json", code=1).json()
     assert list(result["metrics"].values()) == [0.5, 0.25, 0.5, 0.25, 0, 0]
     assert [result["receipt"][state] for state in ("reused", "failed", "missing")] == [1, 1, 1]
+    assert "left out (2 of 4 judgments): line 1, line 4." in result["notes"][0]
+
+
+@pytest.mark.parametrize("name", [SIDECAR, ASSIGNMENTS])
+def test_an_export_replaces_only_an_earlier_export(cli, project, name):
+    write("a.jsonl", [answer(["bread"])])
+    cli(*EXPORT)
+    cli(*EXPORT)
+    assert "one of the inputs" in cli(*EXPORT[:3], SIDECAR, *EXPORT[4:], code=2).err
+    theirs = [{"qid": "1", "topic_id": "1", "run_id": "r", "sentences": []}]
+    write(name, theirs)
+    assert "did not write it" in cli(*EXPORT, code=2).err
+    assert read(name) == theirs
 
 
 @pytest.mark.parametrize(

@@ -130,6 +130,14 @@ def test_joined_repeated_empty_and_torn_files(cli, write_events):
     assert "inputs" in cli("trace", "import", "run", "-o", joined, "--overwrite", code=2).err
 
 
+def test_an_import_replaces_only_a_trace_file(cli, write_events):
+    write_events("run/1.jsonl", AGENTIC)
+    Path("answers.jsonl").write_text('{"qid": 1}')
+    refused = cli("trace", "import", "run", "-o", "answers.jsonl", "--overwrite", code=2)
+    assert "did not write it" in refused.err
+    assert Path("answers.jsonl").read_text() == '{"qid": 1}'
+
+
 @pytest.mark.parametrize(
     ("events", "reason"),
     [

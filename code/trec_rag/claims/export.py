@@ -9,6 +9,7 @@ from trec_rag.claims.config import Settings
 from trec_rag.claims.parquet import read_claims
 from trec_rag.core import files, usage
 from trec_rag.core.errors import InputError
+from trec_rag.core.publish import check_output
 from trec_rag.core.spreadsheets import Cell, inert
 
 _COLUMNS = ("claim_id", "claim_text", "paper_id", "source_path", "source_locator")
@@ -19,8 +20,9 @@ _CELL_CHARACTERS = 32_767
 def export_csv(settings: Settings, output: Path) -> int:
     """Gives the number of claims."""
     path, contract = settings.paths.claims, settings.parquet_contract
-    if output.suffix.lower() != ".csv" or output.is_dir() or output.resolve() == path.resolve():
+    if output.suffix.lower() != ".csv":
         raise InputError(f"--output {output}: name a new file that ends in .csv.")
+    check_output(output, "--output", ",".join(f'"{name}"' for name in _COLUMNS), [path])
     keys = {key: None for claim in read_claims(path, contract) for key in claim.metadata}
     others = [key for key in keys if key not in _COLUMNS[2:]]
     count = 0

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from trec_rag.core.files import make_own_folder, safe_name, write_atomically
+from trec_rag.core.publish import check_output
 from trec_rag.core.spreadsheets import Cell, inert
 from trec_rag.evaluation.comparison import Comparison
 
@@ -15,10 +16,18 @@ _Row = list[Cell]
 def write_comparison(comparison: Comparison, folder: str | Path | None = None) -> Path:
     """The folder, by default one under outputs/comparisons that is named after the runs."""
     folder = Path(folder or Path("outputs/comparisons", safe_name("-vs-".join(comparison.runs))))
+    # Each file's text, and how an earlier one opens.
+    files = {
+        "topic_metrics.csv": (_csv(_scores(comparison)), "run,topic_id,"),
+        "topic_metric_deltas.csv": (_csv(_deltas(comparison)), "baseline,run,topic_id,"),
+        "metrics.json": (comparison.model_dump_json(indent=1) + "\n", r'\{.*"kind": "compare"'),
+    }
+    inputs = [Path(each.path) for each in comparison.inputs.values()]
+    for name, (_, opening) in files.items():
+        check_output(folder / name, "--out", opening, inputs)
     make_own_folder(folder)
-    write_atomically(folder / "topic_metrics.csv", _csv(_scores(comparison)))
-    write_atomically(folder / "topic_metric_deltas.csv", _csv(_deltas(comparison)))
-    write_atomically(folder / "metrics.json", comparison.model_dump_json(indent=1) + "\n")
+    for name, (text, _) in files.items():
+        write_atomically(folder / name, text)
     return folder
 
 

@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from trec_rag.core.chat import Chat, size_of
 from trec_rag.core.errors import InputError, listing
 from trec_rag.core.files import write_atomically
+from trec_rag.core.publish import check_output
 from trec_rag.core.runs import rankings, read_run
 from trec_rag.core.topics import read_topics
 from trec_rag.evaluation.answers import population
@@ -20,6 +21,7 @@ from trec_rag.evaluation.texts import WINDOW_CHARACTERS, Sources, Windows, paths
 from trec_rag.submission.files import ARCHIVE_FILE
 
 _MOST_WINDOWS = 12
+_QRELS_ROW = r"\S+ \S+ \S+ -?\d+\r?\n"
 Grades = dict[tuple[str, str], int]
 
 
@@ -45,12 +47,11 @@ def judge_run(
     ids = population(list(narratives), population(list(ranked), topics, run), topics_file)
     known = _grades(known_path)
     kept = qrels_lines(known_path) if known_path else []
-    if known_path and output.exists() and output.samefile(known_path):
-        raise InputError(f"{output} is the input. Choose a new --output.")
+    paths = paths_of(corpus) or [run.with_name(ARCHIVE_FILE)]
+    check_output(output, "--output", _QRELS_ROW, [run, Path(topics_file), known_path, *paths])
     _refuse_loss(output, kept, model_rows_too=False)
     submitted = {id: list(ranked[id])[:depth] for id in ids}
     wanted = [(id, each) for id in ids for each in submitted[id] if (id, each) not in known]
-    paths = paths_of(corpus) or [run.with_name(ARCHIVE_FILE)]
     with Judging(judge) as judging:
         documents, source = read_documents(paths, {each for _, each in wanted}, judging.cache)
         absent = [each for _, each in wanted if each not in documents]
@@ -99,6 +100,7 @@ def _grades(path: Path | None) -> Grades:
 
 def _refuse_loss(output: Path, lines: list[str], model_rows_too: bool) -> None:
     """Two judges' grades are never mixed, and no judgment in the file is dropped."""
-    held = set(qrels_lines(output)) - set(lines) if output.exists() else set()
+    is_filled = output.exists() and output.stat().st_size > 0
+    held = set(qrels_lines(output)) - set(lines) if is_filled else set()
     if any(model_rows_too or line.split()[1] != "model" for line in held):
         raise InputError(f"{output} holds judgments that would be lost. Choose a new --output.")

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from trec_rag.core.errors import InputError, listing
 from trec_rag.core.files import make_own_folder, move_into_place, scratch_folder
+from trec_rag.core.publish import check_output
 from trec_rag.evaluation.answers import Submitted
 from trec_rag.evaluation.cited_texts import CitedTexts, chosen_answers, cited_ids
 from trec_rag.evaluation.judging import Judge, Judging
@@ -18,10 +19,15 @@ from trec_rag.evaluation.support_scores import (
     labels_by_sentence,
     support_evaluation,
 )
-from trec_rag.evaluation.texts import Sources
+from trec_rag.evaluation.texts import Sources, paths_of
 
 SIDECAR_FILE = "ragdoll_answers.jsonl"
 ASSIGNMENTS_FILE = "support_assignments.jsonl"
+# RAGDoll gives its own judgments the same file name, but names no judge in them.
+_OPENINGS = {
+    SIDECAR_FILE: r'\{"qid": "[^\n]*", "topic_id": "[^\n]*", "run_id": "[^\n]*", "topic": ',
+    ASSIGNMENTS_FILE: r'\{"qid": "[^\n]*", "topic_id": "[^\n]*", "run_id": "[^\n]*", "judge": ',
+}
 
 
 def export_ragdoll(
@@ -35,6 +41,8 @@ def export_ragdoll(
 ) -> Evaluation:
     """Write the answers with their cited text, and our judgments. Gives those judgments' scores."""
     folder = Path(output_dir)
+    for name, opening in _OPENINGS.items():
+        check_output(folder / name, "--output-dir", opening, [Path(answers), *paths_of(corpus)])
     with Judging(judge) as judging:
         texts = CitedTexts(answers, handoff, corpus, topics, judging.cache)
         segments = [_segments(answer, texts) for answer in texts.answers]
@@ -65,10 +73,9 @@ def import_ragdoll(
     runs = {answer.topic_id: _run_id(answer) for answer in chosen}
     citations = citations_of(chosen)
     # A resumed RAGDoll appends, so the last row for a citation counts.
+    rows = list(read_judgments(Path(judgments)))
     found = {
-        each.citation: each
-        for each in read_judgments(Path(judgments))
-        if runs.get(each.citation.topic_id) == each.run_id
+        each.citation: each for each in rows if runs.get(each.citation.topic_id) == each.run_id
     }
     if not found:
         raise InputError(f"{judgments} judges no citation of {answers}. Check run and topic ids.")
@@ -87,7 +94,14 @@ def import_ragdoll(
         missing=len(citations) - len(labels) - failed,
     )
     inputs = inputs_of(answers=Path(answers), judgments=Path(judgments))
-    return support_evaluation(chosen, labels, inputs, receipt, ())
+    notes = []
+    if skipped := [each for each in rows if found.get(each.citation) is not each]:
+        lines = listing(dict.fromkeys(f"line {each.line}" for each in skipped))
+        notes.append(
+            f"Of another run or topic, or judged again later, so left out "
+            f"({len(skipped):,} of {len(rows):,} judgments): {lines}."
+        )
+    return support_evaluation(chosen, labels, inputs, receipt, notes)
 
 
 def _segments(answer: Submitted, texts: CitedTexts) -> dict[str, str]:

@@ -17,6 +17,8 @@ INDEX = "index.html"
 MANIFEST = "report-manifest.json"
 # File managers leave the last two in any folder that they show.
 _NOBODYS = {MANIFEST, OWN_FOLDER_MARK, ".DS_Store", "Thumbs.db"}
+# Marks the public page of a manifest that was written without the field `public`.
+_PUBLIC_LEAD = b'<p class="lead">Aggregate figures for '
 
 
 class ReportManifest(Record):
@@ -24,6 +26,7 @@ class ReportManifest(Record):
     # A hash of all that the pages were made from.
     made_from: str
     files: dict[str, str]
+    public: bool | None = None
 
 
 def is_current(folder: Path, made_from: str) -> bool:
@@ -33,12 +36,16 @@ def is_current(folder: Path, made_from: str) -> bool:
     return all(has_digest(folder / name, digest) for name, digest in manifest.files.items())
 
 
-def swap_in(folder: Path, pages: Iterable[tuple[str, str]], made_from: str = "") -> Path:
+def swap_in(
+    folder: Path, pages: Iterable[tuple[str, str]], made_from: str = "", public: bool = False
+) -> Path:
     """Pages are names and texts. A kill leaves the old report, the new one or none."""
     target = folder.resolve()
     if Path.cwd().is_relative_to(target):
         raise InputError(f"{folder} holds the working directory. Name a new folder with --output.")
     _refuse_foreign_files(folder)
+    if not public:
+        _refuse_public_folder(target)
     # Not a `scratch_folder`: a run that starts meanwhile would clear that.
     work = target.with_name(f".{target.name}.partial")
     try:
@@ -46,7 +53,9 @@ def swap_in(folder: Path, pages: Iterable[tuple[str, str]], made_from: str = "")
         with FileLock(target.with_name(f".{target.name}.lock")):
             shutil.rmtree(work, ignore_errors=True)
             try:
-                _write(work / "new", pages, made_from)
+                if not public:
+                    _refuse_public_folder(target)
+                _write(work / "new", pages, made_from, public)
                 _refuse_foreign_files(folder)
                 if target.exists():
                     target.replace(work / "old")
@@ -58,7 +67,7 @@ def swap_in(folder: Path, pages: Iterable[tuple[str, str]], made_from: str = "")
     return folder / INDEX
 
 
-def _write(folder: Path, pages: Iterable[tuple[str, str]], made_from: str) -> None:
+def _write(folder: Path, pages: Iterable[tuple[str, str]], made_from: str, public: bool) -> None:
     folder.mkdir(parents=True)
     (folder / OWN_FOLDER_MARK).touch()
     files = {}
@@ -67,8 +76,25 @@ def _write(folder: Path, pages: Iterable[tuple[str, str]], made_from: str) -> No
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_bytes(data)
         files[name] = sha256(data)
-    manifest = ReportManifest(made_from=made_from, files=files)
+    manifest = ReportManifest(made_from=made_from, files=files, public=public)
     (folder / MANIFEST).write_bytes(manifest.model_dump_json(indent=1).encode() + b"\n")
+
+
+def _refuse_public_folder(target: Path) -> None:
+    """Someone may be serving or syncing that folder, with all that is below it."""
+    for folder in filter(_is_public, [target, *target.parents]):
+        raise InputError(
+            f"{folder} holds a --public report, and these pages name topics or quote the corpus. "
+            "Add --public, or name another folder with `trec-rag report --output`."
+        )
+
+
+def _is_public(folder: Path) -> bool:
+    if not (manifest := _manifest(folder)):
+        return False
+    if manifest.public is None:
+        return (folder / INDEX).is_file() and _PUBLIC_LEAD in (folder / INDEX).read_bytes()
+    return manifest.public
 
 
 def _refuse_foreign_files(folder: Path) -> None:

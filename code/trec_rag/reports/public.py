@@ -55,7 +55,7 @@ def write_public(sealed: Sealed, output: Path | None = None, omit: Collection[st
     )
     if leak := machine_leak(page.partition("<body>")[2]):
         raise InputError(f"The public page would hold {leak}, so it was not written.")
-    return swap_in(output or sealed.folder / "report-public", [(INDEX, page)])
+    return swap_in(output or sealed.folder / "report-public", [(INDEX, page)], public=True)
 
 
 def _figures_only(scored: Scored) -> Scored:

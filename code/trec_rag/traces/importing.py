@@ -11,6 +11,7 @@ from pydantic import BaseModel
 from trec_rag.core import files
 from trec_rag.core.errors import InputError
 from trec_rag.core.hashing import key_of
+from trec_rag.core.publish import check_output
 from trec_rag.core.tables import well_formed
 from trec_rag.core.telemetry_config import Telemetry
 from trec_rag.traces.destination import project_of
@@ -34,8 +35,7 @@ def import_events(
     paths: Sequence[Path], output: Path, settings: Telemetry, run_id: str | None, overwrite: bool
 ) -> Imported:
     sources = files_in(paths, _EVENT_FOLDERS)
-    if output.is_dir() or output.resolve() in {path.resolve() for path in sources}:
-        raise InputError(f"--output {output} is a folder or one of the inputs. Name a new file.")
+    check_output(output, "--output", r'\{"resourceSpans":', sources)
     if output.exists() and not overwrite:
         raise InputError(f"{output} exists. Name another file, or add --overwrite.")
     project, with_text = project_of(settings), settings.include_text
