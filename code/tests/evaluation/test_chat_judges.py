@@ -107,3 +107,25 @@ def test_only_unjudged_documents_are_graded_and_called_model_made(cli, project, 
     )
     assert "known.txt" in refused.err
     assert Path("known.txt").read_text() == "sea 0 tides 3\n"
+
+
+def test_grades_never_replace_the_run_or_the_topics(cli, project):
+    Path("topics.tsv").write_text("sea\tWhy?\n")
+    Path("run.txt").write_text("sea Q0 tides 1 1\n")
+    Path("notes.txt").write_text("sea,model,tides,1\n")
+    command = ["eval", "judge", "run.txt", "--topics", "topics.tsv", "--output"]
+    for name in ("run.txt", "topics.tsv"):
+        assert "one of the inputs" in cli(*command, name, code=2).err
+    assert "did not write it" in cli(*command, "notes.txt", code=2).err
+
+
+def test_an_arena_gives_no_loss_for_a_topic_that_an_experiment_never_ran(
+    cli, project, judged, server
+):
+    server.script["Battle"] = [{"better": "tie"}]
+    Path("topics.tsv").write_text("sea\tWhy sea?\nloaf\tWhy loaf?\n")
+    cli("run", "run.yaml", "--topic", "sea")
+    subset, theirs = "outputs/tiny/subsets/sea", write_answers("theirs", project.topics)
+    assert list(judged("arena", subset, theirs, "--run-judge")["topics"]) == ["sea"]
+    cli("run", "run.yaml")
+    assert "only one has loaf" in cli("eval", "arena", subset, "outputs/tiny", code=2).err

@@ -17,11 +17,13 @@ def lines(name, **documents):
     return "".join(f"{t} Q0 {id} 1 1 {name}\n" for id, topics in documents.items() for t in topics)
 
 
-def experiment(name, run, qrels="qrels"):
+def experiment(name, run, qrels="qrels", topics=TOPICS):
     def write(folder):
         (folder / RUN_FILE).write_text(run)
+        (folder / "orderings/other").mkdir(parents=True)
+        (folder / "orderings/other" / RUN_FILE).write_text(run + "\n")
 
-    sealed = Publication(RETRIEVAL_MANIFEST, {}, {topic: {} for topic in TOPICS}, write)
+    sealed = Publication(RETRIEVAL_MANIFEST, {}, {topic: {} for topic in topics}, write)
     publish(Path("outputs", name), [sealed], overwrite=False)
     Path(f"{name}.yaml").write_text(
         f"experiment: {{id: {name}}}\nevaluation: {{qrels: {qrels}, metrics: [mrr]}}"
@@ -100,3 +102,44 @@ def test_other_qrels_edited_runs_and_unfinished_experiments_are_refused(cli):
     Path("outputs/b", RUN_FILE).write_text(lines("b", bad=TOPICS))
     assert "sealed" in cli("eval", "compare", "a.yaml", "outputs/b", code=2).err
     assert "not a finished" in cli("eval", "compare", "a.yaml", "outputs", code=2).err
+
+
+@pytest.mark.parametrize(
+    "source",
+    ["a.yaml", "outputs/a", f"outputs/a/{RUN_FILE}", f"outputs/a/orderings/other/{RUN_FILE}"],
+)
+def test_an_experiment_is_scored_on_its_own_topics_and_an_empty_one_counts(cli, source):
+    experiment("a", lines("a", good=["2"]), topics=["2", "3"])
+    result = cli("eval", "run", source, "--qrels", "qrels", "--metric", "mrr", "--json").json()
+    assert {id: own["mrr"] for id, own in result["topics"].items()} == {"2": 1, "3": 0}
+    assert result["metrics"]["mrr"] == 0.5
+    assert "Scored on 2 of the 3 topics in the qrels." in result["notes"]
+
+
+def test_a_plain_run_file_is_scored_on_every_judged_topic(cli):
+    Path("new").write_text(lines("new", good=["2"]))
+    result = cli("eval", "run", "new", "--qrels", "qrels", "--metric", "mrr", "--json").json()
+    assert result["metrics"]["mrr"] == approx(1 / 3)
+
+
+def test_a_comparison_is_over_the_experiments_topics(cli):
+    experiment("a", lines("a", good=["2"]), topics=["2", "3"])
+    experiment("b", lines("b", good=["2", "3", "unjudged"]), topics=["2", "3", "unjudged"])
+    means = compare_runs("a.yaml", "b.yaml", "old").metrics
+    assert [means[f"{name}/mrr"] for name in ("a", "b", "old")] == [0.5, 1, 0]
+    assert "mean of 2 topics" in cli("eval", "compare", "a.yaml", "b.yaml").out
+    experiment("c", lines("c", good=TOPICS))
+    assert "only one has =1+1" in cli("eval", "compare", "a.yaml", "c.yaml", code=2).err
+    experiment("d", lines("d", good=["9"]), topics=["9"])
+    assert "No topic of" in cli("eval", "compare", "a.yaml", "d.yaml", code=2).err
+
+
+@pytest.mark.parametrize("name", ["metrics.json", "topic_metrics.csv", "topic_metric_deltas.csv"])
+def test_a_comparison_replaces_only_an_earlier_comparison(cli, name):
+    command = ["eval", "compare", "old", "new", "--qrels", "qrels", "--out"]
+    cli(*command, "out")
+    cli(*command, "out")
+    Path(name).write_text('{"loss": 0.1}')
+    before = set(Path().iterdir())
+    assert f"{name} exists, and this command did not" in cli(*command, ".", code=2).err
+    assert Path(name).read_text() == '{"loss": 0.1}' and set(Path().iterdir()) == before

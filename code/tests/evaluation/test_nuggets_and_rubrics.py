@@ -149,3 +149,20 @@ def test_an_unjudged_fault_counts_as_present(cli, chat):
     some = cli(*RUBRICS, *chat, "--run-judge", "--judge-limit", 1, code=1).json()
     assert some["metrics"]["ternary_score"] == 0.5
     assert cli(*RUBRICS, *chat, "--run-judge").json()["metrics"]["ternary_score"] == 1
+
+
+def test_eval_agrees_with_what_the_experiment_printed(cli, project):
+    fact = [nugget("Tides are caused by the gravity of the Moon and the Sun.")]
+    write_gold("nuggets", sea=fact, loaf=fact, other=fact)
+    Path("qrels.txt").write_text("sea 0 tides 1\nloaf 0 bread 1\nother 0 chess 1\n")
+    with Path("run.yaml").open("a") as config:
+        config.write("evaluation: {qrels: qrels.txt, nuggets: gold.jsonl}\n")
+    printed = cli("run", "run.yaml", "--topic", "sea").out
+    subset = project.out / "subsets/sea"
+    for command in (["run", "--qrels", "qrels.txt"], ["nuggets", "--nuggets", "gold.jsonl"]):
+        table = cli("eval", *command, subset).out.partition("Judge:")[0]
+        assert "mean of 1 topics" in table and "1.0000" in table and table in printed
+    criteria = [{"criterion": "Names the Moon.", "weight": 1}]
+    write_gold("rubrics", sea=criteria, other=criteria)
+    result = cli("eval", "rubrics", subset, "--rubrics", "gold.jsonl", "--json", code=1).json()
+    assert list(result["topics"]) == ["sea"]

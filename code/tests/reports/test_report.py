@@ -174,8 +174,11 @@ def test_two_experiments_are_compared_only_by_the_same_labels(cli, finished):
 
     assert "differ in their qrels" in compared("other.txt")
     page = compared("qrels.txt")
+    assert "of the 2 topics" not in page
     assert "set_recall 1.000 1.000 +0.000 +0.000 to +0.000 1.0000 1.0000 0, 2, 0" in page
     assert "submission.selection useful all" in page
+    cli("eval", "run", "run.yaml", "--qrels", "other.txt")
+    assert "set_recall on 1 of the 2 topics 1.000" in compared("other.txt")
     cli("run", "run.yaml", "--topic", "sea")
     subset = "outputs/tiny/subsets/sea"
     assert "topics: loaf" in cli("report", subset, "--baseline", "run.yaml", code=2).err
@@ -211,3 +214,25 @@ def test_the_public_page_is_refused_if_it_would_leak(cli, project, monkeypatch, 
     assert not (project.out / "report-public").exists()
     path = cli("report", "run.yaml", "--public", "--omit", "submission.run_desc").out.strip()
     assert description not in text(path)
+
+
+@pytest.mark.parametrize("says_public", [True, False])
+def test_private_pages_never_go_into_a_public_folder(cli, finished, says_public):
+    cli("report", "run.yaml", "--public", "-o", "site")
+    if not says_public:
+        manifest = json.loads((path := Path("site/report-manifest.json")).read_text())
+        del manifest["public"]
+        path.write_text(json.dumps(manifest))
+    before = contents(Path("site"))
+    for options in (["-o", "site"], ["-o", "site/more"], ["-o", "site", "--baseline", "run.yaml"]):
+        assert "holds a --public report" in cli("report", "run.yaml", *options, code=2).err
+    assert contents(Path("site")) == before
+    cli("report", "run.yaml", "--public", "-o", "site")
+
+
+def test_a_public_report_leaves_no_private_page_and_no_run_replaces_it(cli, finished):
+    cli("report", "run.yaml", "--public", "-o", REPORT)
+    public = contents(REPORT)
+    assert [path.name for path in public if path.suffix == ".html"] == ["index.html"]
+    assert "holds a --public report" in cli("run", "run.yaml").err
+    assert contents(REPORT) == public

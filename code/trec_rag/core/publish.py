@@ -68,6 +68,15 @@ def read_manifest(path: Path) -> Manifest | None:
         return None
 
 
+def seal_of(path: Path, manifest_name: str) -> Manifest | None:
+    """The manifest that seals this file as it is now: beside it, or above orderings/NAME."""
+    above = path.absolute().parent.parent
+    folder = above.parent if above.name == "orderings" else path.parent
+    manifest = read_manifest(folder / manifest_name)
+    is_sealed = manifest and path.is_file() and file_sha256(path) in manifest.files.values()
+    return manifest if is_sealed else None
+
+
 def refuse_changed_settings(manifest_path: Path, settings: Mapping[str, JsonValue]) -> None:
     if not (published := read_manifest(manifest_path)):
         return

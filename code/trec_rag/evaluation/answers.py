@@ -1,10 +1,12 @@
 """Reading an answers file in the track's 2024, 2025 or 2026 format."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from trec_rag.core.errors import InputError, suggest
+from trec_rag.core.errors import InputError, listing, suggest
+from trec_rag.core.publish import ANSWERS_MANIFEST, seal_of
 from trec_rag.core.tables import as_id, first_of, json_rows, well_formed
 
 _ID_NAMES = ("narrative_id", "topic_id", "qid", "query_id")
@@ -80,10 +82,45 @@ def is_answered(id: str, answers: Mapping[str, Submitted]) -> bool:
     return id in answers and bool(answers[id].text.strip())
 
 
-def population(known: Sequence[str], wanted: Sequence[str], source: object) -> list[str]:
-    """The topics that are averaged over: all that are known, or those that --topic names."""
-    wanted = as_list(wanted)
-    for id in wanted:
+def experiment_topics(*answers: Path) -> dict[Path, Collection[str]]:
+    """For each of these files that an experiment sealed, the topics that it ran."""
+    return {path: seal.topics for path in answers if (seal := seal_of(path, ANSWERS_MANIFEST))}
+
+
+def population(
+    known: Sequence[str],
+    wanted: Sequence[str],
+    source: object,
+    experiments: Mapping[Path, Collection[str]] | None = None,
+) -> list[str]:
+    """The known topics that are averaged over: --topic's, else the experiments' own, else all."""
+    chosen = as_list(wanted)
+    for id in chosen:
         if id not in known:
             raise InputError(f"{source} has no topic '{id}'. {suggest(id, known)}")
-    return [id for id in known if not wanted or id in wanted]
+    experiments = experiments or {}
+    for path, own in experiments.items():
+        if set(own).isdisjoint(known):
+            raise InputError(
+                f"No topic of {path} ({listing(own)}) is judged in {source} ({listing(known)}). "
+                "Give this experiment's labels."
+            )
+    among = set(chosen or [id for own in experiments.values() for id in own] or known)
+    return [id for id in known if id in among]
+
+
+def refuse_different_topics(covered: Mapping[Path, Collection[str]], scored: Sequence[str]) -> None:
+    """A topic that one side never ran would count as its loss."""
+    for first, second in pairwise(covered):
+        if unshared := [id for id in scored if (id in covered[first]) != (id in covered[second])]:
+            raise InputError(
+                f"{first} and {second} cover different topics; only one has "
+                f"{listing(unshared)}. Run both on the same topics, or choose some with --topic."
+            )
+
+
+def population_note(scored: Sequence[str], known: Collection[str], source: object) -> list[str]:
+    """Says so, where the means are not over all that the labels hold."""
+    if len(scored) == len(known):
+        return []
+    return [f"Scored on {len(scored):,} of the {len(known):,} topics in {source}."]

@@ -12,7 +12,14 @@ from pydantic import BaseModel
 
 from trec_rag.core.chat import Chat
 from trec_rag.core.errors import InputError
-from trec_rag.evaluation.answers import Submitted, is_answered, population, read_answers
+from trec_rag.evaluation.answers import (
+    Submitted,
+    experiment_topics,
+    is_answered,
+    population,
+    read_answers,
+    refuse_different_topics,
+)
 from trec_rag.evaluation.judging import Judge, Judging
 from trec_rag.evaluation.labelling import PROMPTS
 from trec_rag.evaluation.result import Evaluation, Scores, inputs_of
@@ -39,7 +46,7 @@ class Arena(Evaluation):
             else [name, f"{rating:.0f}", "{:.0f} to {:.0f}".format(*self.intervals[name])]
             for name, rating in sorted(self.metrics.items(), key=lambda item: -(item[1] or 0))
         ]
-        return [["answers", "rating", "95% interval"], *rows]
+        return [["answers", f"rating on {len(self.topics):,} topics", "95% interval"], *rows]
 
 
 def evaluate_arena(
@@ -54,7 +61,9 @@ def evaluate_arena(
     files = [read_answers(path) for path in paths]
     names = [next(iter(file.values())).run_id for file in files]
     names = names if all(names) and len(set(names)) == len(names) else list(map(str, paths))
-    ids = population(list(dict.fromkeys(id for file in files for id in file)), topics, "The arena")
+    answered, ran = dict.fromkeys(id for file in files for id in file), experiment_topics(*paths)
+    ids = population(list(answered), topics, "The arena", ran)
+    refuse_different_topics(ran, ids)
     pairs = [(t, a, b) for t in range(len(ids)) for a, b in combinations(range(len(files)), 2)]
     shown = {pair: _battles(ids[pair[0]], files[pair[1]], files[pair[2]]) for pair in pairs}
     with Judging(judge) as judging:

@@ -4,20 +4,13 @@ from pathlib import Path
 
 from trec_rag.core.errors import InputError
 from trec_rag.core.evidence import Handoff
-from trec_rag.core.hashing import file_sha256
-from trec_rag.core.publish import ANSWERS_MANIFEST, Manifest, read_manifest
+from trec_rag.core.publish import ANSWERS_MANIFEST, read_manifest, seal_of
 from trec_rag.evaluation.judging import Judging
 from trec_rag.handoff.file import read_handoff_file
 
 
-def seal_of(answers: Path) -> Manifest | None:
-    """The manifest beside the answers, if it seals them as they are now."""
-    manifest = read_manifest(answers.with_name(ANSWERS_MANIFEST))
-    return manifest if manifest and file_sha256(answers) in manifest.files.values() else None
-
-
 def bound_handoffs(answers: Path, handoff: Path) -> dict[str, Handoff]:
-    if not (seal := seal_of(answers)):
+    if not (seal := seal_of(answers, ANSWERS_MANIFEST)):
         manifest = read_manifest(answers.with_name(ANSWERS_MANIFEST))
         edited = manifest and answers.name in manifest.files
         problem = "was changed after it was sealed" if edited else f"has no {ANSWERS_MANIFEST} seal"
@@ -35,7 +28,7 @@ def bound_handoffs(answers: Path, handoff: Path) -> dict[str, Handoff]:
 
 
 def judge_repaired(answers: Path, judging: Judging) -> bool | None:
-    if not (seal := seal_of(answers)):
+    if not (seal := seal_of(answers, ANSWERS_MANIFEST)):
         return None
     settings = seal.settings
     agent = settings.get("agent.model")

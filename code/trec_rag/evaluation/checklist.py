@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import islice
 
 from trec_rag.core.chat import Chat
-from trec_rag.evaluation.answers import Submitted, is_answered
+from trec_rag.evaluation.answers import Submitted, is_answered, population_note
 from trec_rag.evaluation.judging import Judging, LocalJudge
 from trec_rag.evaluation.labelling import ask_labels
 
@@ -52,7 +52,8 @@ def population_notes(
         "No answer, so scored 0": [id for id in scored if not is_answered(id, answers)],
         f"No {kind}, so left out": [id for id in {**answers, **listed} if not listed.get(id)],
     }
-    return [f"{what}: {', '.join(ids)}." for what, ids in topics.items() if ids]
+    notes = population_note(scored, [id for id in listed if listed[id]], f"the {kind}")
+    return notes + [f"{what}: {', '.join(ids)}." for what, ids in topics.items() if ids]
 
 
 def nothing_judged(judging: Judging) -> bool:

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from trec_rag.core.errors import InputError, listing
+from trec_rag.core.errors import InputError
+from trec_rag.evaluation.answers import refuse_different_topics
 from trec_rag.evaluation.finished_run import FinishedRun, open_run
 from trec_rag.evaluation.ranking import RunEvaluation, score_run
 from trec_rag.evaluation.result import Evaluation, shown
@@ -12,7 +13,7 @@ from trec_rag.evaluation.yardstick import yardstick_for
 
 # Few, because each further test makes the correction harsher.
 _DEFAULT_METRICS = ("ndcg@10", "map", "set_P", "set_recall", "gain", "effort")
-_HEAD = "metric|run|mean|judged|delta|95% interval|p|corrected p|wins/ties/losses".split("|")
+_TEST_COLUMNS = ["delta", "95% interval", "p", "corrected p", "wins/ties/losses"]
 
 
 class Comparison(Evaluation):
@@ -24,7 +25,7 @@ class Comparison(Evaluation):
     differences: dict[str, dict[str, Paired]]
 
     def rows(self) -> list[list[str]]:
-        rows = [_HEAD]
+        rows = [["metric", "run", self.mean_label(), "judged", *_TEST_COLUMNS]]
         for metric in self.runs[self.baseline].asked:
             for name, run in self.runs.items():
                 row = [metric, name, shown(run.metrics[metric])]
@@ -32,7 +33,7 @@ class Comparison(Evaluation):
                     row.append(run.judged_rate(metric))
                 if difference := self.differences.get(name, {}).get(metric):
                     row += _cells(difference)
-                rows.append(row + [""] * (len(_HEAD) - len(row)))
+                rows.append(row + [""] * (len(rows[0]) - len(row)))
         return rows
 
 
@@ -69,7 +70,7 @@ def compare_runs(
         topics=topics,
         model_made=model_made,
     )
-    _refuse_different_topics(opened, yardstick.topics if topics else None)
+    refuse_different_topics({run.path: run.rankings for run in opened}, yardstick.topics)
     names = _distinct_names(opened)
     runs = {name: score_run(run, yardstick) for name, run in zip(names, opened, strict=True)}
     differences = _differences(runs, seed)
@@ -90,16 +91,6 @@ def compare_runs(
         runs=runs,
         differences=differences,
     )
-
-
-def _refuse_different_topics(runs: Sequence[FinishedRun], among: Sequence[str] | None) -> None:
-    for run in runs[1:]:
-        uneven = runs[0].rankings.keys() ^ run.rankings.keys()
-        if unshared := sorted(uneven.intersection(among or uneven)):
-            raise InputError(
-                f"{runs[0].path} and {run.path} cover different topics; only one has "
-                f"{listing(unshared)}. Run both on the same topics, or choose some with --topic."
-            )
 
 
 def _distinct_names(runs: Sequence[FinishedRun]) -> list[str]:

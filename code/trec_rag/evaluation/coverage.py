@@ -39,7 +39,7 @@ class CoverageComparison(Evaluation):
             [name, shown(self.baseline_metrics[name]), shown(value)]
             for name, value in self.metrics.items()
         ]
-        return [["metric", "baseline", "other"], *rows]
+        return [[self.mean_label(), "baseline", "other"], *rows]
 
     def remarks(self) -> list[str]:
         worse = [

@@ -11,7 +11,7 @@ from trec_rag.core.config_blocks import Evaluation as Settings
 from trec_rag.core.config_file import load_config
 from trec_rag.core.errors import InputError, listing
 from trec_rag.core.hashing import has_digest
-from trec_rag.core.publish import RETRIEVAL_MANIFEST, read_manifest
+from trec_rag.core.publish import RETRIEVAL_MANIFEST, read_manifest, seal_of
 from trec_rag.core.runs import RunRow, read_run
 from trec_rag.submission.files import RUN_FILE
 
@@ -25,6 +25,8 @@ class FinishedRun:
     notes: tuple[str, ...]
     # The `evaluation` block, where the run was given as a config.
     settings: Settings | None = None
+    # Then `rankings` has every topic that was run. A plain file cannot say which those were.
+    is_experiment: bool = False
 
 
 def open_run(source: str | Path) -> FinishedRun:
@@ -50,10 +52,7 @@ def _experiment(folder: Path) -> FinishedRun:
             f"{path} is missing, or is not the file that {RETRIEVAL_MANIFEST} sealed. Run the "
             "experiment again with --overwrite, or name the file to score it as it stands."
         )
-    run = _file(path)
-    fallback = ("The run is provisional: an outage forced a fallback.",) * manifest.provisional
-    rankings = {topic: run.rankings.get(topic, []) for topic in manifest.topics}
-    return FinishedRun(path, folder.resolve().name, rankings, run.notes + fallback)
+    return replace(_file(path), name=folder.resolve().name)
 
 
 def _file(path: Path) -> FinishedRun:
@@ -72,7 +71,11 @@ def _file(path: Path) -> FinishedRun:
         notes.append(f"Several run ids are scored as one run: {listing(sorted(run_ids))}.")
     name = run_ids.pop() if len(run_ids) == 1 else ""
     rankings = {topic: [row.document_id for row in rows] for topic, rows in ordered.items()}
-    return FinishedRun(path, name or path.stem, rankings, tuple(notes))
+    if seal := seal_of(path, RETRIEVAL_MANIFEST):
+        rankings = {topic: rankings.get(topic, []) for topic in seal.topics}
+        if seal.provisional:
+            notes.append("The run is provisional: an outage forced a fallback.")
+    return FinishedRun(path, name or path.stem, rankings, tuple(notes), is_experiment=bool(seal))
 
 
 def _as_trec_eval_orders(rows: Sequence[RunRow]) -> list[RunRow]:

@@ -5,7 +5,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from trec_rag.evaluation.answers import population, read_answers
+from trec_rag.evaluation.answers import experiment_topics, population, read_answers
 from trec_rag.evaluation.binding import judge_repaired
 from trec_rag.evaluation.checklist import judge_checklists, nothing_judged, population_notes
 from trec_rag.evaluation.judging import Judge, Judging
@@ -27,7 +27,8 @@ def evaluate_nuggets(
 ) -> Evaluation:
     """Means over the topics that have nuggets. `details` holds each label and sub-narrative."""
     submitted, listed = read_answers(Path(answers)), read_nuggets(Path(nuggets))
-    ids = population([id for id in listed if listed[id]], topics, nuggets)
+    ran = experiment_topics(Path(answers))
+    ids = population([id for id in listed if listed[id]], topics, nuggets, ran)
     facts = {id: [nugget.text for nugget in listed[id]] for id in ids}
     with Judging(judge) as judging:
         labels = judge_checklists(

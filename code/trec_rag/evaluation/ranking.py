@@ -22,7 +22,7 @@ class RunEvaluation(Evaluation):
     asked: tuple[str, ...]
     relevance_threshold: int
     model_made_qrels: bool
-    # Judged topics for which the run has nothing. They score 0.
+    # Scored topics for which the run has nothing. They score 0.
     missing_topics: tuple[str, ...]
     # The run's topics that the qrels lack. They are left out.
     unjudged_topics: tuple[str, ...]
@@ -35,7 +35,7 @@ class RunEvaluation(Evaluation):
             [name, shown(self.metrics[name]), self.unavailable.get(name) or self.judged_rate(name)]
             for name in self.asked
         ]
-        return [["metric", f"mean of {len(self.topics):,} topics", "judged"], *rows]
+        return [["metric", self.mean_label(), "judged"], *rows]
 
 
 def evaluate_run(

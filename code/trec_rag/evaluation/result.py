@@ -63,13 +63,16 @@ class Evaluation(Record):
     notes: tuple[str, ...] = ()
     details: dict[str, JsonValue] = {}
 
+    def mean_label(self) -> str:
+        return f"mean of {len(self.topics):,} topics"
+
     def rows(self) -> list[list[str]]:
         """The table that is shown, with its head first."""
         rows = [
             [name, shown(value), self.unavailable.get(name, "")]
             for name, value in self.metrics.items()
         ]
-        return [["metric", f"mean of {len(self.topics):,} topics", ""], *rows]
+        return [["metric", self.mean_label(), ""], *rows]
 
     def remarks(self) -> list[str]:
         partial = ["INCOMPLETE: some judgments are missing or failed."] * (not self.complete)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from trec_rag.core.errors import InputError
 from trec_rag.core.tables import first_of, well_formed
-from trec_rag.evaluation.answers import population, read_answers
+from trec_rag.evaluation.answers import experiment_topics, population, read_answers
 from trec_rag.evaluation.checklist import judge_checklists, nothing_judged, population_notes
 from trec_rag.evaluation.judging import Judge, Judging
 from trec_rag.evaluation.nugget_file import read_lists
@@ -33,7 +33,8 @@ def evaluate_rubrics(
 ) -> Evaluation:
     """Means over the topics that have criteria. Only a chat model can judge them."""
     submitted, listed = read_answers(Path(answers)), read_rubrics(Path(rubrics))
-    ids = population([id for id in listed if listed[id]], topics, rubrics)
+    ran = experiment_topics(Path(answers))
+    ids = population([id for id in listed if listed[id]], topics, rubrics, ran)
     texts = {id: [criterion.text for criterion in listed[id]] for id in ids}
     labels: dict[str, list[str | None]] = {id: [None] * len(texts[id]) for id in ids}
     with Judging(judge) as judging:

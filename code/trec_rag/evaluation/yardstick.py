@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from trec_rag.core.errors import InputError, listing
 from trec_rag.core.hashing import file_sha256
-from trec_rag.evaluation.answers import as_list, population
+from trec_rag.evaluation.answers import as_list, population, population_note
 from trec_rag.evaluation.finished_run import FinishedRun
 from trec_rag.evaluation.gain import Supported, read_support
 from trec_rag.evaluation.measures import Metric, parse_metric
@@ -29,6 +29,7 @@ class Yardstick:
 
     def notes(self) -> list[str]:
         notes = [f"Relevant means grade {self.threshold} or more."]
+        notes += population_note(self.topics, self.qrels.grades, "the qrels")
         if self.qrels.model_made:
             notes.append("The qrels are model-made: a model, not a person, gave grades in them.")
         if self.nuggets is not None and "nuggets" not in self.inputs:
@@ -67,9 +68,10 @@ def yardstick_for(
     if relevance_threshold is not None and not 1 <= relevance_threshold < 1000:
         raise InputError(f"The relevance threshold is {relevance_threshold}; give 1 to 999.")
     judged = read_qrels(qrels)
+    experiments = {run.path: run.rankings for run in runs if run.is_experiment}
     return Yardstick(
         qrels=judged._replace(model_made=model_made or judged.model_made),
-        topics=population(list(judged.grades), as_list(topics), qrels),
+        topics=population(list(judged.grades), topics, qrels, experiments),
         metrics=parsed,
         threshold=relevance_threshold or judged.usual_threshold,
         nuggets=read_support(nugget_qrels, nuggets) if nugget_qrels else None,

@@ -30,7 +30,7 @@ def labelled_topics(config: Config) -> dict[str, set[str]]:
 def score_published(
     config: Config, published: Collection[Path], topics: dict[str, set[str]], offline: bool
 ) -> dict[str, Evaluation]:
-    """Over the given topics of each kind. A chat judge is not called."""
+    """Each kind for which `topics` has any that are labelled. A chat judge is not called."""
     labels = config.evaluation
     results: dict[str, Evaluation] = {}
     # The first ordering's run lies least deep.
@@ -47,16 +47,13 @@ def score_published(
             relevance_threshold=labels.relevance_threshold,
             nugget_qrels=labels.nugget_qrels,
             nuggets=labels.nuggets if labels.nugget_qrels else None,
-            topics=sorted(topics["run"]),
         )
     if topics.get("nuggets") and labels.nuggets and ANSWERS_FILE in files:
         from trec_rag.evaluation.judging import Judge
         from trec_rag.evaluation.nuggets import evaluate_nuggets
 
         judge, path = Judge(config=config, offline_cache_only=offline), files[ANSWERS_FILE]
-        results["nuggets"] = evaluate_nuggets(
-            path, labels.nuggets, topics=sorted(topics["nuggets"]), judge=judge
-        )
+        results["nuggets"] = evaluate_nuggets(path, labels.nuggets, judge=judge)
     for result in results.values():
         keep(result, replace_other_judge=False)
     return results
