@@ -23,6 +23,17 @@ def read(content, name="topics.tsv"):
         '1\t"Why is café “strong”, really?"\t\n2\tHow do tides work?\t',
         "id;query\n1;Why is café “strong”, really?\n2;How do tides work?\n",
         'qid,text\n1,"Why is café “strong”, really?"\n2,How do tides work?\n',
+        *(PLAIN.replace("\t", separator) for separator in (",", ", ", ";", "; ", "|")),
+        '1,"Why is café “strong”, really?"\n2,How do tides work?\n',
+        '1, "Why is café “strong”, really?"\n2, How do tides work?\n',
+        '"1";"Why is café “strong”, really?";;\n"2";"How do tides work?";;\n',
+        "My topics\n" + PLAIN,
+        "My topics\t\n2026 edition\t\n\t\n" + PLAIN,
+        "Topics, second draft\n\n" + PLAIN.replace("\t", ","),
+        "id;Frage\n" + PLAIN.replace("\t", ";"),
+        PLAIN.replace("\n", "\tfood and drink\t2026-01-04\n"),
+        "1;Why is café “strong”, really?;easy\n2;How do tides work?;\n",
+        'Topics,,\n1,"Why is café “strong”, really?",7\n2,How do tides work?,8\n',
     ],
 )
 def test_files_as_people_save_them(content):
@@ -62,6 +73,43 @@ def test_a_spreadsheets_cell_of_several_lines():
     ids=range(6),
 )
 def test_bad_topics_are_named(content, message):
+    with pytest.raises(InputError, match=message):
+        read(content)
+
+
+@pytest.mark.parametrize(
+    "narrative",
+    [
+        "Which is better, text, or speech?",
+        "Compare cats, dogs",
+        "Life in the U.S., mostly",
+        'He said, "go" and left; why?',
+        "Why is\tit so?",
+    ],
+)
+@pytest.mark.parametrize("rows", [1, 3])
+def test_a_comma_in_a_sentence_never_cuts_the_narrative(narrative, rows):
+    expected = [(f"t{n}", narrative) for n in range(rows)]
+    assert read("".join(f"{id},{text}\n" for id, text in expected)) == expected
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("1,Is 1,000 a lot?\n2,Why?\n", "line 1: cannot tell whether a ','"),
+        ("1,What is above 1,000\n", "line 1: cannot tell whether a ','"),
+        ("1\tWhy?\n2\tWhy is it\tso\n", "line 2: cannot tell whether a second tab"),
+        ("1\ttides\tWhat causes the tides?\n2\tbread\tWhy is it sour?\n", "line 1: cannot tell"),
+        ("1\tsea\tocean tides\n2\tfood\tsour bread\n", "line 1: cannot tell"),
+        ("1\tWhy?\tRelevant pages say why\n2\tHow?\tThey say how it is\n", "line 1: cannot tell"),
+        ("id,narrative,note\n1,Why?,\n2,Why is it, really?\n", "line 3: cannot tell whether a ','"),
+        ("Briefly, why is it so?\n", "line 1: expected 2 columns"),
+        ("1 Why no tab\n2\tHow?\n", "line 1: expected 2 columns"),
+        ("sea Describe the tides.\nloaf\tHow?\n", "line 1: expected 2 columns"),
+        ("1,Why?\n2;How, then?\n3,When?\n", "line 2: expected 2 columns"),
+    ],
+)
+def test_a_row_that_can_be_read_in_two_ways_is_refused(content, message):
     with pytest.raises(InputError, match=message):
         read(content)
 

@@ -104,7 +104,7 @@ def test_qrels_from_a_spreadsheet(text):
         (ranked, "q1 Q0 a 1 n/a run\n\nq1 Q0 b 2 1 run\n", "line 1: expected"),
         (read_qrels, "q1 0 a n/a\n\nq1 0 b 1\n", "line 1: expected"),
         (read_qrels, "1 0 a 1\n#N/A 0 b 1\n", "line 2: a spreadsheet's error"),
-        (read_topics, "My topics\t\n\n1\tWhy?\n", "line 1: .*If this is a title"),
+        (read_topics, "Why ask?\t\n\n1\tWhy?\n", "line 1: .*If this is a title"),
         (read_examples, '{\n"examples": [\n{"id": 1},\n]\n}', "line [34]: not valid JSON"),
         (load_config, "topics:\n\tpath: a.tsv\n", "line 2: .*Indent with spaces"),
     ],
@@ -112,6 +112,36 @@ def test_qrels_from_a_spreadsheet(text):
 def test_what_is_in_doubt_is_named_and_not_dropped(read, text, message):
     with pytest.raises(InputError, match=message):
         read(saved(text))
+
+
+@pytest.mark.parametrize(
+    ("read", "text", "said"),
+    [
+        (read_topics, "Draft\n\n1\tWhy?\n", "skipped 1 line as a title: line 1 ('Draft')."),
+        (read_topics, "1\tWhy?\tx\n2\tHow so?\ty\n", "read columns 1 and 2 as id and narrative."),
+        (
+            read_topics,
+            "1\tWhy?\nid\ttext\n2\tHow?\n",
+            "skipped 1 line above the header: line 1 ('1\\tWhy?').",
+        ),
+        (
+            read_subset,
+            "topic_id,note\n1,a\n,b\n,\n,c\n",
+            "skipped 2 lines with no topic_id: line 3 ('b'), line 5 ('c').",
+        ),
+        (read_qrels, "1 0 a 1\n#2 0 b 1\n", "skipped 1 line as a comment: line 2 ('#2 0 b 1')."),
+        (ranked, "q Q0 a\n\nq Q0 b 1 1 r\n", "skipped 1 line as a title: line 1 ('q Q0 a')."),
+    ],
+)
+def test_what_is_skipped_is_counted_and_named(read, text, said, caplog):
+    read(path := saved(text))
+    assert caplog.messages == [f"{path}: {said}"]
+
+
+@pytest.mark.parametrize(("read", "name", "text"), CLEAN, ids=range(len(CLEAN)))
+def test_a_clean_file_is_read_without_a_word(read, name, text, caplog):
+    read(saved(f"\n{text}\n", name))
+    assert not caplog.messages
 
 
 def test_a_config_pasted_from_a_page():

@@ -17,9 +17,13 @@ from pyarrow import parquet
 from trec_rag.core import limits
 from trec_rag.core.errors import InputError
 from trec_rag.core.files import read_lines
+from trec_rag.core.runs import read_run
 from trec_rag.core.topics import read_topics
 from trec_rag.corpus.archive import read_archive
-from trec_rag.corpus.readers import html
+from trec_rag.corpus.readers import html, rows
+from trec_rag.evaluation.answers import read_answers
+from trec_rag.evaluation.qrels import read_qrels
+from trec_rag.traces.lines import logged_rows
 
 CAPPED = """
 import resource
@@ -42,6 +46,9 @@ def repeated(head, unit, megabytes, compress=zstandard.compress):
     return compress(head) + compress(unit * (1_000_000 // len(unit))) * megabytes
 
 
+BLANK_LINES = repeated(b"", b"\n", 96, gzip.compress)
+
+
 def zipped(path, member, content):
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr(member, content)
@@ -58,7 +65,9 @@ def test_a_folder_is_indexed_in_spite_of_files_past_each_limit():
         "deep.jsonl": (b'{"text": ' + b"[" * 1_000_000, "nested too deeply"),
         "deep.html": (b"<div>" * 300_000, "nested over 10,000 deep"),
         "wide.html.zst": (repeated(b"", b"<p>a", 40), "1,000,000 tags"),
-        "wide.md.zst": (repeated(b"", b"- a\n", 40), "300,000 lines"),
+        "wide.md.zst": (repeated(b"", b"- a\n", 40), "10 lines for each of its bytes"),
+        "wide.md": (b"- a\n" * 300_001, "300,000 lines"),
+        "blank.jsonl.gz": (BLANK_LINES, "10 lines for each of its bytes"),
         "broken.pdf": (b"%PDF-1.7 and no more", "damaged PDF"),
     }
     folder = Path("notes")
@@ -68,6 +77,7 @@ def test_a_folder_is_indexed_in_spite_of_files_past_each_limit():
         (folder / name).write_bytes(content)
     zipped(folder / "large.docx", "word/document.xml", b" " * 51_000_000)
     zipped(folder / "wide.docx", "word/document.xml", b"<p/>" * 2_000_000)
+    zipped(folder / "paragraphs.docx", "word/document.xml", b"<p><r><t>a</t></r></p>" * 160_000)
     # One text, stored once, that each of many rows repeats.
     texts = pyarrow.DictionaryArray.from_arrays([0] * 1024, ["w" * 51_000_000])
     options = {"compression": "zstd", "store_schema": False, "write_statistics": False}
@@ -81,6 +91,7 @@ def test_a_folder_is_indexed_in_spite_of_files_past_each_limit():
     reasons = {name: reason for name, (_, reason) in files.items()} | {
         "large.docx": "too large when unpacked",
         "wide.docx": "1,000,000 tags",
+        "paragraphs.docx": "10 tags for each of its bytes",
         "same.parquet": "50,000,000 characters",
         "page.parquet": "200 times its size",
     }
@@ -129,6 +140,71 @@ def test_a_zip_that_unpacks_too_far(monkeypatch):
     monkeypatch.setattr(limits, "EXPANSION_ALLOWANCE_BYTES", 1000)
     with pytest.raises(InputError, match="200 times its size"):
         list(read_archive(zipped(Path("a.zip"), "a.jsonl", " " * 1_000_000)))
+
+
+@pytest.mark.parametrize(
+    ("read", "name"),
+    [
+        (read_topics, "a.tsv.gz"),
+        (read_topics, "a.jsonl.gz"),
+        (read_run, "a.gz"),
+        (read_qrels, "a.gz"),
+        (read_answers, "a.gz"),
+        (lambda path: logged_rows(path, []), "a.gz"),
+        (lambda path: rows.read(path, "", "", in_folder=False), "a.csv.gz"),
+    ],
+)
+@pytest.mark.parametrize("line", [b"\n", b"\r", b" \r\n"])
+def test_a_small_file_of_countless_blank_lines(read, name, line):
+    Path(name).write_bytes(repeated(b"", line, 96, gzip.compress))
+    with pytest.raises(InputError, match="10 lines for each of its bytes"):
+        list(read(Path(name)))
+
+
+def test_a_zip_of_blank_lines():
+    with pytest.raises(InputError, match="10 lines for each of its bytes"):
+        list(read_archive(zipped(Path("a.zip"), "a.jsonl", "\n" * 20_000_000)))
+
+
+def test_many_short_rows_may_be_compressed():
+    text = "".join(f"{n // 1000} 0 d{n} 1\n" for n in range(500_000))
+    Path("qrels.zst").write_bytes(zstandard.compress(text.encode(), 9))
+    assert sum(1 for _ in read_lines(Path("qrels.zst"))) == 500_000
+
+
+@linux_only
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("validate huge --topics topics.tsv", "larger than 100,000,000 bytes"),
+        ("validate topics.tsv --topics huge", "not a text file"),
+        ("ledger check --ledger huge", "larger than 100,000,000 bytes"),
+        ("rag run.yaml --set inputs.handoff_manifest=huge", "1,000,000,000 bytes"),
+        ("eval coverage huge", "1,000,000,000 bytes"),
+        ("eval ragdoll import huge huge", "not a text file"),
+        ("eval run huge --qrels huge", "not a text file"),
+    ],
+)
+def test_gigabytes_that_are_not_text(project, command, message):
+    with Path("huge").open("wb") as file:
+        file.truncate(3 << 30)
+    done = capped(*command.split())
+    assert done.returncode == 2
+    assert message in done.stderr
+
+
+def test_files_that_are_held_whole_have_a_most_of_lines_and_values(cli, project):
+    Path("blank").write_text("\n" * 1_000_001)
+    for run, topics in [("blank", "topics.tsv"), ("topics.tsv", "blank")]:
+        assert "blank: over 1,000,000 lines" in cli("validate", run, "--topics", topics, code=2).err
+    Path("wide").write_text('{"answer": [' + "0," * 10_000_000 + "0]}")
+    assert "10,000,000 JSON values" in cli("validate", "wide", "--topics", "topics.tsv", code=1).out
+
+
+def test_the_ledger_records_a_file_of_any_size(cli, monkeypatch):
+    monkeypatch.setattr(limits, "SUBMITTED_BYTES", 1000)
+    Path("run.tsv").write_text("1 Q0 a 1 1 mine\n" * 100_000)
+    assert "  mine  run.tsv" in cli("ledger", "record", "run.tsv").out
 
 
 def test_a_long_page_with_unclosed_tags_is_not_deep():

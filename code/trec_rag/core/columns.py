@@ -9,7 +9,7 @@ from pathlib import Path
 from trec_rag.core import limits
 from trec_rag.core.errors import Unreadable
 from trec_rag.core.files import read_lines
-from trec_rag.core.tables import HEADER_WITHIN
+from trec_rag.core.tables import HEADER_WITHIN, name_skipped
 
 NUMBER = re.compile(r"[-+]?[\d.,]*\d")
 _YEAR = re.compile(r"(19|20)\d\d")
@@ -21,9 +21,14 @@ def word_rows(
     path: Path, is_header: Callable[[list[str]], object], comments: list[str]
 ) -> Iterator[tuple[int, list[str]]]:
     """Each row below any title, headers included. Comment lines are added to `comments`."""
-    rows = _uncommented(path, comments)
+    commented: list[tuple[int, str]] = []
+    rows = _uncommented(path, commented)
     head = list(islice(rows, HEADER_WITHIN))
-    return (row for row in chain(head[_title_rows(head, is_header) :], rows) if row[1])
+    start = _title_rows(head, is_header)
+    yield from (row for row in chain(head[start:], rows) if row[1])
+    comments += [text for _, text in commented]
+    name_skipped(path, "as a title", [(number, " ".join(cells)) for number, cells in head[:start]])
+    name_skipped(path, "as a comment", commented)
 
 
 def _title_rows(head: list[tuple[int, list[str]]], is_header: Callable[[list[str]], object]) -> int:
@@ -40,7 +45,7 @@ def _title_rows(head: list[tuple[int, list[str]]], is_header: Callable[[list[str
     return title
 
 
-def _uncommented(path: Path, comments: list[str]) -> Iterator[tuple[int, list[str]]]:
+def _uncommented(path: Path, comments: list[tuple[int, str]]) -> Iterator[tuple[int, list[str]]]:
     for number, line in enumerate(read_lines(path), 1):
         # Files that were joined end to end keep their byte order marks.
         text = line.lstrip("\ufeff").strip()
@@ -49,7 +54,7 @@ def _uncommented(path: Path, comments: list[str]) -> Iterator[tuple[int, list[st
                 raise Unreadable(
                     "a spreadsheet's error in place of an id", f"{path}, line {number}"
                 )
-            comments.append(text)
+            comments.append((number, text))
         elif len(text) > limits.RUN_ROW_CHARACTERS:
             raise Unreadable(
                 f"over {limits.RUN_ROW_CHARACTERS:,} characters", f"{path}, line {number}"

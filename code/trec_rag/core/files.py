@@ -53,6 +53,16 @@ def check_expansion(packed: int, unpacked: int, path: Path) -> None:
         raise Unreadable(reason, path)
 
 
+def check_parts(packed: int, parts: int, noun: str, path: Path) -> None:
+    """`parts` counts the lines or tags that `packed` compressed bytes have unpacked to."""
+    if parts > max(limits.PARTS_PER_PACKED_BYTE * packed, limits.PARTS_ALLOWANCE):
+        raise Unreadable(
+            f"unpacks to over {limits.PARTS_PER_PACKED_BYTE} {noun} for each of its bytes; "
+            "remove what is empty or repeated, or store it uncompressed",
+            path,
+        )
+
+
 def read_lines(path: Path) -> Iterator[str]:
     with _reading_text(path) as file:
         while line := file.readline(limits.LINE_CHARACTERS + 1):
@@ -80,7 +90,7 @@ class _Rewound(io.RawIOBase):
     def __init__(self, head: bytes, rest: IO[bytes], path: Path) -> None:
         self._head, self._rest, self._path = io.BytesIO(head), rest, path
         self._packed = path.stat().st_size if path.suffix.lower() in _COMPRESSED else 0
-        self._unpacked = 0
+        self._unpacked = self._lines = 0
 
     def readable(self) -> bool:
         return True
@@ -90,6 +100,8 @@ class _Rewound(io.RawIOBase):
         self._unpacked += len(data)
         if self._packed:
             check_expansion(self._packed, self._unpacked, self._path)
+            self._lines += max(data.count(b"\n"), data.count(b"\r"))
+            check_parts(self._packed, self._lines, "lines", self._path)
         buffer[: len(data)] = data
         return len(data)
 

@@ -19,11 +19,20 @@ CONFIG_CHARACTERS = 1_000_000
 # Each alias counts as all that it stands for.
 CONFIG_VALUES = 100_000
 
+# Files that are held in memory whole.
+TOPICS_LINES = 1_000_000
+SUBMITTED_LINES = 1_000_000
+SUBMITTED_BYTES = 100_000_000
+HANDOFF_BYTES = 1_000_000_000
+
 # A PDF, or what a DOCX file unpacks to.
 UNPACKED_BYTES = 500_000_000
 # How many times its size a compressed file may unpack to, once that is past the allowance.
 EXPANSION = 200
 EXPANSION_ALLOWANCE_BYTES = 100_000_000
+# Each line or tag takes time to read, however short it is, so they are held to the size too.
+PARTS_PER_PACKED_BYTE = 10
+PARTS_ALLOWANCE = 100_000
 
 # The track's own.
 ANSWER_WORDS = 1024

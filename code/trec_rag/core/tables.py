@@ -2,15 +2,17 @@
 
 import csv
 import json
+import logging
 import re
-from collections.abc import Collection, Iterator
-from itertools import chain
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from trec_rag.core import limits
-from trec_rag.core.errors import Unreadable
+from trec_rag.core.errors import Unreadable, listing
 from trec_rag.core.files import read_lines, read_text
+from trec_rag.core.terminal import printable
 
 # A row's line number, and its values by column name.
 Row = tuple[int, dict[str, Any]]
@@ -22,6 +24,24 @@ _IN_QUOTES = r'(?:[^"\t]++|"")*+'
 _QUOTED_CELL = re.compile(f'"{_IN_QUOTES}"')
 _OPENS_QUOTE = re.compile(f'(?:^|\t)"{_IN_QUOTES}\\Z')
 _STAYS_IN_CELL = re.compile(f'{_IN_QUOTES}(?:"(?:\t|$)|\\Z)')
+
+
+_log = logging.getLogger(__name__)
+
+
+class Layout(NamedTuple):
+    # How many lines stand above the first row.
+    skip: int
+    separator: str
+    columns: list[str]
+
+
+def name_skipped(path: Path, why: str, lines: Iterable[tuple[int, str]]) -> None:
+    """Say on standard error which lines gave no row. Empty ones are not worth a word."""
+    names = [f"line {n} ({text.strip()[:40]!r})" for n, text in lines if text.strip(' \t\n,;|"')]
+    if names:
+        count = "1 line" if len(names) == 1 else f"{len(names):,} lines"
+        _log.warning("%s: skipped %s %s: %s.", printable(str(path)), count, why, listing(names))
 
 
 def column_name(name: str) -> str:
@@ -57,9 +77,13 @@ def _filled(lines: Iterator[str]) -> Iterator[tuple[int, str]]:
     return ((number, line) for number, line in enumerate(lines, 1) if not line.isspace())
 
 
+def has_too_many_values(text: str) -> bool:
+    return len(text) > limits.JSON_VALUES and sum(map(text.count, "{[,")) > limits.JSON_VALUES
+
+
 def parse_json(text: str, source: object, number: int = 1) -> Any:
     """JSON that starts on this line of its file."""
-    if len(text) > limits.JSON_VALUES and sum(map(text.count, "{[,")) > limits.JSON_VALUES:
+    if has_too_many_values(text):
         reason = f"over {limits.JSON_VALUES:,} JSON values; write one object a line"
         raise Unreadable(reason, f"{source}, line {number}")
     try:
@@ -82,29 +106,28 @@ def table_rows(path: Path, wanted: Collection[str], headerless: tuple[str, ...])
 
     A file with no header must be tab-separated, with the columns `headerless`.
     """
-    csv.field_size_limit(limits.DOCUMENT_CHARACTERS)
     lines = read_lines(path)
     head = []
     for line in lines:
         head.append(line)
         if len(head) == HEADER_WITHIN or len(line) > _LONGEST_HEADER:
             break
-    skip, separator, columns = _find_header(head, wanted) or (0, "\t", list(headerless))
+    layout = find_header(head, wanted) or Layout(0, "\t", list(headerless))
+    skip, _, columns = layout
     if not columns or (not skip and any(map(str.strip, head)) and "\t" not in "".join(head)):
         raise Unreadable(
             f"no header row with one of the columns {', '.join(wanted)}"
             + f", and no tabs between {' and '.join(columns)}" * bool(columns),
             path,
         )
-    rest = chain(head[skip:], lines)
-    rows = (
-        _tab_separated(rest, skip, path)
-        if separator == "\t"
-        else _quoted(rest, skip, separator, path)
-    )
-    for number, cells in rows:
-        if not any(cell.strip() for cell in cells):
-            continue
+    yield from named_rows(chain(head, lines), layout, path)
+
+
+def named_rows(lines: Iterator[str], layout: Layout, path: Path) -> Iterator[Row]:
+    """The rows of all of a file's lines, by column name."""
+    skip, separator, columns = layout
+    name_skipped(path, "above the header", enumerate(list(islice(lines, skip))[:-1], 1))
+    for number, cells in split_rows(lines, skip, separator, path):
         if len(cells) < min(2, len(columns)) or any(map(str.strip, cells[len(columns) :])):
             between = "tabs" if separator == "\t" else f"'{separator}'"
             raise Unreadable(
@@ -115,8 +138,9 @@ def table_rows(path: Path, wanted: Collection[str], headerless: tuple[str, ...])
         yield number, dict(zip(columns, cells, strict=False))
 
 
-def _find_header(head: list[str], wanted: Collection[str]) -> tuple[int, str, list[str]] | None:
-    for number, line in enumerate(head, 1):
+def find_header(lines: Sequence[str], wanted: Collection[str]) -> Layout | None:
+    csv.field_size_limit(limits.DOCUMENT_CHARACTERS)
+    for number, line in enumerate(lines[:HEADER_WITHIN], 1):
         # A comma in a tab-separated line is part of its text.
         for separator in "\t" if "\t" in line.strip() else ",;|":
             cells = next(
@@ -126,14 +150,26 @@ def _find_header(head: list[str], wanted: Collection[str]) -> tuple[int, str, li
             # 'd3<TAB>Abstract' is a document whose text happens to be a column's name.
             is_data = separator == "\t" and len(names) == 2 and not _FIRST_COLUMN.search(names[0])
             if not set(names).isdisjoint(wanted) and (names[0] in wanted or not is_data):
-                return number, separator, names
+                return Layout(number, separator, names)
     return None
 
 
-def _quoted(
-    lines: Iterator[str], offset: int, separator: str, path: Path
+def split_rows(
+    lines: Iterable[str], offset: int, separator: str, path: Path, keep_spaces: bool = False
 ) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    """Each row that is not empty, with its line's number. `offset` lines came before these."""
+    if separator == "\t":
+        rows = _tab_separated(lines, offset, path)
+    else:
+        rows = _quoted(lines, offset, separator, path, keep_spaces)
+    return (row for row in rows if any(map(str.strip, row[1])))
+
+
+def _quoted(
+    lines: Iterable[str], offset: int, separator: str, path: Path, keep_spaces: bool
+) -> Iterator[tuple[int, list[str]]]:
+    csv.field_size_limit(limits.DOCUMENT_CHARACTERS)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=not keep_spaces, strict=True)
     start = offset + 1
     try:
         for cells in reader:
@@ -144,7 +180,7 @@ def _quoted(
 
 
 def _tab_separated(
-    lines: Iterator[str], offset: int, path: Path
+    lines: Iterable[str], offset: int, path: Path
 ) -> Iterator[tuple[int, list[str]]]:
     """Plain TSV has no quoting and a spreadsheet's has, so a lone quote mark stays text."""
     row: list[str] = []

@@ -1,17 +1,37 @@
 """Reading topics, and choosing among them."""
 
+import io
+import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from trec_rag.core import limits
-from trec_rag.core.errors import InputError, suggest
-from trec_rag.core.files import file_kind
+from trec_rag.core.errors import InputError, Unreadable, suggest
+from trec_rag.core.files import file_kind, read_text
 from trec_rag.core.records import Topic
-from trec_rag.core.tables import as_id, first_of, json_rows, table_rows
+from trec_rag.core.sentences import ENDS_SENTENCE
+from trec_rag.core.tables import (
+    HEADER_WITHIN,
+    Layout,
+    Row,
+    as_id,
+    column_name,
+    find_header,
+    first_of,
+    json_rows,
+    name_skipped,
+    named_rows,
+    split_rows,
+    table_rows,
+)
+from trec_rag.core.terminal import printable
 
 _ID_NAMES = ("topic_id", "narrative_id", "qid", "query_id", "request_id", "id", "_id", "topic")
 _TEXT_NAMES = ("narrative", "text", "query", "question", "title")
+_LABEL_WORDS = 3
+_LONGEST_TITLE = 200
+_log = logging.getLogger(__name__)
 
 
 def make_topic(id: str, narrative: object, where: str) -> Topic:
@@ -28,9 +48,8 @@ def make_topic(id: str, narrative: object, where: str) -> Topic:
 
 def read_topics(path: Path) -> list[Topic]:
     is_json = file_kind(path) in (".jsonl", ".json", ".ndjson")
-    rows = json_rows(path) if is_json else table_rows(path, _TEXT_NAMES, ("id", "narrative"))
     topics: dict[str, Topic] = {}
-    for number, row in rows:
+    for number, row in json_rows(path) if is_json else _table(path):
         where = f"{path}, line {number}"
         if not (id := as_id(first_of(row, _ID_NAMES))):
             raise InputError(f"{where}: no topic id. Give one as 'id'.")
@@ -47,11 +66,138 @@ def read_topics(path: Path) -> list[Topic]:
     return list(topics.values())
 
 
+def _table(path: Path) -> Iterable[Row]:
+    text = read_text(path)
+    if text.count("\n") > limits.TOPICS_LINES:
+        raise Unreadable(f"over {limits.TOPICS_LINES:,} lines; split it", path)
+    lines = io.StringIO(text).readlines()
+    header = find_header(lines, _TEXT_NAMES)
+    if header and _is_header(header.columns):
+        return _below_header(lines, header, path)
+    return _without_header(lines, path)
+
+
+def _is_header(names: list[str]) -> bool:
+    """'3,Which is better, text, or speech?' holds a column's name, and is a topic."""
+    is_topic = _has_digit(names[0]) or not all(_is_label(n.replace("_", " ")) for n in names)
+    return not (is_topic and set(names).isdisjoint(_ID_NAMES))
+
+
+def _below_header(lines: list[str], header: Layout, path: Path) -> Iterator[Row]:
+    """'1,Why, really?' fits 'id,narrative,note', but its comma is a sentence's."""
+    in_prose = f"{header.separator} "
+    can_tell = header.separator != "\t" and in_prose not in lines[header.skip - 1]
+    for number, row in named_rows(iter(lines), header, path):
+        narrative = first_of(row, _TEXT_NAMES) or ""
+        after = lines[number - 1].partition(narrative + in_prose)[2]
+        if can_tell and narrative and after.strip()[:1].isalnum() and narrative[-1] not in "?!":
+            raise _unclear(path, number, header.separator)
+        yield number, row
+
+
+def _without_header(lines: list[str], path: Path) -> Iterator[Row]:
+    """An id, a narrative and perhaps some labels in each row, perhaps under a title."""
+    head = lines[:HEADER_WITHIN]
+    separator = max("\t,;|", key=lambda each: sum(_is_topic(line, each) for line in head))
+    start = next((n for n, line in enumerate(head) if _is_topic(line, separator)), 0)
+    if not all(map(_may_be_title, head[:start])):
+        start = 0
+    # '1, "Why, then?"' needs the space dropped, for its quotes to count.
+    keep_spaces = not any(re.match(r'[^,;|]*[,;|] +"', line) for line in lines[start:])
+    rows = list(split_rows(lines[start:], start, separator, path, keep_spaces))
+    for number, cells in rows:
+        if len(cells) < 2 or (separator != "\t" and not _has_clear_id(cells)):
+            between = "a tab" if separator == "\t" else f"'{separator}'"
+            raise Unreadable(
+                f"expected 2 columns (id, narrative) separated by {between}; fix the row, "
+                "or add a header row if it is a title or a narrative holds such a mark",
+                f"{path}, line {number}",
+            )
+    name_skipped(path, "as a title", enumerate(head[:start], 1))
+    has_labels = _has_label_columns([cells for _, cells in rows], separator)
+    if has_labels:
+        _log.warning("%s: read columns 1 and 2 as id and narrative.", printable(str(path)))
+    for number, (id, narrative, *rest) in rows:
+        while rest and not rest[-1].strip():
+            rest.pop()
+        if rest and not has_labels:
+            # People put a space after a comma in a sentence, and programs put none between cells.
+            if separator == "\t" or not all(cell.startswith(" ") for cell in rest):
+                raise _unclear(path, number, separator)
+            narrative = separator.join([narrative, *rest])
+        if separator != "\t" and not re.match(r'[^,;|]*[,;|] *"', lines[number - 1]):
+            narrative = narrative.lstrip(" ")
+        yield number, {"id": id, "narrative": narrative}
+
+
+def _is_topic(line: str, separator: str) -> bool:
+    """It starts with an id and some text, and is no header with unknown names."""
+    cells = [cell.strip().strip('"') for cell in line.split(separator)]
+    if len(cells) < 2 or len(cells[0].split()) != 1 or not any(cells[1:]):
+        return False
+    if column_name(cells[0]) in _ID_NAMES and all(map(_is_label, cells)):
+        return False
+    return separator == "\t" or _has_clear_id(line.split(separator))
+
+
+def _has_clear_id(cells: list[str]) -> bool:
+    """'Briefly, why?' is a question with no id, and the id of '1;Why, then?' is not '1;Why'."""
+    is_prose = cells[1].startswith(" ") and not _has_digit(cells[0])
+    return not (is_prose or re.search("[\t,;|]", cells[0]))
+
+
+def _may_be_title(line: str) -> bool:
+    """A sentence, or what starts with a number other than a year, may be a damaged topic."""
+    if len(line) > _LONGEST_TITLE:
+        return False
+    first = re.split(r"[\s,;|]", line.strip().lstrip('"'))[0]
+    is_numbered = _has_digit(first) and not re.match(r"(19|20)\d\d\b", first)
+    return not (is_numbered or re.search(r"\?|[.!]\W*$", line))
+
+
+def _has_label_columns(rows: list[list[str]], separator: str) -> bool:
+    """Every row has the same further columns, which plainly hold no part of a narrative."""
+    if len(set(map(len, rows))) != 1:
+        return False
+    _, narratives, *others = zip(*rows, strict=True)
+    labels = [cell for column in others for cell in column if cell.strip()]
+    if not labels or not all(map(_is_label, labels)):
+        return False
+    if any(len(" ".join(column).split()) >= len(" ".join(narratives).split()) for column in others):
+        return False
+    all_end = all(ENDS_SENTENCE.search(narrative.strip()) for narrative in narratives)
+    if separator != "\t" and any(label.startswith(" ") for label in labels):
+        return all_end and all(narrative.startswith(" ") for narrative in narratives)
+    return all_end or len(rows) > 1
+
+
+def _is_label(cell: str) -> bool:
+    return len(cell.split()) <= _LABEL_WORDS and not ENDS_SENTENCE.search(cell.strip())
+
+
+def _has_digit(text: str) -> bool:
+    return any(map(str.isdigit, text))
+
+
+def _unclear(path: Path, number: int, separator: str) -> Unreadable:
+    if separator == "\t":
+        mark, remedy = "a second tab", "remove it"
+    else:
+        mark, remedy = f"a '{separator}'", "put the narrative in quotes"
+    return Unreadable(
+        f"cannot tell whether {mark} is part of the narrative or starts another column; "
+        f"{remedy}, or name all the columns in a header row (id, narrative, …)",
+        f"{path}, line {number}",
+    )
+
+
 def read_subset(path: Path) -> list[str]:
-    ids = [as_id(row.get("topic_id")) for _, row in table_rows(path, ["topic_id"], ())]
-    if not any(ids):
+    rows = list(table_rows(path, ["topic_id"], ()))
+    if not (ids := [id for _, row in rows if (id := as_id(row.get("topic_id")))]):
         raise InputError(f"{path}: the column topic_id is empty. List the topics to run.")
-    return list(filter(None, ids))
+    lacking = [(n, " ".join(row.values())) for n, row in rows if not as_id(row.get("topic_id"))]
+    name_skipped(path, "with no topic_id", lacking)
+    return ids
 
 
 def choose(topics: Sequence[Topic], ids: Sequence[str], source: object) -> list[Topic]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from trec_rag.core import limits
 from trec_rag.core.errors import Unreadable
-from trec_rag.core.files import check_expansion
+from trec_rag.core.files import check_expansion, check_parts
 from trec_rag.core.tables import as_id, first_of, json_rows, parse_json
 
 _ID_NAMES = ("docid", "_id", "id")
@@ -43,6 +43,7 @@ def _zipped_rows(path: Path) -> Iterator[tuple[str, Any]]:
                     number = 0
                     while line := file.readline(limits.LINE_CHARACTERS + 1):
                         number += 1
+                        check_parts(sizes.compress_size, number, "lines", path)
                         where = f"{path}, {member}, line {number}"
                         if len(line) > limits.LINE_CHARACTERS:
                             raise Unreadable(f"over {limits.LINE_CHARACTERS:,} bytes", where)

@@ -19,7 +19,7 @@ from trec_rag.core.hashing import key_of
 from trec_rag.corpus.readers import rows
 
 # Raise this when a reader or the analyzer changes what it makes of the same file.
-READING_VERSION = 2
+READING_VERSION = 3
 
 _READERS = {
     **dict.fromkeys([".txt", ".text", ".rst"], "text"),

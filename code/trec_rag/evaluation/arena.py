@@ -17,6 +17,7 @@ from trec_rag.evaluation.answers import (
     experiment_topics,
     is_answered,
     population,
+    population_note,
     read_answers,
     refuse_different_topics,
 )
@@ -101,6 +102,7 @@ def evaluate_arena(
         for t, id in enumerate(ids)
     }
     notes = [f"The verdict changed with the order in {flips:,} of {judged:,} pairs."] * (judged > 0)
+    notes += population_note(ids, answered, "the answers")
     if forfeits := sum(not both for both in shown.values()):
         notes.append(f"{forfeits:,} pairs were decided because an answer was missing or empty.")
     return Arena(

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from pydantic_core import to_json
 
+from trec_rag.core import limits
 from trec_rag.core.errors import InputError
 from trec_rag.core.evidence import Handoff
 from trec_rag.core.hashing import key_of, sha256
@@ -47,6 +48,11 @@ def read_handoff(path: Path) -> list[Handoff]:
 def read_handoff_file(path: Path) -> HandoffFile:
     remedy = "Make it again with `trec-rag retrieve CONFIG --overwrite`."
     try:
+        if path.stat().st_size > limits.HANDOFF_BYTES:
+            raise InputError(
+                f"{path} is larger than a handoff may be, {limits.HANDOFF_BYTES:,} bytes. "
+                "Check the path, or retrieve the topics in parts with --topic-subset."
+            )
         sealed = json.loads(path.read_bytes())
         if sealed["version"] != _VERSION:
             raise InputError(f"{path} is a version {sealed['version']} handoff. Upgrade trec-rag.")
@@ -62,5 +68,7 @@ def read_handoff_file(path: Path) -> HandoffFile:
         raise InputError(
             f"{path}: {error.strerror}. `trec-rag retrieve` makes a handoff."
         ) from None
+    except MemoryError:
+        raise InputError(f"{path} is too large for the memory that is free.") from None
     except (ValueError, KeyError, TypeError, RecursionError):
         raise InputError(f"{path} is not a whole handoff. {remedy}") from None

@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 
 from trec_rag.core import limits
 from trec_rag.core.errors import listing
+from trec_rag.core.tables import has_too_many_values
 from trec_rag.submission.faults import Fault, Line, coverage_faults, docid_faults, run_id_faults
 
 _ROOT_KEYS = {"metadata": dict, "references": list, "answer": list}
@@ -47,6 +48,8 @@ def answer_faults(
 
 def parse_row(text: str) -> dict[str, Any]:
     """Raises ValueError, with the reason."""
+    if has_too_many_values(text):
+        raise ValueError(f"over {limits.JSON_VALUES:,} JSON values")
     try:
         row = json.loads(text, parse_constant=_refuse_constant)
     except json.JSONDecodeError as error:

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from trec_rag.core.documents import Record
 from trec_rag.core.errors import InputError
 from trec_rag.core.files import write_atomically
-from trec_rag.core.hashing import file_sha256, sha256
+from trec_rag.core.hashing import file_sha256
 from trec_rag.submission.validation import read_submitted, run_id_of
 
 State = Literal["unchanged", "changed", "missing"]
@@ -62,11 +62,11 @@ def check(ledger: Path) -> dict[str, State]:
 
 
 def _entry(path: Path, folder: Path, note: str) -> Entry:
-    content = read_submitted(path)
+    run_id = run_id_of(path)
     return Entry(
         path=Path(os.path.relpath(path.parent.resolve() / path.name, folder)).as_posix(),
-        sha256=sha256(content),
-        run_id=run_id_of(content),
+        sha256=file_sha256(path),
+        run_id=run_id,
         time=datetime.now(UTC).replace(microsecond=0),
         note=note,
     )

@@ -6,13 +6,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from trec_rag.core.errors import InputError
+from trec_rag.core import limits
+from trec_rag.core.errors import InputError, Unreadable
 from trec_rag.core.records import Topic
 from trec_rag.submission.answer_rules import answer_faults, filled_metadata, parse_row
 from trec_rag.submission.faults import Fault, Line, Severity
 from trec_rag.submission.run_rules import COLUMNS, columns, run_faults
 
 Kind = Literal["run", "answers"]
+_FIRST_LINE_BYTES = 1 << 20
 
 
 class Verdict(NamedTuple):
@@ -28,7 +30,10 @@ class Verdict(NamedTuple):
 
 
 def validate(path: Path, topics: Sequence[Topic], any_docid: bool = False) -> Verdict:
-    lines, faults = _decode(read_submitted(path))
+    content = read_submitted(path)
+    if b"\0" not in content and max(map(content.count, b"\r\n")) > limits.SUBMITTED_LINES:
+        raise Unreadable(f"over {limits.SUBMITTED_LINES:,} lines; submit fewer documents", path)
+    lines, faults = _decode(content)
     if not lines:
         return Verdict(None, faults or [Fault(None, "error", "the file is empty")])
     kind = _kind_of(lines)
@@ -38,15 +43,23 @@ def validate(path: Path, topics: Sequence[Topic], any_docid: bool = False) -> Ve
 
 
 def read_submitted(path: Path) -> bytes:
+    content = _start_of(path, limits.SUBMITTED_BYTES + 1)
+    if len(content) > limits.SUBMITTED_BYTES:
+        raise Unreadable(f"larger than {limits.SUBMITTED_BYTES:,} bytes; check the path", path)
+    return content
+
+
+def _start_of(path: Path, size: int) -> bytes:
     try:
-        return path.read_bytes()
+        with path.open("rb") as file:
+            return file.read(size)
     except OSError as error:
         raise InputError(f"{path}: cannot be read ({error.strerror}). Check the path.") from error
 
 
-def run_id_of(content: bytes) -> str | None:
+def run_id_of(path: Path) -> str | None:
     """The first line's run id, if this is a run or an answers file."""
-    lines, _ = _decode(content)
+    lines, _ = _decode(_start_of(path, _FIRST_LINE_BYTES))
     for _, text in lines[:1]:
         with suppress(ValueError):
             return filled_metadata(parse_row(text)).get("run_id")

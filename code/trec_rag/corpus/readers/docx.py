@@ -1,17 +1,20 @@
 """Word documents, read by way of HTML."""
 
 import io
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 from xml.etree import ElementTree
 from zipfile import ZipFile
 
 import mammoth
+from mammoth import documents
 from selectolax.lexbor import LexborHTMLParser
 
 from trec_rag.core import limits
 from trec_rag.core.documents import Document
 from trec_rag.core.errors import Unreadable
-from trec_rag.core.files import read_bytes
+from trec_rag.core.files import check_parts, read_bytes
 from trec_rag.corpus.readers.blocks import build
 from trec_rag.corpus.readers.html import main_content
 from trec_rag.corpus.readers.html_blocks import blocks_of
@@ -26,6 +29,7 @@ _STYLE_MAP = "\n".join(
 # Word encrypts a document by wrapping it in the container of its older format.
 _OLD_CONTAINER = b"\xd0\xcf\x11\xe0"
 _PROPERTIES = "docProps/core.xml"
+_KEPT_OF_A_NAME = 200
 
 
 def read(path: Path) -> Document:
@@ -43,6 +47,7 @@ def read(path: Path) -> Document:
             style_map=_STYLE_MAP,
             include_embedded_style_map=False,
             external_file_access=False,
+            transform_document=_without_repeats,
             convert_image=lambda image: [],
         )
     except Unreadable:
@@ -64,8 +69,43 @@ def _check_size(archive: ZipFile, path: Path) -> None:
     all_bytes = sum(part.file_size for part in parts)
     if xml_bytes > limits.DOCUMENT_CHARACTERS or all_bytes > limits.UNPACKED_BYTES:
         raise Unreadable("too large when unpacked; split it", path)
-    if sum(archive.read(part).count(b"<") for part in xml) > limits.MARKUP_TAGS:
+    tags = sum(archive.read(part).count(b"<") for part in xml)
+    if tags > limits.MARKUP_TAGS:
         raise Unreadable(f"over {limits.MARKUP_TAGS:,} tags; split it", path)
+    check_parts(sum(part.compress_size for part in xml), tags, "tags", path)
+
+
+def _without_repeats(document: Any) -> Any:
+    """mammoth writes out a note, a link's address or a style's name each time that it is used."""
+    cited: set[tuple[str, str]] = set()
+
+    def trimmed(elements: Sequence[Any], in_note: bool) -> list[Any]:
+        kept = []
+        for element in elements:
+            if isinstance(element, documents.NoteReference):
+                key = element.note_type, element.note_id
+                # mammoth follows no reference that stands in a note.
+                if in_note or key in cited:
+                    continue
+                cited.add(key)
+                note = document.notes.resolve(element)
+                note.body = trimmed(note.body, in_note=True)
+            elif isinstance(element, documents.HasChildren):
+                element.children = trimmed(element.children, in_note)
+            for field in ("href", "anchor", "style_name"):
+                if value := getattr(element, field, None):
+                    setattr(element, field, _shortened(value))
+            kept.append(element)
+        return kept
+
+    document.children = trimmed(document.children, in_note=False)
+    return document
+
+
+def _shortened(name: str) -> str:
+    """None of it becomes text. Only its start is looked at, and whether an address has a '#'."""
+    start = name[:_KEPT_OF_A_NAME]
+    return f"{start}#" if name.find("#", _KEPT_OF_A_NAME) > 0 else start
 
 
 def _declared_title(archive: ZipFile) -> str:
