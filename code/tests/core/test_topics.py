@@ -30,7 +30,6 @@ def read(content, name="topics.tsv"):
         "My topics\n" + PLAIN,
         "My topics\t\n2026 edition\t\n\t\n" + PLAIN,
         "Topics, second draft\n\n" + PLAIN.replace("\t", ","),
-        "id;Frage\n" + PLAIN.replace("\t", ";"),
         PLAIN.replace("\n", "\tfood and drink\t2026-01-04\n"),
         "1;Why is café “strong”, really?;easy\n2;How do tides work?;\n",
         'Topics,,\n1,"Why is café “strong”, really?",7\n2,How do tides work?,8\n',
@@ -58,6 +57,7 @@ def test_a_narrative_comes_out_as_it_went_in(narrative):
 
 def test_a_spreadsheets_cell_of_several_lines():
     assert read('a\t"one\n\ntwo ""2"""\nb\tthree\n') == [("a", 'one\n\ntwo "2"'), ("b", "three")]
+    assert read('a\t"Sum:\n1,2\n3,4"\n') == [("a", "Sum:\n1,2\n3,4")]
 
 
 @pytest.mark.parametrize(
@@ -68,9 +68,10 @@ def test_a_spreadsheets_cell_of_several_lines():
         ("1\t \n", "line 1: the narrative is empty"),
         ("a b\tone\n", "must be one word"),
         ("\n", "no topics"),
+        ("topic_id,note\n1,easy\n", "line 1: the header names no narrative"),
         ("1\t" + "long " * 30_000, "over 100,000 characters"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_bad_topics_are_named(content, message):
     with pytest.raises(InputError, match=message):

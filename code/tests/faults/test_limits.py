@@ -65,9 +65,9 @@ def test_a_folder_is_indexed_in_spite_of_files_past_each_limit():
         "deep.jsonl": (b'{"text": ' + b"[" * 1_000_000, "nested too deeply"),
         "deep.html": (b"<div>" * 300_000, "nested over 10,000 deep"),
         "wide.html.zst": (repeated(b"", b"<p>a", 40), "1,000,000 tags"),
-        "wide.md.zst": (repeated(b"", b"- a\n", 40), "10 lines for each of its bytes"),
+        "wide.md.zst": (repeated(b"", b"- a\n", 40), "20 lines for each of its bytes"),
         "wide.md": (b"- a\n" * 300_001, "300,000 lines"),
-        "blank.jsonl.gz": (BLANK_LINES, "10 lines for each of its bytes"),
+        "blank.jsonl.gz": (BLANK_LINES, "20 lines for each of its bytes"),
         "broken.pdf": (b"%PDF-1.7 and no more", "damaged PDF"),
     }
     folder = Path("notes")
@@ -91,7 +91,7 @@ def test_a_folder_is_indexed_in_spite_of_files_past_each_limit():
     reasons = {name: reason for name, (_, reason) in files.items()} | {
         "large.docx": "too large when unpacked",
         "wide.docx": "1,000,000 tags",
-        "paragraphs.docx": "10 tags for each of its bytes",
+        "paragraphs.docx": "20 tags for each of its bytes",
         "same.parquet": "50,000,000 characters",
         "page.parquet": "200 times its size",
     }
@@ -157,12 +157,12 @@ def test_a_zip_that_unpacks_too_far(monkeypatch):
 @pytest.mark.parametrize("line", [b"\n", b"\r", b" \r\n"])
 def test_a_small_file_of_countless_blank_lines(read, name, line):
     Path(name).write_bytes(repeated(b"", line, 96, gzip.compress))
-    with pytest.raises(InputError, match="10 lines for each of its bytes"):
+    with pytest.raises(InputError, match="20 lines for each of its bytes"):
         list(read(Path(name)))
 
 
 def test_a_zip_of_blank_lines():
-    with pytest.raises(InputError, match="10 lines for each of its bytes"):
+    with pytest.raises(InputError, match="20 lines for each of its bytes"):
         list(read_archive(zipped(Path("a.zip"), "a.jsonl", "\n" * 20_000_000)))
 
 

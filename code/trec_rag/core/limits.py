@@ -31,7 +31,8 @@ UNPACKED_BYTES = 500_000_000
 EXPANSION = 200
 EXPANSION_ALLOWANCE_BYTES = 100_000_000
 # Each line or tag takes time to read, however short it is, so they are held to the size too.
-PARTS_PER_PACKED_BYTE = 10
+# A long Word table of "yes" and "no" has about 10.
+PARTS_PER_PACKED_BYTE = 20
 PARTS_ALLOWANCE = 100_000
 
 # The track's own.

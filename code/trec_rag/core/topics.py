@@ -98,21 +98,16 @@ def _below_header(lines: list[str], header: Layout, path: Path) -> Iterator[Row]
 def _without_header(lines: list[str], path: Path) -> Iterator[Row]:
     """An id, a narrative and perhaps some labels in each row, perhaps under a title."""
     head = lines[:HEADER_WITHIN]
-    separator = max("\t,;|", key=lambda each: sum(_is_topic(line, each) for line in head))
+    # Below an open quote come the lines of a cell, which say nothing of the separator.
+    end = next((n for n, line in enumerate(head, 1) if line.count('"') % 2), len(head))
+    separator = max("\t,;|", key=lambda each: sum(_is_topic(line, each) for line in head[:end]))
     start = next((n for n, line in enumerate(head) if _is_topic(line, separator)), 0)
     if not all(map(_may_be_title, head[:start])):
         start = 0
     # '1, "Why, then?"' needs the space dropped, for its quotes to count.
     keep_spaces = not any(re.match(r'[^,;|]*[,;|] +"', line) for line in lines[start:])
     rows = list(split_rows(lines[start:], start, separator, path, keep_spaces))
-    for number, cells in rows:
-        if len(cells) < 2 or (separator != "\t" and not _has_clear_id(cells)):
-            between = "a tab" if separator == "\t" else f"'{separator}'"
-            raise Unreadable(
-                f"expected 2 columns (id, narrative) separated by {between}; fix the row, "
-                "or add a header row if it is a title or a narrative holds such a mark",
-                f"{path}, line {number}",
-            )
+    _check_rows(rows, separator, path)
     name_skipped(path, "as a title", enumerate(head[:start], 1))
     has_labels = _has_label_columns([cells for _, cells in rows], separator)
     if has_labels:
@@ -130,12 +125,25 @@ def _without_header(lines: list[str], path: Path) -> Iterator[Row]:
         yield number, {"id": id, "narrative": narrative}
 
 
+def _check_rows(rows: list[tuple[int, list[str]]], separator: str, path: Path) -> None:
+    for number, cells in rows[:1]:
+        if column_name(cells[0]) in _ID_NAMES and all(map(_is_label, cells)):
+            reason = f"the header names no narrative; call its column {' or '.join(_TEXT_NAMES)}"
+            raise Unreadable(reason, f"{path}, line {number}")
+    for number, cells in rows:
+        if len(cells) < 2 or (separator != "\t" and not _has_clear_id(cells)):
+            raise Unreadable(
+                "expected 2 columns (id, narrative), with a tab, a comma or a semicolon between "
+                "them as in every other row; fix the row, or add a header row",
+                f"{path}, line {number}",
+            )
+
+
 def _is_topic(line: str, separator: str) -> bool:
-    """It starts with an id and some text, and is no header with unknown names."""
+    """It starts with an id and some text."""
+    line = line[:_LONGEST_TITLE]
     cells = [cell.strip().strip('"') for cell in line.split(separator)]
     if len(cells) < 2 or len(cells[0].split()) != 1 or not any(cells[1:]):
-        return False
-    if column_name(cells[0]) in _ID_NAMES and all(map(_is_label, cells)):
         return False
     return separator == "\t" or _has_clear_id(line.split(separator))
 
