@@ -120,6 +120,8 @@ def invoke(arguments: list[str], program: typer.Typer = app) -> int:
             print(_fit_to_show(traceback.format_exc()), end="", file=sys.stderr)
         expected = isinstance(error, TrecRagError | OSError | sqlite3.OperationalError)
         message = str(error) if expected else f"{error!r}. This is a bug; --debug shows where."
+        if isinstance(error, MemoryError):
+            message = "The memory ran out. Use smaller files, or a machine with more."
         print(f"Error: {_fit_to_show(message)}", file=sys.stderr)
         return error.exit_code if isinstance(error, TrecRagError) else 1
     return 0

@@ -101,7 +101,7 @@ def refuse_changed_settings(manifest_path: Path, settings: Mapping[str, JsonValu
     if changed:
         changes = [_change(key, before.get(key), settings.get(key)) for key in changed]
         raise InputError(
-            f"{manifest_path.parent} holds results from other settings. "
+            f"{manifest_path.parent} holds results from other settings, or another version. "
             f"Changed: {listing(changes, most=12)}. {_REMEDY}"
         )
 
