@@ -1,5 +1,6 @@
 import csv
 import datetime
+import shutil
 from pathlib import Path
 
 import pyarrow
@@ -64,6 +65,21 @@ def test_columns_are_named_in_the_default_config_and_flags_override_it(victus, w
     assert result["metadata"] == about | {"day": "2020-01-02", "p": None}
     wrong = ("--set", "parquet_contract.metadata_column=t")
     assert "must hold a struct" in victus("index", "sparse", *mine, *wrong, code=2).err
+
+
+def test_the_checkouts_default_config_is_read_unless_there_is_ones_own(victus, write_claims, found):
+    shutil.copytree(Path(__file__).parents[3] / "configs", "configs")
+    shipped = Path("configs/claims/default.yaml")
+    shipped.write_text(shipped.read_text().replace("artifacts: artifacts", "artifacts: edited"))
+    write_claims(path="my.parquet")
+    victus("index", "sparse", "--claims", "my.parquet")
+    assert Path("edited").is_dir() and found("sparse", "aspirin") == ["heart:1"]
+    # The checkout's generation file names OpenAI, and nobody has asked for that.
+    assert load_settings(beir=True).api_base is None
+    Path("config").mkdir()
+    Path("config/default.yaml").write_text("paths: {artifacts: own}")
+    victus("index", "sparse", "--claims", "my.parquet")
+    assert Path("own").is_dir()
 
 
 def test_a_paper_is_named_by_the_id_or_else_the_source_file(victus, write_claims):

@@ -131,6 +131,41 @@ def test_an_endpoint_embeds_claims_and_queries(victus, write_claims, server, fou
     assert "are from 'e'" in victus("query", "dense", "aspirin", code=2).err
 
 
+def test_claims_are_embedded_after_their_prefix_which_the_index_remembers(
+    victus, write_claims, claims, embedder
+):
+    write_claims()
+    victus("index", "qdrant")
+    prefixed = ("--set", "dense.prefix=passage: ")
+    assert "dense.prefix" in victus("query", "dense", "yeast", *prefixed, code=2).err
+    assert 'prefix "passage: "' in victus("index", "qdrant", *prefixed, code=2).err
+    victus("index", "qdrant", "--recreate", *prefixed)
+    stored = {point.payload["claim_text"]: point.vector for point in all_points()}
+    for text in claims.values():
+        assert stored[text] == pytest.approx(embedder.embed([f"passage: {text}"])[0], abs=2e-3)
+    best = victus("query", "dense", "yeast", "--json", *prefixed).json()["results"][0]
+    assert best["claim_text"] == claims["loaf:2"]
+    for other in ((), ("--set", "dense.prefix=passage:")):
+        assert 'prefix "passage: "' in victus("query", "dense", "yeast", *other, code=2).err
+
+
+@pytest.mark.parametrize(
+    ("url", "port"),
+    [("https://127.0.0.1", 443), ("https://127.0.0.1:6333", 6333), ("http://127.0.0.1", 6333)],
+)
+def test_a_url_without_a_port_gets_the_usual_one(victus, write_claims, monkeypatch, url, port):
+    asked = []
+
+    def refuse(address, *_, **__):
+        asked.append(address)
+        raise ConnectionRefusedError
+
+    monkeypatch.setattr("socket.create_connection", refuse)
+    write_claims(embedding=[[1.0, n] for n in range(5)])
+    assert "its port" in victus("index", "qdrant", "--set", f"qdrant.url={url}", code=1).err
+    assert asked == [("127.0.0.1", port)]
+
+
 class _Qdrant(BaseHTTPRequestHandler):
     """The routes that are used, in front of qdrant-client's own store."""
 

@@ -14,8 +14,10 @@ from trec_rag.core.secrets import KeyVariable
 from trec_rag.core.telemetry_config import Telemetry
 from trec_rag.core.urls import service_url
 
-DEFAULT_FILE = Path("config/default.yaml")
-GENERATION_FILE = Path("config/beir_generation.yaml")
+_OWN_DEFAULTS = Path("config/default.yaml")
+_CHECKOUT_DEFAULTS = Path("configs/claims/default.yaml")
+# The checkout's file of this name sends claims to OpenAI, so it is read only when it is named.
+_GENERATION = Path("config/beir_generation.yaml")
 
 _QdrantUrl = Annotated[Text, AfterValidator(lambda url: service_url(url, "http://127.0.0.1:6333"))]
 
@@ -46,6 +48,7 @@ class Qdrant(Block):
 class Dense(Block):
     model: Text | None = Field(None, description="the model that the claims' vectors come from")
     revision: Text | None = Field(None, description="a local model's commit, branch or tag")
+    prefix: str = Field("", description="text that the model wants before a claim")
 
 
 class ParquetContract(Block):
@@ -127,7 +130,8 @@ def load_settings(
     file: Path | None = None, overrides: Mapping[str, Any] | None = None, beir: bool = False
 ) -> Settings:
     """With no file, the BEIR commands read the generation file over the default one."""
-    usual = [DEFAULT_FILE, GENERATION_FILE] if beir else [DEFAULT_FILE]
+    defaults = _OWN_DEFAULTS if _OWN_DEFAULTS.exists() else _CHECKOUT_DEFAULTS
+    usual = [defaults, _GENERATION] if beir else [defaults]
     names = [str(file)] if file else [str(path) for path in usual if path.exists()]
     blocks: dict[str, Any] = {}
     for name in names:

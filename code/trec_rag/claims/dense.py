@@ -121,7 +121,7 @@ class DenseIndex:
             where = qdrant.storage_folder(settings)
             raise InputError(f"{where} holds no index. Run: victus-rag index qdrant")
         self.holds = self._points.holds
-        self._check_model()
+        self._check_model(settings.dense.prefix)
 
     def search(self, query: str, depth: int) -> Found:
         return self._points.search(self._embed(self._prefix + query), depth)
@@ -135,13 +135,13 @@ class DenseIndex:
             )
         return vector
 
-    def _check_model(self) -> None:
+    def _check_model(self, claim_prefix: str) -> None:
         """Many models have the same dimension, so unnamed vectors are put to a test."""
         sample = self._points.sample()
         self.provider.refuse_other(sample.model)
         if sample.model or self.provider.named or not sample.text or sample.vector is None:
             return
-        if self._embed(sample.text) @ sample.vector < _SAME_MODEL_COSINE:
+        if self._embed(claim_prefix + sample.text) @ sample.vector < _SAME_MODEL_COSINE:
             raise InputError(
                 f"The claims' vectors are not from '{self.provider.model}', which would embed "
                 "the queries. Set dense.model to the model that they are from."

@@ -1,5 +1,6 @@
 """The embedder that the settings name."""
 
+import json
 from functools import cached_property
 
 from trec_rag.claims.config import Settings
@@ -27,20 +28,23 @@ class Provider:
         self.kind = "openai_compatible" if self._query.api_base else "local"
         if self._query.api_base and not self.named:
             raise InputError("query_provider.api_base needs query_provider.model. Name the model.")
-        self.refuse_other(self.with_revision(self._dense.model or ""))
+        self.refuse_other(self.identity(self._dense.model or ""))
 
-    def with_revision(self, model: str) -> str:
-        """As an index records it: two revisions of a model give different vectors."""
-        revision = self._dense.revision
-        return f"{model}@{revision}" if model and revision not in _USUAL_REVISION else model
+    def identity(self, model: str) -> str:
+        """As an index records it: another revision or prefix gives different vectors."""
+        if model and self._dense.revision not in _USUAL_REVISION:
+            model += f"@{self._dense.revision}"
+        if model and self._dense.prefix:
+            model += f" with the prefix {json.dumps(self._dense.prefix)}"
+        return model
 
     def refuse_other(self, model: str) -> None:
-        own = self.with_revision(self.model)
+        own = self.identity(self.model)
         if model and not same_model(model, own):
             raise InputError(
                 f"The claims' vectors are from '{model}', and queries would be embedded by "
-                f"'{own}'. Name the first in query_provider.model and dense.revision, or change "
-                "dense.model and run: victus-rag index qdrant --recreate"
+                f"'{own}'. Name the first in query_provider.model, dense.revision and "
+                "dense.prefix, or change dense.model and run: victus-rag index qdrant --recreate"
             )
 
     @cached_property

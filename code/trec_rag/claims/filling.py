@@ -38,7 +38,7 @@ def index_qdrant(
     path, contract = settings.paths.claims, settings.parquet_contract
     provider, supplied = Provider(settings, cache), has_vectors(path, contract)
     # Which model embeds queries says nothing of where given vectors came from.
-    model = provider.with_revision((settings.dense.model or "") if supplied else provider.model)
+    model = provider.identity((settings.dense.model or "") if supplied else provider.model)
     source, folder = Source.of(path, contract), snapshot_folder(settings)
 
     def embedded() -> Iterator[tuple[list[Claim], Floats]]:
@@ -47,7 +47,7 @@ def index_qdrant(
             for _ in read_batches(path, contract):
                 pass
         for claims, vectors in read_batches(path, contract):
-            texts = [claim.claim_text for claim in claims]
+            texts = [settings.dense.prefix + claim.claim_text for claim in claims]
             yield claims, provider.embedder.embed(texts) if vectors is None else vectors
 
     files.make_own_folder(settings.paths.artifacts)

@@ -50,17 +50,22 @@ def connected(settings: Settings) -> Iterator[Any]:
             raise Unavailable(f"{said} Check the qdrant section, or try again.") from None
         except ApiException as error:
             cause = type(getattr(error, "source", error)).__name__
-            raise Unavailable(f"No Qdrant answered at {url} ({cause}). Check qdrant.url.") from None
+            raise Unavailable(
+                f"No Qdrant answered at {url} ({cause}). Check qdrant.url and its port."
+            ) from None
 
 
 def _server(settings: Qdrant) -> Any:
     from qdrant_client import QdrantClient
 
-    is_local = is_loopback(urlsplit(settings.url or "").hostname)
+    url = urlsplit(settings.url or "")
+    is_local = is_loopback(url.hostname)
     if is_local:
         warnings.filterwarnings("ignore", "Api key is used with an insecure connection")
     return QdrantClient(
         url=settings.url,
+        # For a URL that names no port.
+        port=443 if url.scheme == "https" else 6333,
         api_key=read_key(settings.api_key_env, "qdrant.url") or None,
         timeout=settings.timeout_seconds,
         # It would run in a thread of its own, and only to print a warning.
