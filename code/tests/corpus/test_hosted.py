@@ -1,4 +1,6 @@
 import json
+import os
+import re
 import socket
 import subprocess
 import sys
@@ -9,6 +11,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import pairwise
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import patch
 from urllib.parse import parse_qsl, urlsplit
 
 import pytest
@@ -21,6 +24,7 @@ from trec_rag.core.records import Topic
 from trec_rag.corpus import rest
 from trec_rag.corpus.attempts import Ledger
 from trec_rag.corpus.cached import CachedCorpus
+from trec_rag.corpus.endpoint import read_endpoint
 from trec_rag.workflows.corpora import open_backend
 
 TOKEN = "s3cret-t0ken"
@@ -329,3 +333,24 @@ def test_the_empty_query_and_spelling_send_no_request(server, corpus):
     assert corpus().search("", 5) == []
     assert corpus().suggestions("tdies") == {}
     assert not server.seen
+
+
+@pytest.mark.parametrize("page", ["competition.md", "hosted-search.md"])
+def test_the_manuals_lines_send_a_token_over_http_and_are_told_so(cli, server, monkeypatch, page):
+    manual = (Path(__file__).parents[3] / "docs" / page).read_text()
+    lines = manual.partition("```ini\n")[2].partition("```")[0]
+    lines, replaced = re.subn(r"(?m)^INDEX_URL=http://[^/]+", f"INDEX_URL={server.origin}", lines)
+    assert replaced == 1
+    Path(".env").write_text(lines + "PYSERINI_MIN_INTERVAL_SECONDS=0\n")
+    monkeypatch.delenv("INDEX_URL")
+    monkeypatch.delenv("PYSERINI_API_TOKEN")
+    search = ("ask", "Do tides rise?", "--index", "climbmix-400b")
+    with patch.dict(os.environ):
+        assert "unencrypted" not in cli(*search).err
+        monkeypatch.setattr("trec_rag.corpus.endpoint.is_loopback", lambda host: False)
+        monkeypatch.setenv("no_proxy", "*")
+        assert "queries and PYSERINI_API_TOKEN travel unencrypted" in cli(*search).err
+        os.environ["INDEX_URL"] = os.environ["INDEX_URL"].replace("http:", "https:")
+        assert read_endpoint("climbmix-400b").notes == []
+    sent = {(each.path, each.login) for each in server.seen}
+    assert sent == {("/v1/climbmix-400b/search", "Bearer your-token")}

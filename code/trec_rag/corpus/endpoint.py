@@ -28,6 +28,13 @@ class Endpoint:
     def url(self) -> str:
         return self.origin + self.base
 
+    @property
+    def notes(self) -> list[str]:
+        if self.is_loopback or self.origin.startswith("https:"):
+            return []
+        sent = "Your queries and PYSERINI_API_TOKEN" if self.token else "Your queries"
+        return [f"{sent} travel unencrypted, because INDEX_URL starts with http://."]
+
 
 def read_endpoint(index: str) -> Endpoint:
     """No message repeats a variable's value, which may hold a secret by mistake."""

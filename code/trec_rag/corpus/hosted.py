@@ -36,14 +36,14 @@ class HostedIndex:
     def __init__(self, index: str, epoch: str, cache: Cache, least_interval: float = 0) -> None:
         endpoint = read_endpoint(index)
         endpoint = replace(endpoint, interval=max(endpoint.interval, least_interval))
-        self._url = endpoint.url
+        self._url, self._notes = endpoint.url, endpoint.notes
         self._client = RestClient(endpoint, Ledger(cache.root))
         self.seconds_per_search = endpoint.interval
         self.identity = {"retrieval.index": endpoint.url, "retrieval.corpus_epoch": epoch}
 
     def prepare(self, on_progress: Callable[[int], None]) -> list[str]:
         # No trial request: a run whose searches are all cached needs no server.
-        return []
+        return list(self._notes)
 
     def restate(self, query: str, topic: Topic | None) -> tuple[str, None]:
         return capped(query), None
