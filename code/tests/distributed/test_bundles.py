@@ -6,6 +6,8 @@ import shutil
 import signal
 import struct
 import tarfile
+import tempfile
+import time
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -18,6 +20,7 @@ from trec_rag.cli.main import invoke
 from trec_rag.core.config_file import load_config
 from trec_rag.core.hashing import sha256
 from trec_rag.core.store import Store
+from trec_rag.core.temporary import temporary_folder
 from trec_rag.distributed import archive
 from trec_rag.llm.budget import Budget
 from trec_rag.workflows.stages import stages_for
@@ -203,6 +206,26 @@ def test_a_merge_killed_at_any_step_completes_when_repeated(
         assert published(project.out / "subsets/sea") == expected
         assert Budget(None, project.out / "spending.jsonl").spent == 0.001
     assert step >= 10
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_killed_merges_folders_are_private_and_vanish(packed, tmp_path, monkeypatch):
+    (temp := tmp_path / "temp").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(temp))
+
+    def die(*_):
+        Path("modes").write_text(json.dumps([p.stat().st_mode & 0o777 for p in temp.iterdir()]))
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    monkeypatch.setattr("trec_rag.distributed.merge.check_entries", die)
+    with temporary_folder() as in_use:
+        assert killed_at(None, ["bundle", "merge", "run.yaml", "shelf"])
+        assert json.loads(Path("modes").read_text()) == [0o700] * 3
+        for _ in range(600):
+            if list(temp.iterdir()) == [in_use]:
+                break
+            time.sleep(0.1)
+        assert list(temp.iterdir()) == [in_use]
 
 
 def killed_at(step, arguments):

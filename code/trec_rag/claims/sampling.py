@@ -1,7 +1,5 @@
 """Seeded samples of claims for a model to write queries about."""
 
-import tempfile
-from pathlib import Path
 from typing import Literal, NamedTuple
 
 from trec_rag.claims.built import Source
@@ -10,6 +8,7 @@ from trec_rag.claims.config import Settings
 from trec_rag.claims.sparse import SparseIndex, write_sparse
 from trec_rag.core.errors import InputError
 from trec_rag.core.hashing import key_of
+from trec_rag.core.temporary import temporary_folder
 
 _GROUP = 3
 _NEIGHBOURS = 10
@@ -64,8 +63,8 @@ def _related(claims: list[Claim], source: Source, count: int) -> list[list[Claim
     """Groups with no claim in common, each a claim and its nearest by BM25."""
     groups: list[list[Claim]] = []
     used: set[str] = set()
-    with tempfile.TemporaryDirectory() as folder:
-        index = SparseIndex(Path(folder), write_sparse(Path(folder), source, claims))
+    with temporary_folder() as folder:
+        index = SparseIndex(folder, write_sparse(folder, source, claims))
         for claim in claims:
             if claim.external_id in used:
                 continue

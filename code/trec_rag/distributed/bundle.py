@@ -4,7 +4,6 @@ import zlib
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Literal
 
 from pydantic import JsonValue, ValidationError
@@ -16,6 +15,7 @@ from trec_rag.core.documents import Record
 from trec_rag.core.errors import CacheMiss, TrecRagError
 from trec_rag.core.records import Result, Topic
 from trec_rag.core.store import Store
+from trec_rag.core.temporary import temporary_folder
 from trec_rag.corpus.cached import Backend
 from trec_rag.distributed import archive
 from trec_rag.distributed.archive import CONTENTS, LEDGER, REJECTED, Refused
@@ -99,7 +99,7 @@ def pack(command: str, source: TopicRun, services: Services, shelf: Shelf) -> tu
     budget = Budget(None, folder / LEDGER_FILE)
     corpus = AbsentCorpus(services.backend.identity, {}, services.backend)
     pin = services.pin if scores(command, config) else None
-    with closing(WatchedCache(services.cache, budget)) as cache, _scratch() as scratch:
+    with closing(WatchedCache(services.cache, budget)) as cache, temporary_folder() as scratch:
         pipeline = reading_pipeline(command, config, cache, corpus, pin)
         sealed_only = replay(run, pipeline)
         if pin and not pin.model.is_folder:
@@ -155,7 +155,7 @@ def sealed_run(bundle: Unpacked, contents: Contents, pipeline: Pipeline) -> Iter
     A bundle of this code must hold just the results that the pipeline wants. One of other code
     may have other stages, versions and default settings, and need only be readable.
     """
-    with _scratch() as folder:
+    with temporary_folder() as folder:
         run = TopicRun(contents.topic, contents.topic, folder, attempts=contents.attempts)
         try:
             with Ledger(folder, run.topic.id) as ledger:
@@ -213,7 +213,7 @@ def verify(bundle: Unpacked) -> Verified:
     if bundle.marker.topic is None:
         return Verified(bundle=bundle.source, topic=None, entries=entries)
     contents = contents_of(bundle)
-    with _scratch() as scratch, closing(Cache(scratch / "cache")) as filled:
+    with temporary_folder() as scratch, closing(Cache(scratch / "cache")) as filled:
         for kind in bundle.kinds:
             for batch in bundle.cached(kind):
                 filled.store(kind).put(batch)
@@ -242,9 +242,3 @@ def verify(bundle: Unpacked) -> Verified:
         sealed_only={stage: contents.sealed_only.get(stage, why) for stage, why in faults.items()},
         outdated=() if contents.matches(run) else tuple(run.to_do),
     )
-
-
-@contextmanager
-def _scratch() -> Iterator[Path]:
-    with TemporaryDirectory(prefix="trec-rag-") as folder:
-        yield Path(folder)

@@ -4,13 +4,13 @@ import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from trec_rag.core.cache import Cache
 from trec_rag.core.documents import Record
 from trec_rag.core.errors import InputError, suggest
 from trec_rag.core.files import OWN_FOLDER_MARK
 from trec_rag.core.store import Damaged, Store
+from trec_rag.core.temporary import temporary_folder
 from trec_rag.distributed import archive
 from trec_rag.distributed.merge import Merged, add_entries, check_entries
 from trec_rag.distributed.shelf import Shelf, each_bundle
@@ -84,7 +84,7 @@ def export(root: Path, url: str) -> tuple[str, int]:
     if not kinds(root):
         raise InputError(f"{root} holds no entries. Check TREC_RAG_CACHE_ROOT.")
     shelf.check_writable()
-    with closing(Cache(root, offline=True)) as cache, TemporaryDirectory() as scratch:
+    with closing(Cache(root, offline=True)) as cache, temporary_folder() as scratch:
         members = Path(scratch, "members")
         count = sum(
             archive.write_entries(members / "cache" / f"{kind}.entries", _whole(cache.store(kind)))

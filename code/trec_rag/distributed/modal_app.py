@@ -46,19 +46,18 @@ volume = modal.Volume.from_name("trec-rag", create_if_missing=True)
 )
 def work_shard(plan_json: str, number: int, shards: int, mount: str = _MOUNT) -> str:
     """Gives the worker's receipt."""
-    from tempfile import TemporaryDirectory
-
     from trec_rag.core.config_file import load_config
+    from trec_rag.core.temporary import temporary_folder
     from trec_rag.distributed.plan import parse_plan
     from trec_rag.distributed.worker import Assignment, work
 
     plan = parse_plan(plan_json, "The plan")
     home = Path(mount, load_config(plan.config).experiment.id)
-    with TemporaryDirectory(prefix="trec-rag-") as scratch:
+    with temporary_folder() as scratch:
         assignment = Assignment(
             shard=(number, shards),
             to=str(home / "bundles"),
-            work_dir=Path(scratch),
+            work_dir=scratch,
             inputs=home / "inputs",
         )
         receipt = work(plan, assignment)

@@ -4,7 +4,6 @@ import os
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from trec_rag.core.cache import Cache, cache_root
@@ -12,6 +11,7 @@ from trec_rag.core.config_file import load_config
 from trec_rag.core.errors import Halt, InputError, TrecRagError
 from trec_rag.core.records import Topic
 from trec_rag.core.store import Store
+from trec_rag.core.temporary import temporary_folder
 from trec_rag.distributed.archive import ARCHIVE, MARKER
 from trec_rag.distributed.bundle import pack
 from trec_rag.distributed.merge import merge_topic
@@ -29,15 +29,15 @@ Parcel = dict[str, bytes]
 
 
 def wrap(command: str, run: TopicRun, services: Services) -> Parcel:
-    with TemporaryDirectory(prefix="trec-rag-") as scratch:
+    with temporary_folder() as scratch:
         folder = Path(pack(command, run, services, Shelf(scratch))[0])
         return {name: (folder / name).read_bytes() for name in (ARCHIVE, MARKER)}
 
 
 def unwrap(parcel: Parcel, topic: Topic, services: Services) -> None:
-    with TemporaryDirectory(prefix="trec-rag-") as scratch:
+    with temporary_folder() as scratch:
         for name in (ARCHIVE, MARKER):
-            Path(scratch, name).write_bytes(parcel[name])
+            (scratch / name).write_bytes(parcel[name])
         with Shelf(scratch).opened("") as bundle:
             merge_topic(bundle, services, [topic])
 
@@ -74,11 +74,11 @@ def run_topic(
 ) -> Returned:
     check_code(plan)
     os.environ.update(keys)
-    with TemporaryDirectory(prefix="trec-rag-") as scratch:
-        services = _services(plan, Path(scratch))
+    with temporary_folder() as scratch:
+        services = _services(plan, scratch)
         services.backend = GatedCorpus(gate, plan.corpus)
-        services.budget = GatedBudget(gate, task, Path(scratch, LEDGER_FILE))
-        config, run = services.config, plan.run_of(topic, Path(scratch))
+        services.budget = GatedBudget(gate, task, scratch / LEDGER_FILE)
+        config, run = services.config, plan.run_of(topic, scratch)
         pipeline, failure = Pipeline(stages_for(plan.command, config), config, services), None
         with closing(services.cache):
             unwrap(seed, topic, services)

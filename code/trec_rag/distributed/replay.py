@@ -4,7 +4,6 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TypeVar
 
 from trec_rag.core import usage
@@ -13,6 +12,7 @@ from trec_rag.core.documents import Record
 from trec_rag.core.errors import CacheMiss
 from trec_rag.core.records import Result, Topic
 from trec_rag.core.store import Store
+from trec_rag.core.temporary import temporary_folder
 from trec_rag.corpus.cached import Backend, Restating
 from trec_rag.llm.budget import Budget
 from trec_rag.runner.topic import Pipeline, TopicRun
@@ -116,8 +116,8 @@ def replay(run: TopicRun, pipeline: Pipeline) -> dict[str, str]:
         records[stage.output] = made
     # Publishing reads the selected documents.
     for publication in [] if run.to_do else publications(pipeline, [run]):
-        with TemporaryDirectory(prefix="trec-rag-") as scratch:
-            publication.write(Path(scratch))
+        with temporary_folder() as scratch:
+            publication.write(scratch)
     return faults
 
 

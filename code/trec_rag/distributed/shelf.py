@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import IO
 
 import fsspec
@@ -15,6 +14,7 @@ import fsspec
 from trec_rag.core.errors import InputError, TrecRagError, Unavailable
 from trec_rag.core.files import safe_name
 from trec_rag.core.hashing import file_sha256
+from trec_rag.core.temporary import temporary_folder
 from trec_rag.distributed import archive
 from trec_rag.distributed.archive import ARCHIVE, MARKER, Marker, Refused
 
@@ -114,8 +114,8 @@ class Shelf:
     @contextmanager
     def opened(self, name: str) -> Iterator[Unpacked]:
         source, remote = self.address(name), f"{self._root}/{name}".rstrip("/")
-        with TemporaryDirectory(prefix="trec-rag-") as scratch:
-            local, members, text = Path(scratch, ARCHIVE), Path(scratch, "members"), io.BytesIO()
+        with temporary_folder() as scratch:
+            local, members, text = scratch / ARCHIVE, scratch / "members", io.BytesIO()
             with self._reaching():
                 self._download(f"{remote}/{MARKER}", text, archive.MARKER_BYTES, source)
                 marker = archive.parse_marker(text.getvalue(), source)
