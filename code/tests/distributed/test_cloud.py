@@ -1,13 +1,19 @@
+import io
 import os
 import shlex
+import signal
+import socket
 import subprocess
 import sys
+import tarfile
 import zipfile
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 import yaml
 from dstack._internal.core.models.configurations import parse_apply_configuration
+from dstack._internal.utils.files import create_file_archive
 
 from trec_rag.distributed import package
 from trec_rag.distributed.shelf import Shelf
@@ -72,6 +78,96 @@ def test_an_ignored_corpus_does_not_travel(cli, project):
     Path(".gitignore").write_text("corpus.*\n")
     assert "Git ignores" in cli(*RENDER, code=2).err
     assert not (project.out / "dstack").exists()
+
+
+@pytest.mark.parametrize("name", [".gitignore", ".dstackignore", ".ignore"])
+@pytest.mark.parametrize("pattern", ["outputs/**", "*.whl", "*.json", "inputs/"])
+def test_dstack_packs_the_whole_payload_whatever_is_ignored_above_it(cli, project, name, pattern):
+    Path(name).write_text(f"{pattern}\n")
+    task = parsed(cli(*RENDER, "--gpu", "none", "--json").json()["tasks"][0])
+    payload, packed = project.out.absolute() / "dstack" / task.files[0].local_path, io.BytesIO()
+    create_file_archive(payload, packed)
+    with tarfile.open(fileobj=io.BytesIO(packed.getvalue())) as archive:
+        names = {member.name.removeprefix("payload/") for member in archive if member.isfile()}
+    wheel = Path(task.env["PACKAGE"]).name
+    assert names - {".dstackignore"} == {wheel, "plan.json", "inputs/corpus/corpus.jsonl"}
+
+
+# Every Python process notes, and refuses, each address that is not this machine's.
+WATCH = """
+import os, socket, sys
+def watch(event, details):
+    if event == "socket.connect" and isinstance(details[1], tuple):
+        host = details[1][0]
+    elif event == "socket.getaddrinfo":
+        host = details[0]
+    else:
+        return
+    if host not in (None, "127.0.0.1", "::1", "localhost", socket.gethostname()):
+        with open(os.environ["ASKED"], "a") as file:
+            print(host, file=file)
+        raise OSError("not this machine")
+sys.addaudithook(watch)
+"""
+BOTH_NODES = """
+import ray, time
+ray.init()
+while len(ray.nodes()) < 2:
+    time.sleep(0.1)
+"""
+
+
+def test_the_ray_tasks_nodes_do_the_plan_and_ask_no_other_host(cli, project, tmp_path):
+    task = parsed(cli(*RENDER, "--ray", "--gpu", "none", "--json").json()["tasks"][0])
+    assert "ray start" not in task.commands[1]
+    python = shlex.quote(sys.executable)
+    Path("bin/sitecustomize.py").write_text(WATCH)
+    Path("bin/trec-rag").write_text(
+        f'#!/bin/sh -e\nif [ "$1" = worker ]; then {python} -c "{BOTH_NODES}"; fi\n'
+        f'exec {python} -m trec_rag "$@"\n'
+    )
+    Path("bin/trec-rag").chmod(0o755)
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        command = task.commands[1].replace(":6379", f":{free.getsockname()[1]}")
+    variables = os.environ | {
+        "PYTHONPATH": os.pathsep.join([str(tmp_path / "bin"), str(package.ROOT.parent)]),
+        "ASKED": str(tmp_path / "asked"),
+        "BUNDLES": str(tmp_path / "shelf"),
+        "DSTACK_MASTER_NODE_IP": "127.0.0.1",
+        "DSTACK_NODES_NUM": "2",
+        "RAY_AUTH_TOKEN": "a-long-secret",
+        # How long a node outlives its head.
+        "RAY_gcs_rpc_server_reconnect_timeout_s": "10",
+    }
+    nodes = [
+        subprocess.Popen(
+            ["sh", "-c", command],
+            cwd=project.out / "dstack/payload",
+            env=variables | {"DSTACK_NODE_RANK": rank},
+            start_new_session=True,
+        )
+        for rank in "01"
+    ]
+    try:
+        assert [node.wait(300) for node in nodes] == [0, 0]
+    finally:
+        for node in nodes:
+            with suppress(ProcessLookupError):
+                os.killpg(node.pid, signal.SIGKILL)
+    assert not Path("asked").exists(), Path("asked").read_text()
+    assert "2 of 2 topics done" in cli("bundle", "collect", "run.yaml", "shelf").out
+
+
+def test_a_node_needs_a_token_and_a_usable_address(cli, monkeypatch):
+    monkeypatch.delenv("RAY_AUTH_TOKEN", raising=False)
+    monkeypatch.setenv("RAY_AUTH_MODE", "token")
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        address = f"127.0.0.1:{taken.getsockname()[1]}"
+        assert "Set RAY_AUTH_TOKEN" in cli("ray", "head", address, "--", "true", code=2).err
+        assert "Set RAY_AUTH_TOKEN" in cli("ray", "join", address, code=2).err
+        monkeypatch.setenv("RAY_AUTH_TOKEN", "a-long-secret")
+        assert "a free port" in cli("ray", "head", address, "--", "true", code=2).err
+    assert "HOST:PORT" in cli("ray", "join", "127.0.0.1", code=2).err
 
 
 def test_a_tasks_own_command_makes_a_bundle_from_the_payload_alone(cli, project, tmp_path):

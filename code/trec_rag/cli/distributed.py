@@ -1,19 +1,21 @@
-"""Commands for many machines: worker, bundle and cloud; and the cache."""
+"""Commands for many machines: worker, bundle, ray and cloud; and the cache."""
 
 import re
 from pathlib import Path
 from typing import Annotated
 
-from typer import Context, Exit, Option, Typer
+from typer import Argument, Context, Exit, Option, Typer
 
 from trec_rag.cli import bundles, cache, display
 from trec_rag.cli.options import Assignments, Json, overrides
-from trec_rag.core.errors import InputError
+from trec_rag.core.errors import InputError, needs_extra
 
 PANEL = "Many machines"
 app = Typer()
 cloud_app = Typer(no_args_is_help=True, help="Run a plan on rented hosts.")
+ray_app = Typer(no_args_is_help=True, help="Start the nodes of a Ray cluster.")
 app.add_typer(bundles.app, name="bundle", rich_help_panel=PANEL)
+app.add_typer(ray_app, name="ray", rich_help_panel=PANEL)
 app.add_typer(cloud_app, name="cloud", rich_help_panel=PANEL)
 app.add_typer(cache.app, name="cache", rich_help_panel="Upkeep")
 
@@ -65,6 +67,41 @@ def _shard(text: str) -> tuple[int, int]:
     if not match or not 1 <= int(match[1]) <= int(match[2]):
         raise InputError(f"--shard {text}: write K/N with K from 1 to N, such as 2/4.")
     return int(match[1]), int(match[2])
+
+
+HeadAddress = Annotated[str, Argument(metavar="HOST:PORT", help="Where the head listens.")]
+
+
+@ray_app.command()
+def head(
+    address: HeadAddress,
+    command: Annotated[
+        list[str], Argument(metavar="-- COMMAND...", help="It finds the cluster in RAY_ADDRESS.")
+    ],
+) -> None:
+    """Be the cluster's head for as long as a command runs."""
+    with needs_extra("ray"):
+        from trec_rag.distributed.ray_nodes import run_head
+
+    raise Exit(run_head(*_host_and_port(address), command))
+
+
+@ray_app.command()
+def join(address: HeadAddress) -> None:
+    """Wait for the head, and work for its cluster until it ends."""
+    with needs_extra("ray"):
+        from trec_rag.distributed.ray_nodes import join_head
+
+    host, port = _host_and_port(address)
+    display.warn([f"This machine joins the cluster once its head answers at {address}."])
+    join_head(host, port)
+
+
+def _host_and_port(text: str) -> tuple[str, int]:
+    match = re.fullmatch(r"([\w-]{1,63}(?:\.[\w-]{1,63})*):([0-9]{1,5})", text, re.ASCII)
+    if not match or not 1 <= int(match[2]) <= 65535:
+        raise InputError(f"{text}: write the head's address as HOST:PORT, such as 10.0.0.1:6379.")
+    return match[1], int(match[2])
 
 
 @cloud_app.command()

@@ -63,6 +63,8 @@ def render(command: str, config: Config, options: Options, rental: Rental) -> Re
     with scratch_folder(config.output_dir) as scratch:
         make_own_folder(staged := scratch / "dstack")
         wheel = payload.write_payload(staged / "payload", plan_path, code, inputs)
+        # dstack obeys the ignore files of every folder above, and this outranks them all.
+        (staged / "payload" / ".dstackignore").write_text("!*\n")
         for number in range(1, 2 if rental.ray else hosts + 1):
             task = _task(plan, rental, wheel, gpu, secrets, number, hosts)
             names.append("ray.dstack.yml" if rental.ray else f"shard-{number}.dstack.yml")

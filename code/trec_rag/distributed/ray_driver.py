@@ -3,7 +3,6 @@
 import logging
 import math
 import os
-import secrets
 import uuid
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -19,6 +18,7 @@ from trec_rag.core.errors import Halt, InputError, TrecRagError, Unavailable
 from trec_rag.core.execution_config import Execution
 from trec_rag.distributed.plan import Plan, freeze, is_done
 from trec_rag.distributed.ray_gate import abandon, open_gate
+from trec_rag.distributed.ray_nodes import starting_privately
 from trec_rag.distributed.ray_tasks import Returned, run_topic, unwrap, wrap
 from trec_rag.runner.attempts import Attempts
 from trec_rag.runner.progress import Progress
@@ -29,21 +29,6 @@ from trec_rag.workflows.services import Services
 
 _TRIES = 3
 _INDEX_VARIABLES = ("INDEX_URL", "PYSERINI_API_TOKEN", "PYSERINI_MIN_INTERVAL_SECONDS")
-
-
-@contextmanager
-def starting_privately() -> Iterator[None]:
-    """Ray nodes that start in here stay on loopback, ask for a token and report to nobody."""
-    os.environ.setdefault("RAY_AUTH_MODE", "token")
-    os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
-    quiet = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
-    with (
-        patch.dict(os.environ, quiet),
-        patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
-        # Even with statistics and the dashboard off, this process probes clouds' metadata servers.
-        patch("ray._private.node.Node.start_api_server"),
-    ):
-        yield
 
 
 @contextmanager

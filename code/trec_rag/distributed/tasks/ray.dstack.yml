@@ -13,21 +13,16 @@ working_dir: /trec-rag
 env:
   - PACKAGE
   - BUNDLES
-  - RAY_AUTH_MODE=token
   - RAY_AUTH_TOKEN=${{ secrets.RAY_AUTH_TOKEN }}
-  - RAY_USAGE_STATS_ENABLED=0
-  # Otherwise Ray reports that its statistics are off.
-  - RAY_USAGE_STATS_REPORT_URL=off
 commands:
   - uv pip install "$PACKAGE"
   - >-
     if [ "$DSTACK_NODE_RANK" = 0 ]; then
-    ray start --head --port 6379 --include-dashboard false
-    --node-ip-address "$DSTACK_MASTER_NODE_IP" &&
+    trec-rag ray head "$DSTACK_MASTER_NODE_IP:6379" --
     trec-rag worker --plan plan.json --shard 1/1 --to "$BUNDLES" --work-dir work --inputs inputs
-    --set execution.backend=ray --set "execution.ray_address=$DSTACK_MASTER_NODE_IP:6379"
+    --set execution.backend=ray --set execution.ray_address=auto
     --set "execution.topic_workers=$DSTACK_NODES_NUM";
-    else until ray start --address "$DSTACK_MASTER_NODE_IP:6379" --block; do sleep 5; done; fi
+    else until trec-rag ray join "$DSTACK_MASTER_NODE_IP:6379"; do sleep 5; done; fi
 resources:
   gpu: 24GB..
   shm_size: 8GB
