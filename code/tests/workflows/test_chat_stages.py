@@ -182,7 +182,7 @@ def test_a_kill_in_mid_call_repeats_no_finished_call_and_leaks_no_key(
 
 @pytest.mark.skipif(
     not {"TREC_RAG_LIVE_INDEX_URL", "TREC_RAG_LIVE_CHAT_URL"} <= set(os.environ),
-    reason="needs a Pyserini server over CISI, and a chat server",
+    reason="needs a Pyserini server over texts about indexing, and a chat server",
 )
 def test_live_the_five_files_from_real_servers(cli, monkeypatch):
     url = os.environ["TREC_RAG_LIVE_INDEX_URL"]
@@ -215,6 +215,8 @@ def test_live_the_five_files_from_real_servers(cli, monkeypatch):
         Path("run.yaml").write_text(json.dumps(config))
         outcome = cli("run", "run.yaml", "--json").json()
         assert outcome["topics"]["1"]["stages"]["draft"]["chat_calls"] > 0
+        # A small model's reply may be unusable, but the server must refuse no request.
+        assert not [note for note in outcome["topics"]["1"]["notes"] if "HTTP 4" in note]
     files = [*Path("outputs").rglob("r_output_*"), *Path("outputs").rglob(ANSWERS)]
     assert len(files) == 5
     for path in files:
