@@ -123,6 +123,12 @@ def test_ragdoll_reads_our_export_and_gives_our_numbers(cli, project, server):
     )
     cited = [task["metadata"]["source"]["docid"] for task in tasks]
     assert cited == [each["document_id"] for each in ours["details"]["citations"]]
-    assert {row["topic_id"]: {name: row[name] for name in METRICS} for row in scores} == {
-        id: pytest.approx(values, abs=1e-6) for id, values in ours["topics"].items()
-    }
+    theirs = {row["topic_id"]: {name: row[name] for name in METRICS} for row in scores}
+    # RAGDoll gives zeros to a topic none of whose citations was judged, and we give it no score.
+    citations = ours["details"]["citations"]
+    unjudged = {c["topic_id"] for c in citations} - {c["topic_id"] for c in citations if c["label"]}
+    assert 0 < len(unjudged) < 10
+    for id in unjudged:
+        assert theirs[id] == dict.fromkeys(METRICS, 0)
+        theirs[id] = dict.fromkeys(METRICS)
+    assert theirs == {id: pytest.approx(values, abs=1e-6) for id, values in ours["topics"].items()}
