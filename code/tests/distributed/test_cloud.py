@@ -117,7 +117,9 @@ while len(ray.nodes()) < 2:
 """
 
 
-def test_the_ray_tasks_nodes_do_the_plan_and_ask_no_other_host(cli, project, tmp_path):
+def test_the_ray_tasks_nodes_do_the_plan_and_ask_no_other_host(cli, project, published, tmp_path):
+    # This also downloads the models, which the nodes may not.
+    cli("run", "run.yaml", "--set", "experiment.output_dir=alone")
     task = parsed(cli(*RENDER, "--ray", "--gpu", "none", "--json").json()["tasks"][0])
     assert "ray start" not in task.commands[1]
     python = shlex.quote(sys.executable)
@@ -133,6 +135,7 @@ def test_the_ray_tasks_nodes_do_the_plan_and_ask_no_other_host(cli, project, tmp
         "PYTHONPATH": os.pathsep.join([str(tmp_path / "bin"), str(package.ROOT.parent)]),
         "ASKED": str(tmp_path / "asked"),
         "BUNDLES": str(tmp_path / "shelf"),
+        "HF_HUB_OFFLINE": "1",
         "DSTACK_MASTER_NODE_IP": "127.0.0.1",
         "DSTACK_NODES_NUM": "2",
         "RAY_AUTH_TOKEN": "a-long-secret",
@@ -155,7 +158,8 @@ def test_the_ray_tasks_nodes_do_the_plan_and_ask_no_other_host(cli, project, tmp
             with suppress(ProcessLookupError):
                 os.killpg(node.pid, signal.SIGKILL)
     assert not Path("asked").exists(), Path("asked").read_text()
-    assert "2 of 2 topics done" in cli("bundle", "collect", "run.yaml", "shelf").out
+    cli("bundle", "collect", "run.yaml", "shelf")
+    assert published(project.out) == published("alone")
 
 
 def test_a_node_needs_a_token_and_a_usable_address(cli, monkeypatch):
