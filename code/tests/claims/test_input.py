@@ -6,6 +6,7 @@ from pathlib import Path
 import pyarrow
 import pytest
 
+from trec_rag.claims import parquet as claims_file
 from trec_rag.claims.config import Settings, load_settings
 from trec_rag.core.config_file import all_keys
 
@@ -134,3 +135,26 @@ def test_the_csv_replaces_only_an_earlier_export(victus, write_claims):
     Path("budget.csv").write_text("item,cost\n")
     assert "did not write it" in victus("export", "claims-csv", "-o", "budget.csv", code=2).err
     assert Path("budget.csv").read_text() == "item,cost\n"
+
+
+@pytest.mark.parametrize("kind", ["sparse", "qdrant"])
+def test_claims_that_are_saved_while_they_are_read_are_not_indexed(
+    victus, write_claims, monkeypatch, kind
+):
+    def save_then_read(*arguments, real=claims_file.batches):
+        write_claims({"a": "Take 500 mg."}, "data/new.parquet")
+        Path("data/new.parquet").replace("data/claims.parquet")
+        return real(*arguments)
+
+    write_claims({"a": "Take 5 mg."})
+    monkeypatch.setattr(claims_file, "batches", save_then_read)
+    assert "changed while it was being read" in victus("index", kind, code=2).err
+    assert not list(Path().rglob("claims-index.json"))
+
+
+def test_the_cache_forgets_the_embeddings_of_claims(victus, write_claims, machine, cli):
+    machine("own")
+    write_claims()
+    victus("index", "qdrant")
+    removed = cli("cache", "forget", "data/claims.parquet", "--json").json()["removed"]
+    assert removed["embeddings"] == 5

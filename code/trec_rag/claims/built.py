@@ -30,6 +30,11 @@ class Source(Record):
         digest = known.sha256 if known and known.stat == stat else file_sha256(path)
         return cls(path=path.absolute(), stat=stat, sha256=digest, contract=contract)
 
+    def check_unchanged(self) -> None:
+        """Call once the claims are read, so that they are stored under no other content's hash."""
+        if Source.of(self.path, self.contract) != self:
+            raise InputError(f"{self.path} changed while it was being read. Run this again.")
+
     def same_claims(self, other: "Source") -> bool:
         return self.sha256 == other.sha256 and dict(self.contract) == dict(other.contract)
 

@@ -15,6 +15,7 @@ from trec_rag.claims.snapshot import UNFINISHED, Snapshot, snapshot_folder, writ
 from trec_rag.core import files
 from trec_rag.core.cache import Cache
 from trec_rag.core.errors import InputError, needs_extra
+from trec_rag.core.origins import origin_of
 from trec_rag.core.services import Floats
 from trec_rag.corpus.indexing import locked, new_generation
 
@@ -36,6 +37,7 @@ def index_qdrant(
     settings: Settings, cache: Cache, recreate: bool, on_progress: Callable[[str], None]
 ) -> Filled:
     path, contract = settings.paths.claims, settings.parquet_contract
+    cache.set_origin(origin_of([path]))
     provider, supplied = Provider(settings, cache), has_vectors(path, contract)
     # Which model embeds queries says nothing of where given vectors came from.
     model = provider.identity((settings.dense.model or "") if supplied else provider.model)
@@ -60,6 +62,7 @@ def index_qdrant(
         with needs_extra("claims"):
             import qdrant_client  # noqa: F401 - missed before the work, and not after
         write_snapshot(scratch, embedded(), on_progress)
+        source.check_unchanged()
         with closing(Snapshot(scratch)) as snapshot, qdrant.connected(settings) as client:
             count, name = len(snapshot.vectors.ids), settings.qdrant.collection
             held = _prepare(client, settings.qdrant, snapshot, model, recreate)

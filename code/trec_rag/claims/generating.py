@@ -18,6 +18,7 @@ from trec_rag.core.chat import Chat, Prompts, size_of
 from trec_rag.core.config_types import Text
 from trec_rag.core.errors import InputError, TrecRagError
 from trec_rag.core.hashing import key_of
+from trec_rag.core.origins import origin_of
 from trec_rag.llm.budget import Budget
 from trec_rag.llm.client import ChatClient
 
@@ -40,6 +41,7 @@ def generate_beir(
     if not single.strip():
         raise InputError(f"{own} is empty. Write the instructions there.")
     prompts = {"single_specificity": single, "multi_relevance": _PROMPTS("multi")}
+    cache.set_origin(origin_of([settings.paths.claims]))
     claims = list(read_claims(settings.paths.claims, settings.parquet_contract))
     source = Source.of(settings.paths.claims, settings.parquet_contract)
     samples, folder = draw(claims, source, settings), settings.beir_folder

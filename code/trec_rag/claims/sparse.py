@@ -35,6 +35,7 @@ def write_sparse(folder: Path, source: Source, claims: Iterable[Claim]) -> Built
                 body = claim.model_dump_json().encode()
                 writer.add_document(entry(claim.external_id, claim.claim_text, body))
                 count += 1
+        source.check_unchanged()
         built = Built(source=source, claims=count, generation=new_generation())
         publish(folder, scratch, built)
     return built

@@ -41,14 +41,16 @@ def endpoint_findings(config: Config, connect: bool) -> Iterator[Finding]:
 
 
 def _index(config: Config, connect: bool) -> Finding:
+    notes = []
     if config.retrieval.index:
         try:
-            read_endpoint(config.retrieval.index)
+            notes = read_endpoint(config.retrieval.index).notes
         except InputError as error:
             return Finding("INDEX_URL", "problem", str(error))
     if not (url := os.environ.get("INDEX_URL", "").strip()):
         return Finding("INDEX_URL", "note", "not set")
     found = _endpoint("INDEX_URL", url, connect)
+    found = found._replace(detail=" ".join([found.detail, *notes]))
     unused = config.retrieval.corpus or config.inputs.handoff_manifest
     return found._replace(status="note") if unused and found.status == "problem" else found
 
