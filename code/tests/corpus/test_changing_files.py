@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -194,3 +195,10 @@ def test_a_damaged_built_index_is_named_and_mended_by_indexing(cli, project):
     assert "ix is damaged" in cli("query", "sourdough", "--corpus", "ix", code=2).err
     cli("index", "corpus.jsonl", "-o", "ix")
     assert "wild yeast" in cli("query", "sourdough", "--corpus", "ix").out
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
+def test_a_folder_whose_name_is_not_utf_8_is_indexed():
+    folder = os.fsdecode(b"caf\xe9")
+    write({f"{folder}/a.txt": "Otters."})
+    assert texts(folder) == texts(folder) == {"a.txt": "Otters."}

@@ -131,14 +131,6 @@ def test_forget_follows_a_file_into_a_built_index_and_a_handoff(cli, root, chatt
     assert not holders("xylophon", root)
 
 
-def test_forget_finds_a_renamed_file(cli, root):
-    cli("query", "vault", "--corpus", "docs")
-    Path("docs/vault.md").rename("docs/safe.md")
-    cli("query", "vault", "--corpus", "docs")
-    cli("cache", "forget", "docs/safe.md")
-    assert not holders("xylophon", root)
-
-
 def test_forget_clears_a_cache_that_recorded_no_origins(cli, root, written):
     written(VAULT)
     shutil.rmtree(root / "origins")
@@ -184,3 +176,62 @@ def test_a_moved_or_copied_corpus_still_replays(cli, root):
     Path("moved/vault.md").unlink()
     cli("query", "bread", "--corpus", "moved")
     assert "xylophone" in cli("query", "vault", "--corpus", "copy", "--offline-cache-only").out
+
+
+@pytest.mark.parametrize("used_since", [False, True])
+@pytest.mark.parametrize(("old", "new"), [("docs/vault.md", "docs/safe.md"), ("docs", "moved")])
+def test_forget_finds_what_was_moved_by_its_content(cli, root, written, old, new, used_since):
+    written(VAULT)
+    Path(old).rename(new)
+    if used_since:
+        folder = Path(new).parts[0]
+        write({f"{folder}/more.md": "More."})
+        cli("query", "vault", "--corpus", folder)
+    cli("cache", "forget", new)
+    assert not holders("xylophon", root)
+
+
+def test_forget_spares_other_sources_and_files_of_the_same_name(cli, root, written):
+    written(VAULT, "--corpus", "other")
+    cli("cache", "forget", "other", "docs/elsewhere/vault.md")
+    assert len(keys(root, "replies")) == 1
+
+
+def test_forget_follows_links_and_an_index_that_was_rebuilt_since(cli, root, server):
+    Path("link").symlink_to("docs")
+    cli("index", "link", "-o", "ix")
+    server.script["Written"] = [quoting_draft]
+    cli("ask", VAULT, "--corpus", "ix", "--model", "m", "--base-url", server.url)
+    cli("index", "other", "-o", "ix")
+    cli("query", "tea", "--corpus", "ix")
+    cli("cache", "forget", "docs/vault.md")
+    assert not holders("xylophon", root)
+
+
+def test_forget_names_a_copy_until_that_is_gone_too(cli, root):
+    shutil.copytree("docs", "copy")
+    for folder in ("docs", "copy"):
+        cli("query", "vault", "--corpus", folder)
+    assert "copy/vault.md" in cli("cache", "forget", "docs/vault.md").err
+    cli("query", "vault", "--corpus", "copy", "--offline-cache-only")
+    Path("copy/vault.md").unlink()
+    cli("cache", "forget", "docs/vault.md")
+    assert not holders("xylophon", root)
+
+
+def test_a_built_index_inside_the_cache_is_not_ours_to_remove(cli, root):
+    cli("index", "docs", "-o", root / "indexes/mine")
+    cli("cache", "forget", "other")
+    assert "xylophone" in cli("query", "vault", "--corpus", root / "indexes/mine").out
+
+
+@pytest.mark.parametrize("emptied", [False, True])
+def test_superseded_text_goes_without_an_old_index_or_a_new_one(cli, root, emptied):
+    cli("query", "vault", "--corpus", "docs")
+    Path("docs/vault.md").unlink()
+    if emptied:
+        Path("docs/bread.md").unlink()
+    else:
+        cli("cache", "prune", "--kind", "indexes")
+    cli("query", "vault", "--corpus", "docs", code=2 if emptied else 0)
+    assert not holders("xylophon", root)

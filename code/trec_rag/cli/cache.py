@@ -93,6 +93,8 @@ def forget(
         display.say(f"Removed from {cache.root}\n  " + "\n  ".join(counts))
     else:
         display.say(f"Nothing in {cache.root} is known to come from {listing(map(str, paths))}.")
+    if forgotten.copies:
+        display.warn([f"The same text stays for its copies: {listing(forgotten.copies)}."])
     if count := forgotten.untraced_replies:
         remedy = "To remove every reply: trec-rag cache prune --kind replies"
         display.warn([f"Chat replies whose sources are unknown were kept: {count:,}. {remedy}"])

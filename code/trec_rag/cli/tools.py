@@ -35,7 +35,7 @@ def index(
     from trec_rag.core.origins import origin_of
     from trec_rag.corpus import indexing
     from trec_rag.corpus.dense import has_vectors, update_vectors
-    from trec_rag.corpus.index import read_index_manifest
+    from trec_rag.corpus.index import read_index_manifest, readable_manifest
     from trec_rag.corpus.sources import list_sources
     from trec_rag.runner.progress import Progress
 
@@ -46,7 +46,7 @@ def index(
 
     with closing(Cache(cache_root())) as cache, indexing.locked(output):
         cache.set_origin(origin_of(sources))
-        old = read_index_manifest(output)
+        old = readable_manifest(output) if overwrite else read_index_manifest(output)
         if old and not overwrite:
             indexing.refuse_losing_only_copy(old, found, output)
         with progress.task("Indexing"):

@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -25,7 +25,7 @@ _OWNER_ONLY = 0o700
 
 def cache_root(configured: Path | None = None) -> Path:
     chosen = os.environ.get("TREC_RAG_CACHE_ROOT") or configured or user_cache_path("trec-rag")
-    return Path(chosen).expanduser().absolute()
+    return Path(os.path.expanduser(chosen)).absolute()  # noqa: PTH111 - pathlib's can raise
 
 
 class Cache:
@@ -59,11 +59,6 @@ class Cache:
 
     def log_of(self, origin: Origin) -> OriginLog:
         return OriginLog(origin, self.store(f"{origins.FOLDER}/{origin.name}"))
-
-    def log_files(self, names: Collection[str]) -> None:
-        """Note that these files of the corpus were read."""
-        if not self.offline:
-            self.origin_log.add_files(names)
 
     def add(self, kind: str, entries: Mapping[str, bytes]) -> None:
         """Store those that are missing."""

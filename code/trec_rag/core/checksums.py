@@ -13,9 +13,13 @@ def write_checksums(folder: Path) -> None:
     (folder / _FILE).write_bytes(_checksums(folder))
 
 
+def has_checksums(folder: Path) -> bool:
+    return (folder / _FILE).exists()
+
+
 def is_intact(folder: Path) -> bool:
     """It reads every byte. A folder that was stored without checksums passes."""
-    if not (folder / _FILE).exists():
+    if not has_checksums(folder):
         return folder.is_dir()
     return (folder / _FILE).read_bytes() == _checksums(folder)
 

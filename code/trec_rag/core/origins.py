@@ -9,6 +9,7 @@ import os
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from functools import cache
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -20,8 +21,8 @@ from trec_rag.core.hashing import key_of
 from trec_rag.core.store import Store
 
 FOLDER = "origins"
-# The kind of a row that stands for no entry, and only names a file that was read.
-FILE = "file"
+# Rows of these kinds stand for no entry: one version of a file, and one of the whole corpus.
+FILE, DIGEST = "file", "digest"
 # These are dear to make again, so they are traced to single files and not to the whole corpus.
 _TRACED_TO_FILES = ("replies", "parsed_files")
 
@@ -32,7 +33,7 @@ class Origin(Record):
     version: Literal[1] = 1
     # The absolute paths of the corpus. Work that names no corpus has none.
     sources: tuple[str, ...] = ()
-    # Where links among them lead, and what a built index was made from.
+    # Where links among them lead.
     aliases: tuple[str, ...] = ()
     # A source has gone, and the corpus's text was removed from the cache.
     evicted: bool = False
@@ -46,16 +47,19 @@ class Origin(Record):
         return [Path(path) for path in (*self.sources, *self.aliases)]
 
 
-def origin_of(sources: Iterable[Path], built_from: Iterable[Path] = ()) -> Origin:
+def origin_of(sources: Iterable[Path]) -> Origin:
     named = {os.path.normpath(path.absolute()) for path in sources}
-    aliases = {os.path.realpath(path) for path in named} | set(map(str, built_from))
-    return Origin(sources=tuple(sorted(named)), aliases=tuple(sorted(aliases - named)))
+    aliases = {os.path.realpath(path) for path in named} - named
+    return Origin(sources=tuple(sorted(named)), aliases=tuple(sorted(aliases)))
 
 
 class Row(NamedTuple):
     kind: str
     # The names in the corpus of the files that the entry was made from. None if any may be.
     files: list[str] | None
+    # Of a FILE row: the file's path, without and with its links followed, and its hash.
+    paths: Sequence[str] = ()
+    sha256: str = ""
 
     def encode(self) -> bytes:
         return json.dumps(self).encode()
@@ -96,10 +100,17 @@ class OriginLog:
                 row = Row(kind, sorted(in_use.union(earlier))).encode()
                 self.store.put({key: row} if row != stored else {})
 
-    def add_files(self, names: Collection[str]) -> None:
-        if (in_use := _files_in_use.get()) is not None:
-            in_use.update(names)
-        self._add_missing({key_of(name): Row(FILE, [name]).encode() for name in names if name})
+    def add_files(self, files: Iterable[tuple[str, str, str]]) -> None:
+        """Each file's name in the corpus, its path and its hash."""
+        folder_of = cache(os.path.realpath)
+        rows = []
+        for name, path, sha256 in files:
+            real = Path(folder_of(Path(path).parent), Path(path).name)
+            rows.append(Row(FILE, [name], [path, str(real)], sha256))
+        self._add_missing({key_of(row): row.encode() for row in rows})
+
+    def has(self, key: str) -> bool:
+        return bool(self.store.get([key]))
 
     def _add_missing(self, rows: dict[str, bytes]) -> None:
         self.store.put({key: rows[key] for key in self.store.missing(list(rows))})
@@ -123,6 +134,11 @@ def made_from(files: Iterable[str]) -> Iterator[None]:
         yield
     finally:
         _files_in_use.reset(token)
+
+
+def note_read(files: Iterable[str]) -> None:
+    if (in_use := _files_in_use.get()) is not None:
+        in_use.update(files)
 
 
 def files_quoted_in(value: object) -> Iterator[str]:

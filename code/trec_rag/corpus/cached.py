@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Mapping
 from typing import Protocol, runtime_checkable
 
-from trec_rag.core import tracing
+from trec_rag.core import origins, tracing
 from trec_rag.core.cache import Cache
 from trec_rag.core.documents import Document
 from trec_rag.core.errors import TrecRagError
@@ -98,5 +98,5 @@ class CachedCorpus:
         wanted = {key: id for id, key in bodies.items()}
         found = self._cache.fetch_many("bodies", wanted, lambda ids: list(map(read_again, ids)))
         documents = {id: Document.model_validate_json(found[key]) for id, key in bodies.items()}
-        self._cache.log_files({document.file for document in documents.values()})
+        origins.note_read(document.file for document in documents.values())
         return documents

@@ -5,18 +5,22 @@ import os
 import shutil
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from filelock import FileLock
+
 from trec_rag.core import origins
 from trec_rag.core.cache import Cache
+from trec_rag.core.errors import InputError
+from trec_rag.core.hashing import file_sha256, has_digest
 from trec_rag.core.origins import Origin, OriginLog, Row, origin_of, stored_origins
 from trec_rag.corpus.index import readable_manifest
-from trec_rag.corpus.sources import shown
+from trec_rag.corpus.sources import list_sources, shown
 
 # The entries that hold a corpus's text or names, and cost only time to make again.
-_TEXT_KINDS = ("parsed_files", "bodies", "searches", "archives")
+_TEXT_KINDS = ("parsed_files", "bodies", "searches", "archives", origins.DIGEST)
 
 
 def index_folder(cache: Cache, origin: Origin) -> Path:
@@ -61,7 +65,8 @@ def _exists(origin: Origin) -> bool:
 
 
 def _copy_rows(source: OriginLog, target: OriginLog) -> None:
-    target.store.put({key: row.encode() for key, row in source.rows().items()})
+    rows = source.rows().items()
+    target.store.put({key: row.encode() for key, row in rows if row.kind != origins.DIGEST})
 
 
 @dataclass
@@ -70,13 +75,20 @@ class Forgotten:
     removed: Counter[str] = field(default_factory=Counter)
     # Those of earlier releases, of imported caches and of judges. They may quote anything.
     untraced_replies: int = 0
+    # Files elsewhere with the same content, whose text stays.
+    copies: list[str] = field(default_factory=list)
 
 
 def forget(cache: Cache, paths: Collection[Path]) -> Forgotten:
     """Remove every entry that may have come from these files and folders, which need not exist."""
-    places = origin_of(paths).paths
-    found = {origin: _rows_from(cache, origin, places) for origin in stored_origins(cache.root)}
-    affected = {origin: rows for origin, rows in found.items() if rows is not None}
+    forgotten, target = Forgotten(), _Target(cache, paths)
+    folders = [index_folder(cache, origin) for origin in target.rows_by_origin()]
+    for folder in filter(Path.is_dir, [*folders, *_untraced_indexes(cache)]):
+        # A build that is under way ends first, so that its entries are found below.
+        with FileLock(folder / ".index.lock"):
+            shutil.rmtree(folder, ignore_errors=True)
+        forgotten.removed["indexes"] += 1
+    affected = target.rows_by_origin()
     rows = {key: row for own in affected.values() for key, row in own.items()}
     names = {name for row in rows.values() if row.kind == origins.FILE for name in row.files or ()}
     # Answers that were written from a handoff name their files, but no corpus.
@@ -84,50 +96,77 @@ def forget(cache: Cache, paths: Collection[Path]) -> Forgotten:
         if names.intersection(row.files or ()):
             rows[key] = row
     # What another corpus uses too comes from its own files, or from none.
-    others = [each for each in found.keys() - affected.keys() if each.sources and _exists(each)]
+    known = list(stored_origins(cache.root))
+    others = [each for each in known if each not in affected and each.sources and _exists(each)]
     doomed = {key: rows[key].kind for key in _unlogged(cache, rows, others)}
     doomed |= _untraced(cache, "parsed_files") | _untraced_bodies(cache)
     doomed |= _searches_that_found(cache, doomed)
-    folders = [*_untraced_indexes(cache), *(index_folder(cache, origin) for origin in affected)]
 
-    forgotten = Forgotten(_delete(cache, doomed, compact=True))
-    for folder in filter(Path.is_dir, folders):
-        shutil.rmtree(folder)
-        forgotten.removed["indexes"] += 1
+    forgotten.removed += _delete(cache, doomed, compact=True)
     for set_aside in cache.root.rglob("*.sqlite3.damaged-*"):
         set_aside.unlink()
         forgotten.removed["damaged files"] += 1
     # The rows go last, so that the same command finishes what a killed one began.
-    for origin in found:
+    for origin in known:
         _delete_rows(cache, origin, affected.get(origin, {}).keys() | doomed.keys())
-        if _lies_in(origin, places):
+        if target.covers(origin):
             _remove_origin(cache, origin)
     unknown = [row for row in cache.log_of(Origin()).rows().values() if row.files is None]
     forgotten.untraced_replies = len(unknown) + len(_untraced(cache, "replies"))
+    forgotten.copies = target.copies
     return forgotten
 
 
-def _rows_from(cache: Cache, origin: Origin, places: Collection[Path]) -> dict[str, Row] | None:
-    """None if the corpus never held what is at these places."""
-    whole = _lies_in(origin, places)
-    if not (whole or any(place.is_relative_to(path) for path in origin.paths for place in places)):
-        return None
-    log = cache.log_of(origin)
-    with closing(log.store):
-        rows = log.rows()
-    # Names start at one of several folders, so they are matched by one component.
-    components = {shown(Path(place.name)) for place in places}
+class _Target:
+    """What is to be forgotten. A file is known by its path, and by its hash once it has moved."""
 
-    def is_named(row: Row) -> bool:
-        return any(whole or components.intersection(name.split("/")) for name in row.files or ())
+    def __init__(self, cache: Cache, paths: Collection[Path]) -> None:
+        self._cache = cache
+        self._places = [Path(shown(path)) for path in origin_of(paths).paths]
+        logged = [row for each in stored_origins(cache.root) for row in self._rows(each).values()]
+        files = [row for row in logged if row.kind == origins.FILE]
+        self._hashes = {row.sha256 for row in files if self._holds(row.paths)}
+        for path in filter(Path.exists, paths):
+            with suppress(InputError):
+                self._hashes.update(file_sha256(file.path) for file in list_sources([path]).files)
+        alike = (row for row in files if row.sha256 in self._hashes and not self._is_target(row))
+        self.copies = sorted({row.paths[0] for row in alike})
 
-    if not (whole or any(map(is_named, rows.values()))):
-        return None
-    return {key: row for key, row in rows.items() if row.files is None or is_named(row)}
+    def covers(self, origin: Origin) -> bool:
+        sources = [(source, os.path.realpath(source)) for source in origin.sources]
+        return bool(sources) and all(map(self._holds, sources))
 
+    def rows_by_origin(self) -> dict[Origin, dict[str, Row]]:
+        """Each corpus that held any of it, with its rows but for those of its other files."""
+        found = {}
+        for origin in stored_origins(self._cache.root):
+            rows = self._rows(origin)
+            files = [row for row in rows.values() if row.kind == origins.FILE]
+            if not self.covers(origin):
+                files = list(filter(self._is_target, files))
+            if files or self._holds(origin.paths):
+                # The documents of a Lucene index or a published run have no file name.
+                names = {""}.union(*(row.files or () for row in files))
+                found[origin] = {
+                    key: row
+                    for key, row in rows.items()
+                    if row.files is None or names.intersection(row.files)
+                }
+        return found
 
-def _lies_in(origin: Origin, places: Collection[Path]) -> bool:
-    return any(path.is_relative_to(place) for path in origin.paths for place in places)
+    def _rows(self, origin: Origin) -> dict[str, Row]:
+        log = self._cache.log_of(origin)
+        with closing(log.store):
+            return log.rows()
+
+    def _is_target(self, file: Row) -> bool:
+        if self._holds(file.paths):
+            return True
+        return file.sha256 in self._hashes and not has_digest(Path(file.paths[0]), file.sha256)
+
+    def _holds(self, paths: Iterable[str | Path]) -> bool:
+        written = [Path(shown(Path(path))) for path in paths]
+        return any(path.is_relative_to(place) for path in written for place in self._places)
 
 
 def _delete_rows(cache: Cache, origin: Origin, keys: Collection[str]) -> None:
@@ -149,7 +188,7 @@ def _delete(cache: Cache, kinds: Mapping[str, str], compact: bool = False) -> Co
     """`kinds` has the kind of each key. Gives how many entries of each kind there were."""
     keys: dict[str, list[str]] = defaultdict(list)
     for key, kind in kinds.items():
-        if kind != origins.FILE:
+        if kind not in (origins.FILE, origins.DIGEST):
             keys[kind].append(key)
     removed: Counter[str] = Counter()
     for kind, some in keys.items():
@@ -176,8 +215,8 @@ def _untraced(cache: Cache, kind: str) -> dict[str, str]:
 
 def _untraced_indexes(cache: Cache) -> list[Path]:
     """Earlier releases recorded no origins. Their indexes would be built again before any use."""
-    # The cache may be a folder of the user's own.
-    folders = [lock.parent for lock in cache.root.glob("indexes/*/.index.lock")]
+    # The cache may be a folder of the user's own, with built indexes under names of their choice.
+    folders = [lock.parent for lock in cache.root.glob(f"indexes/{'[0-9a-f]' * 24}/.index.lock")]
     traced = {origin.name for origin in stored_origins(cache.root)}
     return [folder for folder in folders if folder.name not in traced]
 

@@ -17,9 +17,9 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from trec_rag.core import files
+from trec_rag.core import files, origins
 from trec_rag.core.cache import Cache
-from trec_rag.core.checksums import seems_intact, write_checksums
+from trec_rag.core.checksums import has_checksums, seems_intact, write_checksums
 from trec_rag.core.documents import Document
 from trec_rag.core.errors import InputError, Unreadable, listing
 from trec_rag.core.hashing import file_sha256, key_of
@@ -137,7 +137,7 @@ def update_index(
 ) -> IndexManifest:
     """Call with the folder `locked`. `on_progress` gets the number of documents so far."""
     stored = readable_manifest(folder)
-    old = stored if stored and seems_intact(folder / stored.generation, cache) else None
+    old = stored if stored and _is_sound(folder / stored.generation, cache) else None
     states = file_states(sources, stored)
     if old and old.digest == content_digest(states):
         manifest = old.model_copy(update={"files": states, **_places(sources)})
@@ -146,10 +146,27 @@ def update_index(
         manifest = _build(sources, states, old, folder, cache, on_progress)
         if not cache.offline:
             _evict(sources, stored, manifest, folder, cache)
+    log_files(cache, manifest, sources.locate)
     if manifest != stored:
         files.write_atomically(folder / MANIFEST, manifest.model_dump_json())
     remove_other_generations(folder, manifest.generation)
     return manifest
+
+
+def log_files(cache: Cache, manifest: IndexManifest, locate: Callable[[str], str]) -> None:
+    """Tell the cache's current corpus where its files are, once for each content."""
+    if not cache.offline and not cache.origin_log.has(manifest.digest):
+        _log_states(cache, manifest.files, locate)
+        cache.origin_log.add(origins.DIGEST, [manifest.digest])
+
+
+def discard(sources: Listing, folder: Path, cache: Cache) -> None:
+    """Remove an index in the cache, and the text that its sources no longer hold."""
+    if not cache.offline:
+        parses = _parse_keys(sources, file_states(sources, readable_manifest(folder)))
+        eviction.evict_text(cache, cache.origin_log.origin, in_use=parses)
+        (folder / MANIFEST).unlink(missing_ok=True)
+        remove_other_generations(folder, kept="")
 
 
 def removed_files(old: IndexManifest, new: IndexManifest) -> list[str]:
@@ -165,15 +182,15 @@ def removed_files(old: IndexManifest, new: IndexManifest) -> list[str]:
 
 def refuse_losing_only_copy(old: IndexManifest, sources: Listing, folder: Path) -> None:
     """An index stands alone, so it may be all that is left of the files that it was built from."""
-    same_source = not set(old.source_paths).isdisjoint(sources.sources.values())
-    if same_source or any(os.path.lexists(old.root / name) for name in old.files):
+    gone = [name for name in old.files if not os.path.lexists(old.root / name)]
+    if not gone or set(old.source_paths).intersection(sources.sources.values()):
         return
-    states = file_states(sources, None)
-    hashes = {state.sha256 for state in states.values()}
-    if not any(name in states or state.sha256 in hashes for name, state in old.files.items()):
+    # A folder that was moved still has some of the same files.
+    hashes = {state.sha256 for state in file_states(sources, None).values()}
+    if hashes.isdisjoint(state.sha256 for state in old.files.values()):
         raise InputError(
-            f"{folder} holds {old.documents:,} documents from other files, which are gone "
-            f"({listing(old.files)}). Choose another --output, or pass --overwrite to remove them."
+            f"{folder} holds {old.documents:,} documents from other files, and is the only copy "
+            f"of {listing(gone)}. Choose another --output, or pass --overwrite to remove them."
         )
 
 
@@ -193,7 +210,21 @@ def qualified_id(file: str, id: str) -> str:
 def _places(sources: Listing) -> dict[str, object]:
     """The part of a manifest that may change while the documents stay the same."""
     named = (Path(os.path.relpath(path, sources.root)) for path in sources.sources.values())
-    return {"root": sources.root, "not_read": sources.skipped, "sources": tuple(map(shown, named))}
+    root = Path(shown(sources.root))
+    return {"root": root, "not_read": sources.skipped, "sources": tuple(map(shown, named))}
+
+
+def _is_sound(generation: Path, cache: Cache) -> bool:
+    return has_checksums(generation) and seems_intact(generation, cache)
+
+
+def _log_states(cache: Cache, states: States, locate: Callable[[str], str]) -> None:
+    cache.origin_log.add_files((name, locate(name), each.sha256) for name, each in states.items())
+
+
+def _parse_keys(sources: Listing, states: States) -> set[str]:
+    read = (file for file in sources.files if file.name in states)
+    return {parse_key(file, states[file.name].sha256) for file in read}
 
 
 def _evict(
@@ -205,13 +236,12 @@ def _evict(
         # An experiment leaves its topics file out of the corpus, and `ask` does not.
         return not os.path.lexists(sources.locate(name))
 
-    if old and (
-        old.reading_version != READING_VERSION
-        or any(is_superseded(name, state) for name, state in old.files.items())
-    ):
-        read = (file for file in sources.files if file.name in new.files)
-        parses = {parse_key(file, new.files[file.name].sha256) for file in read}
-        eviction.evict_text(cache, cache.origin_log.origin, in_use=parses)
+    if old and old.reading_version == READING_VERSION:
+        superseded = any(is_superseded(name, state) for name, state in old.files.items())
+    else:
+        superseded = not cache.origin_log.has(new.digest)
+    if superseded:
+        eviction.evict_text(cache, cache.origin_log.origin, _parse_keys(sources, new.files))
         # A built index is a corpus of its own.
         eviction.evict_text(cache, origin_of([folder]))
     eviction.evict_vanished(cache, new.digest)
@@ -228,7 +258,9 @@ def _build(
     """It starts again when a file changes under it, and then finds the other files parsed."""
     base = old if old and _can_append(folder, old, sources, states) else None
     changed: set[SourceFile] = set()
-    cache.log_files(states)
+    if not cache.offline:
+        # Now, since a build that is killed leaves parsed files behind.
+        _log_states(cache, states, sources.locate)
     while True:
         try:
             with files.scratch_folder(folder) as scratch:

@@ -60,7 +60,7 @@ class LocalCorpus:
         self.source_names: tuple[str, ...] = ()
         if self._built:
             self.folder, names = paths[0], list(self._built.files)
-            origin = origin_of(paths, self._built.source_paths)
+            origin = origin_of(paths)
         else:
             self._sources = list_corpus(paths, exclude)
             self.source_names = tuple(self._sources.sources)
@@ -96,21 +96,31 @@ class LocalCorpus:
 
     def open(self, on_progress: Callable[[int], None] | None = None) -> tuple[Index, IndexManifest]:
         with self._lock:
-            if not self._opened and self._built:
-                if not seems_intact(self.folder / self._built.generation, self._cache):
-                    raise damaged(self.folder, "its files are not as they were written")
-                self._opened = Index(self.folder, self._built), self._built
-            elif not self._opened:
-                self._cache.make_root()
-                with indexing.locked(self.folder):
-                    manifest = indexing.update_index(
-                        self._sources, self.folder, self._cache, on_progress
-                    )
-                    self._opened = Index(self.folder, manifest), manifest
+            if not self._opened:
+                self._opened = self._load(self._built) if self._built else self._update(on_progress)
             if self._opened[1].digest != self.digest:
                 named = listing(map(str, self._paths))
                 raise InputError(f"{named} changed while it was being read. Run this again.")
             return self._opened
+
+    def _load(self, manifest: IndexManifest) -> tuple[Index, IndexManifest]:
+        if not seems_intact(self.folder / manifest.generation, self._cache):
+            raise damaged(self.folder, "its files are not as they were written")
+        indexing.log_files(self._cache, manifest, self.locate)
+        return Index(self.folder, manifest), manifest
+
+    def _update(self, on_progress: Callable[[int], None] | None) -> tuple[Index, IndexManifest]:
+        self._cache.make_root()
+        with indexing.locked(self.folder):
+            try:
+                manifest = indexing.update_index(
+                    self._sources, self.folder, self._cache, on_progress
+                )
+            except InputError:
+                # The files have changed, so the old index will never be searched again.
+                indexing.discard(self._sources, self.folder, self._cache)
+                raise
+            return Index(self.folder, manifest), manifest
 
     @cached_property
     def _selected(self) -> tantivy.Query | None:

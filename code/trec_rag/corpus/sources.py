@@ -159,7 +159,7 @@ def list_sources(sources: Sequence[Path], exclude: Collection[Path] = ()) -> Lis
             name = shown(path.relative_to(root))
             if reason:
                 skipped[name] = reason
-            else:
+            elif source.is_dir() or name not in files:
                 files[name] = SourceFile(path, name, in_folder=source.is_dir())
     return Listing(
         files=[files[name] for name in sorted(files)],
