@@ -1,6 +1,6 @@
 UV := $(or $(shell command -v uv),.uv/bin/uv)
 
-.PHONY: demo test lint docs dev bench bench-speed bench-quality
+.PHONY: demo test lint docs dev check-wheels check-arm bench bench-speed bench-quality
 
 demo: $(UV)
 	$(UV) sync --quiet --no-dev --inexact
@@ -17,6 +17,19 @@ lint: dev
 
 docs: dev
 	.venv/bin/python code/tools/configuration_page.py
+
+PLATFORMS = x86_64-manylinux_2_28 aarch64-manylinux_2_35 aarch64-apple-darwin x86_64-pc-windows-msvc
+
+# A plain install must need no compiler.
+check-wheels: $(UV)
+	for platform in $(PLATFORMS); do for python in 3.11 3.14; do \
+		$(UV) pip compile --quiet --only-binary :all: --python-platform $$platform \
+			--python-version $$python pyproject.toml >/dev/null || exit; \
+	done; done
+
+check-arm: $(UV)
+	$(UV) sync --quiet --no-dev --inexact
+	.venv/bin/python code/tools/check_arm.py --uv $(UV)
 
 DATA_FOLDER = $(or $(DATA),$(error Name the folder of collections: make bench DATA=DIR))
 

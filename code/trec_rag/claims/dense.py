@@ -139,6 +139,7 @@ class DenseIndex:
         """Many models have the same dimension, so unnamed vectors are put to a test."""
         sample = self._points.sample()
         self.provider.refuse_other(sample.model)
+        self.provider.refuse_noise(sample.model, sample.text, sample.vector)
         if sample.model or self.provider.named or not sample.text or sample.vector is None:
             return
         if self._embed(sample.text) @ sample.vector < _SAME_MODEL_COSINE:

@@ -6,11 +6,12 @@ from trec_rag.claims.config import Settings
 from trec_rag.core.cache import Cache
 from trec_rag.core.chat_config import ChatModel
 from trec_rag.core.errors import InputError
-from trec_rag.core.services import Embedder
+from trec_rag.core.services import Embedder, Floats
 from trec_rag.models.embedder import CachedEmbedder, TorchEmbedder
 from trec_rag.models.hub import EMBEDDER, resolve
 
 _USUAL_REVISION = (None, EMBEDDER.revision)
+_NOISE_COSINE = 0.5
 
 
 def same_model(one: str, other: str) -> bool:
@@ -43,6 +44,22 @@ class Provider:
                 "dense.model and run: victus-rag index qdrant --recreate"
             )
 
+    def refuse_noise(self, model: str, text: str, vector: Floats | None) -> None:
+        """Before the built-in embedder proved itself, it filled indexes with noise on ARM."""
+        if not (model and text and vector is not None and self._is_built_in):
+            return
+        (own,) = self.embedder.embed([text])
+        if len(own) == len(vector) and own @ vector < _NOISE_COSINE:
+            raise InputError(
+                f"The claims' vectors are not those that '{model}' gives, as when an earlier "
+                "version made them on an ARM processor. Run: victus-rag index qdrant --recreate"
+            )
+
+    @property
+    def _is_built_in(self) -> bool:
+        usual = same_model(self.model, EMBEDDER.name) and self._dense.revision in _USUAL_REVISION
+        return usual and not self._query.api_base
+
     @cached_property
     def embedder(self) -> Embedder:
         if self._query.api_base:
@@ -50,7 +67,7 @@ class Provider:
 
             keys = self._query.model_dump(exclude={"prefix"}) | {"model": self.model}
             return EndpointEmbedder(ChatModel(**keys), "query_provider", self._cache)
-        revision = self._dense.revision
-        if same_model(self.model, EMBEDDER.name) and revision in _USUAL_REVISION:
+        if self._is_built_in:
             return CachedEmbedder(self._cache)
-        return TorchEmbedder(resolve(self.model, revision, self._cache, "dense"), self._cache)
+        model = resolve(self.model, self._dense.revision, self._cache, "dense")
+        return TorchEmbedder(model, self._cache)

@@ -10,6 +10,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
+import numpy as np
+
 from trec_rag.core import files
 from trec_rag.core.chunks import chunk
 from trec_rag.core.documents import Document
@@ -27,6 +29,12 @@ VERSION = 1
 # About the 256 tokens that small embedders are made for.
 _WINDOW_CHARACTERS = 1000
 _WINDOWS_AT_ONCE = 512
+# The embedder from before paths proved themselves. Its vectors are sound, or on ARM noise.
+_UNPROVEN = {
+    "embedder": "sentence-transformers/all-MiniLM-L6-v2@1110a243fdf4706b3f48f1d95db1a4f5529b4d41 "
+    "int8 v3"
+}
+_DOCUMENTS_CHECKED, _SOUND_COSINE = 16, 0.95
 
 OnProgress = Callable[[int], None] | None
 
@@ -44,8 +52,10 @@ def update_vectors(
     folder: Path, manifest: IndexManifest, embedder: Embedder, on_progress: OnProgress = None
 ) -> Path:
     """Call with the folder `locked`. Windows that the embedder has cached cost next to nothing."""
-    target = _vectors_folder(folder, manifest, embedder)
-    if not target.is_dir():
+    target = _vectors_folder(folder, manifest, embedder.identity)
+    if usable := _usable_vectors(folder, manifest, embedder):
+        target = usable if usable == target else usable.rename(target)
+    else:
         files.remove_scratch_folders(folder)
         with files.scratch_folder(folder) as scratch:
             index = Index(folder, manifest)
@@ -56,8 +66,22 @@ def update_vectors(
     return target
 
 
-def _vectors_folder(folder: Path, manifest: IndexManifest, embedder: Embedder) -> Path:
-    return folder / f"vectors-{key_of(VERSION, manifest.digest, embedder.identity)[:24]}"
+def _vectors_folder(folder: Path, manifest: IndexManifest, embedder: dict[str, str]) -> Path:
+    return folder / f"vectors-{key_of(VERSION, manifest.digest, embedder)[:24]}"
+
+
+def _usable_vectors(folder: Path, manifest: IndexManifest, embedder: Embedder) -> Path | None:
+    """This embedder's own, or else unproven ones if it gives the same for a sample of documents."""
+    if (own := _vectors_folder(folder, manifest, embedder.identity)).is_dir():
+        return own
+    if not (unproven := _vectors_folder(folder, manifest, _UNPROVEN)).is_dir():
+        return None
+    vectors, index = Vectors(unproven), Index(folder, manifest)
+    numbers = np.unique(np.linspace(0, len(vectors.ids) - 1, _DOCUMENTS_CHECKED, dtype=np.intp))
+    documents = [Document.model_validate_json(index.body(vectors.ids[n])) for n in numbers]
+    fresh = embedder.embed([windows(document)[0] for document in documents])
+    cosines = (fresh * vectors.first_rows(numbers)).sum(axis=1)
+    return unproven if cosines.min() >= _SOUND_COSINE else None
 
 
 def _embedded(
@@ -135,7 +159,7 @@ class DenseCorpus:
         if not self.local.is_built:
             with indexing.locked(folder):
                 return Vectors(update_vectors(folder, manifest, self._embedder, on_progress))
-        if not (vectors := _vectors_folder(folder, manifest, self._embedder)).is_dir():
+        if not (vectors := _usable_vectors(folder, manifest, self._embedder)):
             raise InputError(
                 f"{folder} has no current vectors, which retrieval.mode '{self._mode}' needs. "
                 f"Run: trec-rag index SOURCE... --output {folder} --dense"

@@ -68,6 +68,9 @@ class Vectors:
         wanted = set(ids)
         return np.flatnonzero([id in wanted for id in self.ids])
 
+    def first_rows(self, numbers: Numbers) -> Floats:
+        return np.asarray(self.rows[self._starts[numbers]])
+
     def search(self, vector: Floats, depth: int, among: Numbers | None = None) -> Ranking:
         """The nearest ids with their cosines. Ties go to the lower id."""
         best = np.maximum.reduceat(self.rows @ vector, self._starts)

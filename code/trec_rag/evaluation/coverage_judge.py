@@ -8,13 +8,11 @@ from pydantic import BaseModel, create_model
 
 from trec_rag.core.cache import Cache
 from trec_rag.core.chat import BadReply, Chat, size_of
-from trec_rag.core.config_blocks import Passage
 from trec_rag.core.hashing import key_of
 from trec_rag.evaluation.judging import LocalJudge
 from trec_rag.evaluation.labelling import PROMPTS
-from trec_rag.models import hub
 from trec_rag.models.embedder import CachedEmbedder
-from trec_rag.models.scorer import CachedScorer, Pin
+from trec_rag.models.scorer import JudgeScorer
 
 # Cuts on the best claim's logit, fitted by code/benchmarks/coverage_judge.py.
 PARTIAL_FROM, FULL_FROM = -1.0, 2.0
@@ -39,9 +37,7 @@ class Covered(BaseModel):
 class ClaimMatcher:
     def __init__(self, cache: Cache) -> None:
         self._embedder = CachedEmbedder(cache)
-        self._scorer = CachedScorer(
-            Pin(model=hub.SCORER, precision="int8"), Passage(precision="int8"), cache
-        )
+        self._scorer = JudgeScorer(cache)
 
     def judge(self) -> LocalJudge[Case, Verdict]:
         models = key_of(self._embedder.identity, self._scorer.identity, PARTIAL_FROM, FULL_FROM)

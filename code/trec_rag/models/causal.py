@@ -28,6 +28,8 @@ Past = list[tuple[Tensor, Tensor]]
 
 
 class CausalScorer:
+    name = "packed torch"
+
     def __init__(self, encoder: Any) -> None:
         """From a CrossEncoder, which knows the template and the two tokens."""
         language_model, head = encoder[0].model, encoder[1]

@@ -1,6 +1,5 @@
 """Sentence embeddings, behind the cache. The model loads on the first miss."""
 
-import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,23 +10,19 @@ from trec_rag.core.cache import Cache
 from trec_rag.core.errors import needs_extra
 from trec_rag.core.hashing import key_of
 from trec_rag.core.services import Floats
-from trec_rag.models.cpu import ENGINE_VERSION, CpuEncoder
+from trec_rag.models.engines import BuiltInModel
 from trec_rag.models.hub import EMBEDDER, ModelRef, download
 
 _WIDTH = 384
 
 
 class CachedEmbedder:
-    """Always int8 on the CPU: every processor can run that, so the cache travels."""
-
     def __init__(self, cache: Cache) -> None:
-        self._cache = cache
-        self._encoder: CpuEncoder | None = None
-        self._lock = threading.Lock()
+        self._cache, self._model = cache, BuiltInModel(EMBEDDER, "embedding", cache.root)
 
     @property
     def identity(self) -> dict[str, str]:
-        return {"embedder": f"{EMBEDDER.name}@{EMBEDDER.revision} int8 v{ENGINE_VERSION}"}
+        return {"embedder": self._model.identity}
 
     def embed(self, texts: Sequence[str]) -> Floats:
         embedder = key_of(self.identity)
@@ -38,12 +33,9 @@ class CachedEmbedder:
         return rows.astype(np.float32)
 
     def _compute(self, texts: list[str]) -> list[bytes]:
-        with self._lock:
-            self._encoder = self._encoder or CpuEncoder(
-                EMBEDDER, "int8", "embedding", self._cache.root
-            )
+        encoder = self._model.encoder()
         usage.count("model_batches")
-        rows = np.stack(self._encoder.run([(text,) for text in texts]))
+        rows = np.stack(encoder.run([(text,) for text in texts]))
         rows /= np.linalg.norm(rows, axis=1, keepdims=True)
         return [row.tobytes() for row in rows.astype("<f2")]
 

@@ -4,76 +4,51 @@ The graph is built from the weights, so neither torch nor an exporter is needed,
 last layer is computed for the scoring token alone.
 """
 
-import json
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
-from safetensors import deserialize
 
-from trec_rag.core.errors import InputError
-from trec_rag.core.services import Floats
+from trec_rag.models.checkpoint import Task, Weights, read_config
 from trec_rag.models.runtime import openvino
-
-Task = Literal["scoring", "embedding", "reading"]
-
-
-def read_weights(path: Path) -> dict[str, Floats]:
-    weights = {}
-    for name, tensor in deserialize(path.read_bytes()):  # type: ignore[no-untyped-call]
-        if tensor["dtype"] == "BF16":
-            # NumPy has no bf16, which is the upper half of a float32.
-            values = (np.frombuffer(tensor["data"], "<u2").astype("<u4") << 16).view("<f4")
-        elif tensor["dtype"] in ("F16", "F32"):
-            values = np.frombuffer(tensor["data"], "<f2" if tensor["dtype"] == "F16" else "<f4")
-        else:
-            continue
-        short = name.removeprefix("bert.").removeprefix("roberta.")
-        weights[short] = values.astype(np.float32).reshape(tensor["shape"])
-    return weights
 
 
 class Graph:
     """Takes four rows: token, type and position ids, and 1 for each token that is not padding.
 
-    Gives a scorer's pooled state, an embedder's sum of the states, or a reader's two logits for
-    each token: that the answer starts there, and that it ends there.
+    Gives what `Encoder.run` does.
     """
 
     def __init__(self, folder: Path, int8: bool, task: Task) -> None:
         self._op = op = openvino().opset15
-        self.config = json.loads((folder / "config.json").read_bytes())
-        self._weights, self._int8 = read_weights(folder / "model.safetensors"), int8
+        self.config = read_config(folder)
+        self._weights, self._int8 = Weights(folder), int8
         rows = op.parameter([4, -1], np.int32)
         inputs = op.split(rows, 0, 4).outputs()
         real = op.convert(inputs[3], "f32")
         self._mask = (real - op.constant(np.float32(1))) * op.constant(np.float32(1e4))
         self._quantized: dict[str, tuple[Any, Any]] = {}
-        try:
-            state = self._embed(inputs[:3])
-            layers = self.config["num_hidden_layers"]
-            for number in range(layers):
-                first_only = task == "scoring" and number == layers - 1
-                # One token's work is small, and not worth any precision.
-                self._int8 = int8 and not first_only
-                state = self._layer(state, f"encoder.layer.{number}.", first_only)
-            if task == "scoring":
-                output = self._pool(state)
-            elif task == "reading":
-                self._int8 = False
-                output = self._linear(state, "qa_outputs")
-            else:
-                output = op.reduce_sum(state * op.unsqueeze(real, [2]), [1], False)
-        except KeyError as error:
-            raise InputError(f"passage.model: {folder} lacks {error}.") from None
+        state = self._embed(inputs[:3])
+        layers = self.config["num_hidden_layers"]
+        for number in range(layers):
+            first_only = task == "scoring" and number == layers - 1
+            # One token's work is small, and not worth any precision.
+            self._int8 = int8 and not first_only
+            state = self._layer(state, f"encoder.layer.{number}.", first_only)
+        if task == "scoring":
+            output = self._pool(state)
+        elif task == "reading":
+            self._int8 = False
+            output = self._linear(state, "qa_outputs")
+        else:
+            output = op.reduce_sum(state * op.unsqueeze(real, [2]), [1], False)
         self.model = openvino().Model([output], [rows])
 
     def _pool(self, state: Any) -> Any:
-        bert = "pooler.dense.weight" in self._weights and "classifier.weight" in self._weights
-        last = "classifier" if bert else "classifier.out_proj"
+        pooler, last = self._weights.scoring_layers
         # The last product is left to the caller: in bf16 it would tie close logits.
         self.head = [*self._weights[f"{last}.weight"][0], *self._weights[f"{last}.bias"]]
-        return self._op.tanh(self._linear(state, "pooler.dense" if bert else "classifier.dense"))
+        return self._op.tanh(self._linear(state, pooler))
 
     def _embed(self, inputs: list[Any]) -> Any:
         word, kind, position = (

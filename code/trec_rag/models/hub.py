@@ -1,5 +1,6 @@
 """Naming a model exactly, and getting its files."""
 
+import errno
 import json
 import os
 from collections.abc import Iterator
@@ -10,7 +11,7 @@ from trec_rag.core import usage
 from trec_rag.core.cache import Cache
 from trec_rag.core.config_blocks import DEFAULT_SCORER
 from trec_rag.core.documents import Record
-from trec_rag.core.errors import InputError, Unavailable
+from trec_rag.core.errors import InputError, TrecRagError, Unavailable
 from trec_rag.core.hashing import file_sha256, key_of
 
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
@@ -124,6 +125,11 @@ def _hub(name: str, block: str = "passage") -> Iterator[None]:
     try:
         yield
     except Exception as error:
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise TrecRagError(
+                f"The model '{name}' could not be downloaded, as the disk is full. Free some "
+                "space, or set HF_HOME to a folder on another disk."
+            ) from error
         status = getattr(getattr(error, "response", None), "status_code", None)
         if status in (401, 403, 404) or isinstance(error, errors.HFValidationError):
             raise InputError(

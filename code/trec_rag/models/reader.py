@@ -1,6 +1,5 @@
 """The extractive question answering model, behind the cache. It loads on the first miss."""
 
-import threading
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,7 +9,7 @@ from trec_rag.core import usage
 from trec_rag.core.cache import Cache
 from trec_rag.core.hashing import key_of
 from trec_rag.core.services import Extracts, Pair
-from trec_rag.models.cpu import ENGINE_VERSION, CpuEncoder
+from trec_rag.models.engines import BuiltInModel
 from trec_rag.models.hub import READER
 
 # In tokens, as the model was trained.
@@ -18,16 +17,12 @@ _LONGEST_QUESTION, _LONGEST_ANSWER = 64, 30
 
 
 class CachedReader:
-    """Always int8 on the CPU: every processor can run that, so the cache travels."""
-
     def __init__(self, cache: Cache) -> None:
-        self._cache = cache
-        self._encoder: CpuEncoder | None = None
-        self._lock = threading.Lock()
+        self._cache, self._model = cache, BuiltInModel(READER, "reading", cache.root)
 
     @property
     def identity(self) -> dict[str, str]:
-        return {"reader": f"{READER.name}@{READER.revision} int8 v{ENGINE_VERSION}"}
+        return {"reader": self._model.identity}
 
     def read(self, pairs: Sequence[Pair]) -> list[Extracts]:
         reader = key_of(self.identity)
@@ -37,10 +32,8 @@ class CachedReader:
         return [_extracts(found[key]) for key in keys]
 
     def _compute(self, pairs: list[Pair]) -> list[bytes]:
-        with self._lock:
-            self._encoder = self._encoder or CpuEncoder(READER, "int8", "reading", self._cache.root)
+        encoder, inputs, firsts = self._model.encoder(), [], []
         usage.count("model_batches")
-        encoder, inputs, firsts = self._encoder, [], []
         for question, passage in pairs:
             asked = encoder.tokens.offsets(question)[:_LONGEST_QUESTION]
             question = question[: asked[-1][1]] if asked else ""

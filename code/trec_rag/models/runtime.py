@@ -1,8 +1,30 @@
-"""OpenVINO, imported without its telemetry."""
+"""What the models run on: this processor, and OpenVINO, imported without its telemetry."""
 
+import platform
+import re
+import subprocess
 import sys
 from functools import cache
+from pathlib import Path
 from typing import Any
+
+# Part of the key of every score, vector and extract. Raise it when an engine's results change.
+# Up to 3, no path proved itself, and those of int8 on ARM are noise.
+ENGINE_VERSION = 4
+
+
+@cache
+def processor() -> str:
+    """Its make and its instructions, which decide the kernels that a library runs."""
+    if sys.platform == "linux":
+        first = Path("/proc/cpuinfo").read_text().partition("\n\n")[0]
+        details = "\n".join(re.findall(r"(?m)^(?:model|flags|Features|CPU [ip]).*", first))
+    elif sys.platform == "darwin":
+        command = ["/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"]
+        details = subprocess.check_output(command, text=True)
+    else:
+        details = platform.processor()
+    return f"{sys.platform} {platform.machine()} {details}"
 
 
 @cache

@@ -2,8 +2,9 @@
 
 import functools
 import threading
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Protocol
+from contextlib import suppress
 
 import numpy as np
 
@@ -15,19 +16,10 @@ from trec_rag.core.errors import InputError, TrecRagError
 from trec_rag.core.hashing import key_of
 from trec_rag.core.services import Floats, Pair
 from trec_rag.models import devices, hub
-from trec_rag.models.cpu import ENGINE_VERSION, CpuEncoder
-from trec_rag.models.tokens import Tokens
+from trec_rag.models.engines import BuiltInModel, Engine, Engines
+from trec_rag.models.runtime import ENGINE_VERSION
 
 _WINDOW_OVERLAP = 0.125
-
-
-class Engine(Protocol):
-    # The tokens that the model can read, and how many of them its template takes.
-    window: int
-    template_tokens: int
-    tokens: Tokens
-
-    def score(self, pairs: Sequence[Pair]) -> Floats: ...
 
 
 class Pin(Record):
@@ -39,36 +31,48 @@ class Pin(Record):
 
 def pin_scorer(settings: Passage, cache: Cache) -> Pin:
     model = hub.resolve(settings.model, settings.revision, cache)
-    if settings.precision != "auto":
-        return Pin(model=model, precision=settings.precision)
     # Offline, the precision that counts is the one that the cache was last filled at.
-    key = _precision_key(model)
+    key = _precision_key(model, settings)
     if cache.offline and (filled_at := cache.store("models").get([key]).get(key)):
         return Pin.model_validate({"model": model, "precision": filled_at.decode()})
-    device = devices.choose_device(settings.device)
-    return Pin(model=model, precision=devices.choose_precision(model, device))
+    precision = wanted_precision(model, settings)
+    if precision != "fp32" and not cache.offline:
+        # A model that cannot run here may have all its scores cached. If not, loading says why.
+        with suppress(TrecRagError):
+            precision = scoring_engines(model, precision, settings, cache).choose().precision
+    return Pin(model=model, precision=precision)
 
 
-def _precision_key(model: hub.ModelRef) -> str:
-    return key_of("precision", model.revision)
+def wanted_precision(model: hub.ModelRef, settings: Passage) -> Precision:
+    if settings.precision != "auto":
+        return settings.precision
+    return devices.choose_precision(model, devices.choose_device(settings.device))
 
 
-class CachedScorer:
-    def __init__(self, pin: Pin, settings: Passage, cache: Cache) -> None:
-        self._pin, self._settings, self._cache = pin, settings, cache
+def scoring_engines(
+    model: hub.ModelRef, precision: Precision, settings: Passage, cache: Cache
+) -> Engines:
+    device = devices.scorer_device(settings.device, precision)
+    return Engines(model, "scoring", precision, device, cache.root)
+
+
+def _precision_key(model: hub.ModelRef, settings: Passage) -> str:
+    named = [] if settings.precision == "auto" else [settings.precision]
+    return key_of("precision", model.revision, *named)
+
+
+class _Scorer(ABC):
+    def __init__(self, settings: Passage, cache: Cache) -> None:
+        self._settings, self._cache = settings, cache
         self._engine: Engine | None = None
         self._lock = threading.Lock()
 
     @property
-    def identity(self) -> dict[str, str]:
-        model = self._pin.model
-        return {
-            "passage.model": model.revision if model.is_folder else model.name,
-            "passage.revision": model.revision,
-            "passage.precision": self._pin.precision,
-            "passage.overflow": self._settings.overflow,
-            "engine": f"v{ENGINE_VERSION}",
-        }
+    @abstractmethod
+    def identity(self) -> dict[str, str]: ...
+
+    @abstractmethod
+    def _load(self) -> Engine: ...
 
     def score(self, pairs: Sequence[Pair]) -> Floats:
         scorer = key_of(self.identity)
@@ -112,21 +116,52 @@ class CachedScorer:
             )
         return [logit.tobytes() for logit in logits.astype("<f4")]
 
-    def _load(self) -> Engine:
-        model, precision, wanted = self._pin.model, self._pin.precision, self._settings.device
-        if self._settings.precision == "auto":
-            self._cache.store("models").put({_precision_key(model): precision.encode()})
-        device = devices.scorer_device(wanted, precision)
-        if device == "cpu" and model.convertible:
-            return CpuEncoder(model, precision, "scoring", self._cache.root)
-        if precision == "int8":
-            raise InputError(
-                "passage.precision: int8 is for BERT-like models on a CPU. Use 'auto'."
-            )
-        devices.require_torch(f"The model '{model.name}'")
-        from trec_rag.models.torch_engine import load_scorer
 
-        return load_scorer(model, precision, device)
+class CachedScorer(_Scorer):
+    def __init__(self, pin: Pin, settings: Passage, cache: Cache) -> None:
+        super().__init__(settings, cache)
+        self._pin = pin
+
+    @property
+    def identity(self) -> dict[str, str]:
+        model = self._pin.model
+        return {
+            "passage.model": model.revision if model.is_folder else model.name,
+            "passage.revision": model.revision,
+            "passage.precision": self._pin.precision,
+            "passage.overflow": self._settings.overflow,
+            "engine": f"v{ENGINE_VERSION}",
+        }
+
+    def _load(self) -> Engine:
+        model, precision, settings = self._pin.model, self._pin.precision, self._settings
+        engines = scoring_engines(model, precision, settings, self._cache)
+        if engines.choose().precision != precision:
+            # The pin is from elsewhere, and fp32 scores must not be kept under its name.
+            raise InputError(
+                f"New scores are needed in {precision}, which failed its proof on this machine "
+                "(see trec-rag doctor). Set passage.precision to fp32."
+            )
+        if settings.precision not in ("auto", precision):
+            usage.note(f"{settings.precision} failed its proof, so passages are scored in fp32.")
+        self._cache.store("models").put({_precision_key(model, settings): precision.encode()})
+        engine: Engine = engines.load()
+        return engine
+
+
+class JudgeScorer(_Scorer):
+    """The default scorer as the local judges use it, whatever the config names."""
+
+    def __init__(self, cache: Cache) -> None:
+        super().__init__(Passage(overflow="windows"), cache)
+        self._model = BuiltInModel(hub.SCORER, "scoring", cache.root)
+
+    @property
+    def identity(self) -> dict[str, str]:
+        return {"passage.model": self._model.identity}
+
+    def _load(self) -> Engine:
+        return self._model.encoder()
 
 
 def _show_best(span: tracing.Span, pairs: Sequence[Pair], scores: Floats) -> None:

@@ -7,11 +7,9 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from trec_rag.core.cache import Cache
-from trec_rag.core.config_blocks import Passage
 from trec_rag.core.lexical import normalized, terms
 from trec_rag.core.sentences import sentence_ranges
 from trec_rag.core.services import Pair
-from trec_rag.models import hub
 from trec_rag.models.alterations import (
     Mention,
     adds_figure,
@@ -24,7 +22,7 @@ from trec_rag.models.alterations import (
     swaps_name,
 )
 from trec_rag.models.embedder import CachedEmbedder
-from trec_rag.models.scorer import CachedScorer, Pin
+from trec_rag.models.scorer import JudgeScorer
 
 # Raise it, and fit the weights again, when a sign comes to be measured differently.
 _VERSION = 3
@@ -54,8 +52,7 @@ class SignReader:
     """The weights are fitted to these models, so no config changes them."""
 
     def __init__(self, cache: Cache) -> None:
-        settings = Passage(device="cpu", precision="int8", overflow="windows")
-        self._scorer = CachedScorer(Pin(model=hub.SCORER, precision="int8"), settings, cache)
+        self._scorer = JudgeScorer(cache)
         self._embedder = CachedEmbedder(cache)
         self.identity = [_VERSION, self._scorer.identity, self._embedder.identity]
 

@@ -10,11 +10,18 @@ from trec_rag.core.cache import Cache
 from trec_rag.core.config_blocks import Passage
 from trec_rag.core.errors import CacheMiss, TrecRagError
 from trec_rag.models import devices, hub
+from trec_rag.models.checkpoint import Task
+from trec_rag.models.engines import BuiltInModel, Engines
 from trec_rag.models.runtime import openvino
-from trec_rag.models.scorer import CachedScorer, Pin
+from trec_rag.models.scorer import scoring_engines, wanted_precision
 from trec_rag.workflows.doctor.finding import Finding
 
 _PAIR = ("What causes the tides?", "Tides are caused by the gravity of the Moon and the Sun.")
+_BUILT_IN: list[tuple[str, hub.ModelRef, Task]] = [
+    ("embedder", hub.EMBEDDER, "embedding"),
+    ("reader", hub.READER, "reading"),
+    ("judges' scorer", hub.SCORER, "scoring"),
+]
 _REMEDY = "See docs/many-machines.md for the right torch, or set passage.device: cpu."
 
 
@@ -28,8 +35,15 @@ def model_findings(settings: Passage, cache: Cache) -> Iterator[Finding]:
         yield _not_downloaded("scorer", settings.model)
     except (TrecRagError, OSError) as error:
         yield Finding("scorer", "problem", str(error))
-    yield _presence("embedder", hub.EMBEDDER, _folder_of(hub.EMBEDDER))
-    yield _presence("reader", hub.READER, _folder_of(hub.READER))
+    for name, model, task in _BUILT_IN:
+        folder = _folder_of(model)
+        if model != hub.SCORER:
+            yield _presence(name, model, folder)
+        try:
+            if folder:
+                yield _proof(name, BuiltInModel(model, task, cache.root).engines, cache)
+        except (TrecRagError, OSError) as error:
+            yield Finding(f"{name} proof", "problem", str(error))
 
 
 def _gpu() -> Finding:
@@ -42,27 +56,23 @@ def _gpu() -> Finding:
 
 
 def _scorer(settings: Passage, cache: Cache) -> Iterator[Finding]:
-    device = devices.scorer_device(settings.device, settings.precision)
     model = hub.resolve(settings.model, settings.revision, cache)
-    if uses_torch := device != "cpu" or not model.convertible:
-        devices.require_torch(f"The model '{model.name}'")
-    precision = settings.precision
-    if precision == "auto":
-        precision = devices.choose_precision(model, device)
-    engine = "torch" if uses_torch else "OpenVINO"
-    yield Finding("engine", "ok", f"{engine} on {device}, {precision}")
-    folder = _folder_of(model)
+    precision = wanted_precision(model, settings)
+    engines = scoring_engines(model, precision, settings, cache)
+    device, folder = engines.device, _folder_of(model)
     yield _presence("scorer", model, folder)
     if not folder:
+        engine = "torch" if engines.uses_torch else "OpenVINO"
+        yield Finding("engine", "ok", f"{engine} on {device}, {precision} if it passes its proof")
         return
-    if uses_torch:
+    if engines.uses_torch:
         # Given a name, the torch engine would ask the Hub for its list of files.
-        model = hub.resolve(str(folder), None, cache)
-    # With the precision spelled out, the cache's record of what it was filled at stays as it is.
-    settled = settings.model_copy(update={"precision": precision})
-    scorer = CachedScorer(Pin(model=model, precision=precision), settled, cache)
+        engines = scoring_engines(hub.resolve(str(folder), None, cache), precision, settings, cache)
     try:
-        (logit,) = scorer.engine().score([_PAIR]).tolist()
+        yield _proof("scorer", engines, cache)
+        loaded = engines.load()
+        yield Finding("engine", "ok", f"{loaded.name} on {device}, {engines.choose().precision}")
+        (logit,) = loaded.score([_PAIR]).tolist()
     except RuntimeError as error:
         # torch can list a GPU for which it has no kernels.
         said = " ".join(str(error).split())[:200]
@@ -70,6 +80,17 @@ def _scorer(settings: Passage, cache: Cache) -> Iterator[Finding]:
     if not math.isfinite(logit):
         raise TrecRagError(f"It gives no number on {device}. Try passage.precision: fp32.")
     yield Finding("scored pair", "ok", f"{logit:.2f} on {device}, for '{_PAIR[0]}' and its answer")
+
+
+def _proof(name: str, engines: Engines, cache: Cache) -> Finding:
+    # The verdicts are kept, and only a cache that may be written to makes its folder.
+    Cache(cache.root).close()
+    engines.choose()
+    verdicts = list(engines.verdicts.values())
+    said = list(map(str, verdicts))
+    if not verdicts[-1].agrees:
+        said.append("the plain path runs")
+    return Finding(f"{name} proof", "ok" if verdicts[0].agrees else "note", "; ".join(said))
 
 
 def _folder_of(model: hub.ModelRef) -> Path | None:
