@@ -1,11 +1,17 @@
+import shutil
+from pathlib import Path
+
 import pytest
 import torch
 import transformers
 from causal_model import CLOSING, OPENING, TASK, save_causal_reranker
+from sentence_transformers import CrossEncoder
 
 from trec_rag.core.cache import Cache, cache_root
+from trec_rag.core.config_blocks import Passage
 from trec_rag.models import hub
 from trec_rag.models.causal import CausalScorer
+from trec_rag.models.scorer import CachedScorer, pin_scorer
 from trec_rag.models.torch_engine import load_scorer
 
 
@@ -71,3 +77,69 @@ def test_bf16_stays_close(reranker):
     folder, pairs, expected = reranker
     engine = load_scorer(hub.resolve(folder, None, Cache(cache_root())), "bf16", "cpu")
     assert engine.score(pairs) == pytest.approx(expected, abs=0.1 * (max(expected) - min(expected)))
+
+
+def scorer(folder, precision):
+    settings, cache = Passage(model=folder, device="cpu", precision=precision), Cache(cache_root())
+    return CachedScorer(pin_scorer(settings, cache), settings, cache)
+
+
+def copy_with_template(reranker, template):
+    path = shutil.copytree(reranker[0], Path("model")) / "chat_template.jinja"
+    path.write_text(template) if template else path.unlink()
+    return "model"
+
+
+def test_the_packed_path_passes_its_proof(reranker):
+    assert isinstance(scorer(reranker[0], "fp32").engine(), CausalScorer)
+
+
+def test_a_template_that_the_packed_path_misreads_is_scored_by_cross_encoder(reranker):
+    passage_first = "{{ messages[1]['content'] }} is for {{ messages[0]['content'] }} so"
+    folder, pairs = copy_with_template(reranker, passage_first), reranker[1][:4]
+    expected = CrossEncoder(folder, device="cpu").predict(pairs, activation_fn=torch.nn.Identity())
+    assert scorer(folder, "fp32").score(pairs) == pytest.approx(expected, abs=1e-3)
+
+
+def test_half_precision_that_overflows_gives_way_to_fp32(reranker):
+    folder = shutil.copytree(reranker[0], "model")
+    model = transformers.AutoModelForCausalLM.from_pretrained(reranker[0])
+    model.model.layers[0].mlp.down_proj.weight.data *= 1e5
+    model.save_pretrained(folder)
+    ours, pairs = scorer(folder, "fp16"), reranker[1][:4]
+    assert ours.identity["passage.precision"] == "fp32"
+    assert ours.score(pairs) == pytest.approx(by_the_published_method(folder, pairs), abs=1e-2)
+
+
+ANY_ROLE = "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}"
+USER_ONLY = "{% for m in messages if m.role == 'user' %}{{ m.content }}{% endfor %} Answer:"
+PAIR_ROLES = (
+    "{% for m in messages if m.role in ('query', 'document') %}{{ m.content }} {% endfor %}So:"
+)
+
+
+@pytest.mark.parametrize(
+    ("template", "with_modules", "code"),
+    [
+        ("", False, 2),
+        (ANY_ROLE, False, 2),
+        (USER_ONLY, False, 2),
+        (USER_ONLY, True, 2),
+        (PAIR_ROLES, False, 0),
+    ],
+    ids=["bare", "any role", "chat", "chat with modules", "reranker"],
+)
+def test_a_language_model_needs_a_rerankers_prompt(cli, reranker, template, with_modules, code):
+    folder = copy_with_template(reranker, template)
+    if not with_modules:
+        Path(folder, "modules.json").unlink()
+        Path(folder, "sentence_bert_config.json").unlink()
+        tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+        tokenizer.add_tokens(["yes", "no"])
+        tokenizer.save_pretrained(folder)
+        model = transformers.AutoModelForCausalLM.from_pretrained(reranker[0])
+        model.resize_token_embeddings(len(tokenizer), mean_resizing=False)
+        model.save_pretrained(folder)
+    Path("pairs.jsonl").write_text('{"query": "Why?", "passage": "Because."}')
+    said = cli("score", "pairs.jsonl", "--set", f"passage.model={folder}", code=code)
+    assert ("'model' is not a reranker" in said.err) == (code == 2)

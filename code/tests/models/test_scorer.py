@@ -6,12 +6,15 @@ import pytest
 import torch
 import transformers
 from sentence_transformers import CrossEncoder, SentenceTransformer
+from sentence_transformers.base.modules import Dense, Transformer
+from sentence_transformers.sentence_transformer.modules import LayerNorm, Pooling
 
 from trec_rag.core.cache import Cache, cache_root
 from trec_rag.core.config_blocks import Passage
 from trec_rag.core.errors import InputError
 from trec_rag.models import hub
 from trec_rag.models.cpu import cpu_precisions
+from trec_rag.models.plain import PlainEncoder
 from trec_rag.models.scorer import CachedScorer, fit_window, pin_scorer
 from trec_rag.models.torch_engine import load_scorer
 
@@ -49,6 +52,11 @@ def test_logits_are_the_models(pairs, expected, precision, tolerance):
     assert scorer(precision=precision, overflow="truncate").score(pairs) == pytest.approx(
         expected, abs=tolerance
     )
+
+
+def test_the_plain_path_is_the_model(pairs, expected):
+    plain = PlainEncoder(hub.download(hub.SCORER, for_conversion=True), "scoring")
+    assert plain.score(pairs[-4:]) == pytest.approx(expected[-4:], abs=1e-3)
 
 
 def test_a_score_does_not_depend_on_its_batch(pairs):
@@ -114,6 +122,23 @@ def test_other_models_from_a_folder(pairs, kind, engine):
     assert type(ours.engine()).__name__ == engine
     save_random_model(kind, num_labels=1)
     assert scorer(model=folder, precision="fp32").identity != ours.identity
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-3), ("bf16", 0.1)])
+def test_a_reranker_made_of_modules_is_scored(pairs, precision, tolerance):
+    torch.manual_seed(0)
+    last = {"activation_function": torch.nn.Identity(), "module_output_name": "scores"}
+    body = Transformer(save_random_model("bert"), transformer_task="feature-extraction")
+    modules = [body, Pooling(32, "cls"), Dense(32, 32), LayerNorm(32), Dense(32, 1, **last)]
+    CrossEncoder(modules=modules, device="cpu").save("modules")
+    ours = scorer(model="modules", precision=precision)
+    assert ours.score(pairs[:4]) == pytest.approx(reference("modules", pairs[:4]), abs=tolerance)
+
+
+def test_an_embedding_model_is_refused():
+    SentenceTransformer(save_random_model("bert"), device="cpu").save("embedder")
+    with pytest.raises(InputError, match="no scoring head"):
+        scorer(model="embedder").score([(QUERY, ANSWER)])
 
 
 def test_a_model_that_is_no_reranker_is_refused():

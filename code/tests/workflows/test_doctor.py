@@ -35,6 +35,7 @@ def test_a_downloaded_scorer_scores_a_pair(doctor):
     hub.download(hub.SCORER, for_conversion=True)
     found = doctor("passage: {device: cpu}")
     assert found["engine"].startswith("ok: OpenVINO on cpu")
+    assert found["scorer proof"].count("agrees with the plain path") == 1
     assert float(found["scored pair"].split()[1]) > 5
 
 
@@ -43,7 +44,7 @@ def test_a_device_that_cannot_score_is_a_problem(doctor, monkeypatch):
         raise RuntimeError("no kernel image is available")
 
     hub.download(hub.SCORER, for_conversion=True)
-    monkeypatch.setattr("trec_rag.models.scorer.CachedScorer.engine", no_kernel)
+    monkeypatch.setattr("trec_rag.models.engines.Engines.load", no_kernel)
     assert "no kernel image" in doctor("passage: {device: cpu}", code=1)["scorer"]
 
 

@@ -8,7 +8,7 @@ import math
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import cache, cached_property
+from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -178,7 +178,6 @@ class Engines:
         return PlainEncoder(download(self._model, for_conversion=True), self._task)
 
 
-@cache
 def _machine(device: str, uses_torch: bool) -> list[str]:
     """All but the model that a verdict depends on. On a CPU, it imports no library."""
     libraries = ["torch", "transformers", "sentence-transformers"] if uses_torch else ["openvino"]

@@ -88,7 +88,7 @@ class Services:
 
     @cached_property
     def scorer(self) -> CachedScorer:
-        return CachedScorer(self.pin, self.config.passage, self.cache)
+        return CachedScorer(lambda: self.pin, self.config.passage, self.cache)
 
     @cached_property
     def verifier(self) -> LocalVerifier:

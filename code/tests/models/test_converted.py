@@ -1,0 +1,85 @@
+import errno
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from trec_rag.core.errors import TrecRagError
+from trec_rag.models import converted, hub
+from trec_rag.models.cpu import CpuEncoder
+
+PAIR = ("What causes the tides?", "The gravity of the Moon causes the tides.")
+
+
+def score(root):
+    return CpuEncoder(hub.SCORER, "int8", "scoring", root).score([PAIR])
+
+
+def zero_a_block(path):
+    path.chmod(0o600)
+    with path.open("r+b") as file:
+        file.seek(path.stat().st_size // 2)
+        file.write(bytes(4096))
+
+
+def test_a_damaged_model_is_found_and_converted_again(tmp_path):
+    expected = score(tmp_path)
+    (folder,) = converted.verify(tmp_path)
+    for name, damage in [
+        ("model.bin", lambda path: os.truncate(path, 1000)),
+        ("model.bin", zero_a_block),
+        ("compiled-*/*.blob", zero_a_block),
+        ("tokenizer.json", Path.unlink),
+        ("checksums.json", lambda path: os.truncate(path, 10)),
+    ]:
+        damage(next(folder.glob(name)))
+        assert converted.verify(tmp_path) == {folder: False}
+        assert score(tmp_path) == expected
+        assert converted.verify(tmp_path) == {folder: True}
+
+
+def test_a_warm_start_hashes_nothing_and_verify_everything(tmp_path, monkeypatch):
+    score(tmp_path)
+    (weights,) = tmp_path.glob("converted/*/model.bin")
+    with monkeypatch.context() as patch:
+        patch.delattr(converted, "file_sha256")
+        score(tmp_path)
+    before = weights.stat()
+    zero_a_block(weights)
+    os.utime(weights, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert converted.verify(tmp_path) == {weights.parent: False}
+
+
+def test_models_of_earlier_engines_are_no_damage_and_are_cleared(tmp_path):
+    old = tmp_path / "converted" / ("0" * 24)
+    old.mkdir(parents=True)
+    (old / "facts.json").write_text("{}")
+    assert converted.verify(tmp_path) == {}
+    score(tmp_path)
+    assert not old.exists()
+
+
+def test_a_conversion_that_finds_no_room_says_so_and_leaves_nothing(cli, empty_cache):
+    resource = pytest.importorskip("resource")
+    hub.download(hub.SCORER, for_conversion=True)
+    Path("pairs.jsonl").write_text('{"query": "tides", "passage": "The Moon causes tides."}')
+    done = subprocess.run(
+        [sys.executable, "-m", "trec_rag", "score", "pairs.jsonl", "--set", "passage.device=cpu"],
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 22, 1 << 22)),
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 1 and "If the disk is full" in done.stderr
+    assert not list(empty_cache.rglob("model.*"))
+    assert cli("score", "pairs.jsonl").json()["score"] > 0
+
+
+def test_a_full_disk_in_a_download_is_not_blamed_on_the_network(monkeypatch):
+    def full(*_, **__):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", full)
+    with pytest.raises(TrecRagError, match="the disk is full"):
+        hub.download(hub.SCORER, for_conversion=True)
