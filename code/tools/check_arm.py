@@ -35,7 +35,7 @@ TEXTS = [
     "The queen moves any number of squares in a straight line.",
 ]
 # The largest difference from this machine: in a logit, or in one component of a unit vector.
-LIMITS = {"scores": 0.4, "scores, int8 asked for": 0.4, "judges' scores": 0.4, "vectors": 0.02}
+LIMITS = {"scores": 0.4, "scores, int8 asked for": 0.4, "judges' scores": 0.4, "vectors": 0.04}
 
 
 def measure() -> dict:

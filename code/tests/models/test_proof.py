@@ -119,6 +119,16 @@ def test_a_precision_pinned_elsewhere_is_replayed_but_not_computed_in(processor)
         scorer.score(PAIRS)
 
 
+def test_the_caches_of_an_int8_and_an_fp32_machine_merge(cli, processor, machine, sample):
+    words = sorted({w for path in sample.glob("corpus/*.md") for w in path.read_text().split()})
+    texts = [*words[::10], "a", "the", "1", "é"]
+    CachedEmbedder(Cache(cache_root())).embed(texts)
+    cli("cache", "export", "shelf")
+    processor("int8")
+    CachedEmbedder(Cache(machine("second"))).embed(texts)
+    assert f"{len(set(texts))} slightly different" in cli("cache", "import", "shelf").out
+
+
 def test_what_an_unproven_path_cached_is_not_used(processor, machine):
     vector, scores, _, _ = results()
     cache = Cache(machine("poisoned"))

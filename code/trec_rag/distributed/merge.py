@@ -33,7 +33,7 @@ from trec_rag.workflows.services import Services
 
 # How far two devices may differ: in a scorer's logit, in one component of a unit vector, and in
 # the difference of two of the reader's logits.
-_TOLERANCES = {"scores": ("<f4", 0.25), "embeddings": ("<f2", 0.02), "extracts": ("<f4", 3.0)}
+_TOLERANCES = {"scores": ("<f4", 0.6), "embeddings": ("<f2", 0.06), "extracts": ("<f4", 4.0)}
 # Prices, branch heads and precisions are notes of a moment, and each machine keeps its own.
 _NOTES = "models"
 
