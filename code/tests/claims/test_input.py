@@ -1,10 +1,12 @@
 import csv
 import datetime
+import shutil
 from pathlib import Path
 
 import pyarrow
 import pytest
 
+from trec_rag.claims import parquet as claims_file
 from trec_rag.claims.config import Settings, load_settings
 from trec_rag.core.config_file import all_keys
 
@@ -66,6 +68,21 @@ def test_columns_are_named_in_the_default_config_and_flags_override_it(victus, w
     assert "must hold a struct" in victus("index", "sparse", *mine, *wrong, code=2).err
 
 
+def test_the_checkouts_default_config_is_read_unless_there_is_ones_own(victus, write_claims, found):
+    shutil.copytree(Path(__file__).parents[3] / "configs", "configs")
+    shipped = Path("configs/claims/default.yaml")
+    shipped.write_text(shipped.read_text().replace("artifacts: artifacts", "artifacts: edited"))
+    write_claims(path="my.parquet")
+    victus("index", "sparse", "--claims", "my.parquet")
+    assert Path("edited").is_dir() and found("sparse", "aspirin") == ["heart:1"]
+    # The checkout's generation file names OpenAI, and nobody has asked for that.
+    assert load_settings(beir=True).api_base is None
+    Path("config").mkdir()
+    Path("config/default.yaml").write_text("paths: {artifacts: own}")
+    victus("index", "sparse", "--claims", "my.parquet")
+    assert Path("own").is_dir()
+
+
 def test_a_paper_is_named_by_the_id_or_else_the_source_file(victus, write_claims):
     write_claims({"10.1/x:3": "Tides.", "c2": "Tides."}, source_file=["a.pdf", "C:\\in\\b.pdf"])
     victus("index", "sparse")
@@ -109,3 +126,35 @@ def test_the_csv_keeps_formulas_accents_and_line_breaks_as_text(victus, write_cl
     assert first == ["'@a", "'=1+1", "-3", '["é"]']
     assert rows[1]["claim_text"] == texts["b"] and len(rows[2]["claim_text"]) == 32_767
     assert "ends in .csv" in victus("export", "claims-csv", "-o", "data/claims.parquet", code=2).err
+
+
+def test_the_csv_replaces_only_an_earlier_export(victus, write_claims):
+    write_claims({"a": "Tides rise."})
+    victus("export", "claims-csv", "-o", "claims.csv")
+    victus("export", "claims-csv", "-o", "claims.csv")
+    Path("budget.csv").write_text("item,cost\n")
+    assert "did not write it" in victus("export", "claims-csv", "-o", "budget.csv", code=2).err
+    assert Path("budget.csv").read_text() == "item,cost\n"
+
+
+@pytest.mark.parametrize("kind", ["sparse", "qdrant"])
+def test_claims_that_are_saved_while_they_are_read_are_not_indexed(
+    victus, write_claims, monkeypatch, kind
+):
+    def save_then_read(*arguments, real=claims_file.batches):
+        write_claims({"a": "Take 500 mg."}, "data/new.parquet")
+        Path("data/new.parquet").replace("data/claims.parquet")
+        return real(*arguments)
+
+    write_claims({"a": "Take 5 mg."})
+    monkeypatch.setattr(claims_file, "batches", save_then_read)
+    assert "changed while it was being read" in victus("index", kind, code=2).err
+    assert not list(Path().rglob("claims-index.json"))
+
+
+def test_the_cache_forgets_the_embeddings_of_claims(victus, write_claims, machine, cli):
+    machine("own")
+    write_claims()
+    victus("index", "qdrant")
+    removed = cli("cache", "forget", "data/claims.parquet", "--json").json()["removed"]
+    assert removed["embeddings"] == 5

@@ -1,6 +1,7 @@
-"""Publishing files whole or not at all, under a manifest that seals them."""
+"""Publishing files whole or not at all, under a manifest, and never over a user's own."""
 
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -17,6 +18,12 @@ ANSWERS_MANIFEST = "rag_export_manifest.json"
 # It differs between runs, and so is under no seal.
 RECEIPT_FILE = "cache-operation-manifest.json"
 _REMEDY = "Pass --overwrite to replace them, or choose a new experiment.id."
+_OPENING_BYTES = 4096
+# Every page that we have ever written has this policy and this icon, also once a browser saved it.
+PAGE_OPENING = (
+    r".*default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'sha256-"
+    r'.*<link rel="icon" href="data:,"'
+)
 
 
 class Manifest(Record):
@@ -40,11 +47,50 @@ class Publication:
     provisional: bool = False
 
 
+def check_output(path: Path, option: str, opening: str, inputs: Iterable[Path | None] = ()) -> None:
+    """Refuse an output that would replace anything but an empty file or an earlier output.
+
+    An earlier output is known by `opening`, a regular expression that matches its first bytes.
+    Call this before the work, so that a refusal costs nothing.
+    """
+    if not path.exists():
+        return
+    remedy = f"Choose another {option}."
+    if any(each and each.exists() and path.samefile(each) for each in inputs):
+        raise InputError(f"{path} is one of the inputs, and would be replaced. {remedy}")
+    if not path.is_file():
+        raise InputError(f"{path} is a folder or a device, not a file. {remedy}")
+    if path.stat().st_size and not _opens_with(path, opening):
+        raise InputError(f"{path} exists, and this command did not write it. {remedy}")
+
+
+def is_own_page(path: Path) -> bool:
+    try:
+        return _opens_with(path, PAGE_OPENING)
+    except OSError:
+        return False
+
+
+def _opens_with(path: Path, opening: str) -> bool:
+    with path.open("rb") as file:
+        start = file.read(_OPENING_BYTES).decode("utf-8-sig", "replace")
+    return bool(re.match(opening, start, re.DOTALL))
+
+
 def read_manifest(path: Path) -> Manifest | None:
     try:
         return Manifest.model_validate_json(path.read_bytes())
     except (FileNotFoundError, NotADirectoryError, ValidationError):
         return None
+
+
+def seal_of(path: Path, manifest_name: str) -> Manifest | None:
+    """The manifest that seals this file as it is now: beside it, or above orderings/NAME."""
+    above = path.absolute().parent.parent
+    folder = above.parent if above.name == "orderings" else path.parent
+    manifest = read_manifest(folder / manifest_name)
+    is_sealed = manifest and path.is_file() and file_sha256(path) in manifest.files.values()
+    return manifest if is_sealed else None
 
 
 def refuse_changed_settings(manifest_path: Path, settings: Mapping[str, JsonValue]) -> None:
@@ -55,7 +101,7 @@ def refuse_changed_settings(manifest_path: Path, settings: Mapping[str, JsonValu
     if changed:
         changes = [_change(key, before.get(key), settings.get(key)) for key in changed]
         raise InputError(
-            f"{manifest_path.parent} holds results from other settings. "
+            f"{manifest_path.parent} holds results from other settings, or another version. "
             f"Changed: {listing(changes, most=12)}. {_REMEDY}"
         )
 

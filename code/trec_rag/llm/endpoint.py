@@ -6,7 +6,7 @@ import re
 import time
 from collections.abc import Iterator
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl
 
 import httpx2
 import openai
@@ -46,14 +46,21 @@ class Endpoint:
     def __init__(self, settings: ChatModel, block: str) -> None:
         self._block, self._seconds = block, settings.timeout_seconds
         self._key = os.environ.get(settings.key_name or "", "").strip()
+        url, _, query = settings.base_url.partition("?")
+        # Azure's dated versions want a key in a header of their own, but not an Entra token.
+        is_azure_key = query and not self._key.startswith("eyJ")
+        self._credentials = (
+            {"api-key": self._key} if is_azure_key else {"authorization": f"Bearer {self._key}"}
+        )
         http = openai.DefaultHttpxClient(
             follow_redirects=False,
-            trust_env=not is_loopback(urlsplit(settings.base_url).hostname),
+            trust_env=not is_loopback(settings.host),
             event_hooks={"request": [self._set_headers], "response": [self._set_deadline]},
         )
         self._client = openai.OpenAI(
             api_key="set by the hook",
-            base_url=settings.base_url,
+            base_url=url,
+            default_query=dict(parse_qsl(query)),
             max_retries=0,
             timeout=openai.Timeout(settings.timeout_seconds, connect=10),
             http_client=http,
@@ -64,7 +71,7 @@ class Endpoint:
         for name in set(request.headers) - _SENT_HEADERS:
             del request.headers[name]
         if self._key:
-            request.headers["authorization"] = f"Bearer {self._key}"
+            request.headers.update(self._credentials)
 
     def _set_deadline(self, response: Any) -> None:
         response.stream = _Deadline(response.stream, time.monotonic() + self._seconds)
@@ -89,17 +96,13 @@ class Endpoint:
             raise Lost("the reply is not JSON")
         return body
 
-    def models(self) -> list[dict[str, Any]]:
-        """The server's list of models. Many have none."""
+    def get(self, route: str) -> dict[str, Any]:
+        """Empty if the server has no such page."""
         usage.count("network_calls")
         try:
-            text = self._client.get("models", cast_to=str, options={"timeout": 20})
+            return self._parse(self._client.get(route, cast_to=str, options={"timeout": 20}))
         except openai.APIError:
-            return []
-        listed = self._parse(text).get("data")
-        return (
-            [each for each in listed if isinstance(each, dict)] if isinstance(listed, list) else []
-        )
+            return {}
 
     def _parse(self, text: str) -> dict[str, Any]:
         try:
@@ -107,6 +110,9 @@ class Endpoint:
             body = json.loads(self._redact(json.dumps(json.loads(text))))
         except ValueError:
             return {}
+        # Gemini wraps an error in a list.
+        if isinstance(body, list) and body:
+            body = body[0]
         return body if isinstance(body, dict) else {}
 
     def _redact(self, text: str) -> str:
