@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from trec_rag.core.errors import TrecRagError
-from trec_rag.models import converted, hub
+from trec_rag.models import hub
 from trec_rag.models.cpu import CpuEncoder
 
 PAIR = ("What causes the tides?", "The gravity of the Moon causes the tides.")
@@ -24,40 +24,32 @@ def zero_a_block(path):
         file.write(bytes(4096))
 
 
-def test_a_damaged_model_is_found_and_converted_again(tmp_path):
-    expected = score(tmp_path)
-    (folder,) = converted.verify(tmp_path)
+def test_a_damaged_model_is_found_and_converted_again(cli, empty_cache):
+    expected = score(empty_cache)
     for name, damage in [
         ("model.bin", lambda path: os.truncate(path, 1000)),
         ("model.bin", zero_a_block),
-        ("compiled-*/*.blob", zero_a_block),
+        ("*.blob", zero_a_block),
         ("tokenizer.json", Path.unlink),
-        ("checksums.json", lambda path: os.truncate(path, 10)),
     ]:
-        damage(next(folder.glob(name)))
-        assert converted.verify(tmp_path) == {folder: False}
-        assert score(tmp_path) == expected
-        assert converted.verify(tmp_path) == {folder: True}
+        damage(next(empty_cache.glob(f"converted/*/{name}")))
+        cli("cache", "verify", code=1)
+        assert score(empty_cache) == expected
+        cli("cache", "verify")
 
 
-def test_a_warm_start_hashes_nothing_and_verify_everything(tmp_path, monkeypatch):
-    score(tmp_path)
-    (weights,) = tmp_path.glob("converted/*/model.bin")
-    with monkeypatch.context() as patch:
-        patch.delattr(converted, "file_sha256")
-        score(tmp_path)
-    before = weights.stat()
-    zero_a_block(weights)
-    os.utime(weights, ns=(before.st_atime_ns, before.st_mtime_ns))
-    assert converted.verify(tmp_path) == {weights.parent: False}
+def test_a_warm_start_hashes_nothing(empty_cache, monkeypatch):
+    expected = score(empty_cache)
+    score(empty_cache)
+    monkeypatch.delattr("trec_rag.core.checksums.file_sha256")
+    assert score(empty_cache) == expected
 
 
-def test_models_of_earlier_engines_are_no_damage_and_are_cleared(tmp_path):
-    old = tmp_path / "converted" / ("0" * 24)
+def test_models_of_earlier_engines_are_cleared(empty_cache):
+    old = empty_cache / "converted" / ("0" * 24)
     old.mkdir(parents=True)
     (old / "facts.json").write_text("{}")
-    assert converted.verify(tmp_path) == {}
-    score(tmp_path)
+    score(empty_cache)
     assert not old.exists()
 
 

@@ -29,12 +29,15 @@ def processor(machine, monkeypatch):
     def use(*wrong, fault=lambda output: output[::-1].copy()):
         def starting(self, model, precision, *rest):
             start(self, model, precision, *rest)
-            if precision in wrong:
-                self.run = lambda inputs: [fault(output) for output in run(self, inputs)]
+            self.is_wrong = precision in wrong
+
+        def running(self, inputs):
+            return [fault(output) if self.is_wrong else output for output in run(self, inputs)]
 
         name = uuid.uuid4().hex
         monkeypatch.setattr(engines, "processor", lambda: name)
         monkeypatch.setattr(CpuEncoder, "__init__", starting)
+        monkeypatch.setattr(CpuEncoder, "run", running)
 
     machine("first")
     monkeypatch.setattr(devices, "choose_precision", lambda *_: "int8")

@@ -52,7 +52,7 @@ class Provider:
         """Before the built-in embedder proved itself, it filled indexes with noise on ARM."""
         if not (model and text and vector is not None and self._is_built_in):
             return
-        (own,) = self.embedder.embed([text])
+        (own,) = self.embedder.embed([self._dense.prefix + text])
         if len(own) == len(vector) and own @ vector < _NOISE_COSINE:
             raise InputError(
                 f"The claims' vectors are not those that '{model}' gives, as when an earlier "

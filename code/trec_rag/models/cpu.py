@@ -58,10 +58,9 @@ class CpuEncoder(Encoder):
             # Pinned threads would fight over the same cores when several processes run.
             "ENABLE_CPU_PINNING": False,
         }
-        with converted.opened(model, precision == "int8", task, root) as folder:
-            super().__init__(folder, task)
-            self._head = np.array(json.loads((folder / converted.HEAD).read_bytes()))
-            compiled = converted.compiled(folder, core, options)
+        folder, compiled = converted.load(model, precision == "int8", task, root, core, options)
+        super().__init__(folder, task)
+        self._head = np.array(json.loads((folder / converted.HEAD).read_bytes()))
         self._queue = openvino().AsyncInferQueue(compiled, 4 * cores)
         self._lock = threading.Lock()
 

@@ -126,7 +126,7 @@ class Engines:
         machine = _machine(self.device, self.uses_torch)
         key = key_of(ENGINE_VERSION, PROBES, machine, self._model.revision, self._task, variant)
         # Beside the converted models, which no bundle carries and which Ray's topics share.
-        path = self._root / converted.FOLDER / "proofs" / f"{key[:24]}.json"
+        path = self._root / converted.FOLDER / ".proofs" / f"{key[:24]}.json"
         with suppress(FileNotFoundError, ValidationError):
             return Verdict.model_validate_json(path.read_bytes())
         limit = _FP32_LIMIT if variant.precision == "fp32" else _LIMITS[self._task]

@@ -3,7 +3,7 @@
 import functools
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -118,14 +118,14 @@ class _Scorer(ABC):
 
 
 class CachedScorer(_Scorer):
-    def __init__(self, pin: Pin | Callable[[], Pin], settings: Passage, cache: Cache) -> None:
-        """Pinning may run the model, so a caller that may score nothing gives a function."""
+    def __init__(self, pin: Pin | None, settings: Passage, cache: Cache) -> None:
+        """With no `pin`, it is pinned on first use, since a proof runs the model."""
         super().__init__(settings, cache)
         self._given = pin
 
     @functools.cached_property
     def _pin(self) -> Pin:
-        return self._given() if callable(self._given) else self._given
+        return self._given or pin_scorer(self._settings, self._cache)
 
     @property
     def identity(self) -> dict[str, str]:

@@ -88,7 +88,9 @@ class Services:
 
     @cached_property
     def scorer(self) -> CachedScorer:
-        return CachedScorer(lambda: self.pin, self.config.passage, self.cache)
+        # Outside an experiment only a pin that was set counts, as BM25 alone needs no model.
+        pin = self.pin if self._experiment else vars(self).get("pin")
+        return CachedScorer(pin, self.config.passage, self.cache)
 
     @cached_property
     def verifier(self) -> LocalVerifier:
