@@ -202,3 +202,14 @@ def test_a_folder_whose_name_is_not_utf_8_is_indexed():
     folder = os.fsdecode(b"caf\xe9")
     write({f"{folder}/a.txt": "Otters."})
     assert texts(folder) == texts(folder) == {"a.txt": "Otters."}
+
+
+def test_damaged_vectors_in_the_cache_are_made_again(cli, project, machine):
+    root = machine("own")
+    dense = ["--corpus", "corpus.jsonl", "--set", "retrieval.mode=dense"]
+    cli("query", "tides", *dense)
+    (vectors,) = root.glob("indexes/*/vectors-*/vectors.f32")
+    whole = vectors.read_bytes()
+    zero_a_block(vectors)
+    assert "wild yeast" in cli("query", "sourdough", *dense).out
+    assert vectors.read_bytes() == whole

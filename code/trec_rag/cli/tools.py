@@ -55,7 +55,7 @@ def index(
             from trec_rag.models.embedder import CachedEmbedder
 
             with progress.task("Embedding"):
-                update_vectors(output, built, CachedEmbedder(cache), show)
+                update_vectors(output, built, CachedEmbedder(cache), cache, show)
     files = len(built.files) - len(built.unreadable)
     removed = indexing.removed_files(old, built) if old else []
     display.warn(indexing.notes_on(built))

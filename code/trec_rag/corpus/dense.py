@@ -13,6 +13,8 @@ from typing import Literal
 import numpy as np
 
 from trec_rag.core import files
+from trec_rag.core.cache import Cache
+from trec_rag.core.checksums import seems_intact, write_checksums
 from trec_rag.core.chunks import chunk
 from trec_rag.core.documents import Document
 from trec_rag.core.errors import InputError
@@ -49,17 +51,19 @@ def has_vectors(folder: Path) -> bool:
 
 
 def update_vectors(
-    folder: Path, manifest: IndexManifest, embedder: Embedder, on_progress: OnProgress = None
+    folder: Path, manifest: IndexManifest, embedder: Embedder, cache: Cache, on_progress: OnProgress
 ) -> Path:
     """Call with the folder `locked`. Windows that the embedder has cached cost next to nothing."""
     target = _vectors_folder(folder, manifest, embedder.identity)
-    if usable := _usable_vectors(folder, manifest, embedder):
+    if usable := _usable_vectors(folder, manifest, embedder, cache):
         target = usable if usable == target else usable.rename(target)
     else:
         files.remove_scratch_folders(folder)
         with files.scratch_folder(folder) as scratch:
             index = Index(folder, manifest)
             write_vectors(scratch, _embedded(index, embedder, on_progress))
+            write_checksums(scratch)
+            shutil.rmtree(target, ignore_errors=True)
             files.move_into_place(scratch, target)
     for stale in set(folder.glob("vectors-*")) - {target}:
         shutil.rmtree(stale, ignore_errors=True)
@@ -70,9 +74,11 @@ def _vectors_folder(folder: Path, manifest: IndexManifest, embedder: dict[str, s
     return folder / f"vectors-{key_of(VERSION, manifest.digest, embedder)[:24]}"
 
 
-def _usable_vectors(folder: Path, manifest: IndexManifest, embedder: Embedder) -> Path | None:
+def _usable_vectors(
+    folder: Path, manifest: IndexManifest, embedder: Embedder, cache: Cache
+) -> Path | None:
     """This embedder's own, or else unproven ones if it gives the same for a sample of documents."""
-    if (own := _vectors_folder(folder, manifest, embedder.identity)).is_dir():
+    if seems_intact(own := _vectors_folder(folder, manifest, embedder.identity), cache):
         return own
     if not (unproven := _vectors_folder(folder, manifest, _UNPROVEN)).is_dir():
         return None
@@ -156,10 +162,11 @@ class DenseCorpus:
 
     def _load(self, on_progress: OnProgress) -> Vectors:
         folder, manifest = self.local.folder, self.local.open()[1]
+        embedder, cache = self._embedder, self.local.cache
         if not self.local.is_built:
             with indexing.locked(folder):
-                return Vectors(update_vectors(folder, manifest, self._embedder, on_progress))
-        if not (vectors := _usable_vectors(folder, manifest, self._embedder)):
+                return Vectors(update_vectors(folder, manifest, embedder, cache, on_progress))
+        if not (vectors := _usable_vectors(folder, manifest, embedder, cache)):
             raise InputError(
                 f"{folder} has no current vectors, which retrieval.mode '{self._mode}' needs. "
                 f"Run: trec-rag index SOURCE... --output {folder} --dense"

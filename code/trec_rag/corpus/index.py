@@ -11,7 +11,6 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Literal, Protocol
 
 import tantivy
@@ -20,6 +19,7 @@ from pydantic import ValidationError
 from trec_rag.core import lexical
 from trec_rag.core.documents import Record
 from trec_rag.core.errors import InputError
+from trec_rag.core.temporary import temporary_folder
 
 MANIFEST = "index.json"
 _DISK_FAULT = re.compile(r"os error|IO error|IoError|thread|killed")
@@ -142,10 +142,10 @@ def _lockable(folder: Path) -> Iterator[Path]:
     if os.access(folder, os.W_OK):
         yield folder
         return
-    with TemporaryDirectory() as links:
+    with temporary_folder() as links:
         for path in folder.glob("[!.]*"):
-            Path(links, path.name).symlink_to(path.absolute())
-        yield Path(links)
+            (links / path.name).symlink_to(path.absolute())
+        yield links
 
 
 class Index:

@@ -51,7 +51,7 @@ class LocalCorpus:
     ) -> None:
         paths = [paths] if isinstance(paths, Path) else distinct(paths)
         refuse_indexes(paths)
-        self._paths, self._cache = paths, cache
+        self._paths, self.cache = paths, cache
         self._lock = threading.Lock()
         self._opened: tuple[Index, IndexManifest] | None = None
         self._built = read_index_manifest(paths[0])
@@ -104,28 +104,28 @@ class LocalCorpus:
             return self._opened
 
     def _load(self, manifest: IndexManifest) -> tuple[Index, IndexManifest]:
-        if not seems_intact(self.folder / manifest.generation, self._cache):
+        if not seems_intact(self.folder / manifest.generation, self.cache):
             raise damaged(self.folder, "its files are not as they were written")
-        indexing.log_files(self._cache, manifest, self.locate)
+        indexing.log_files(self.cache, manifest, self.locate)
         return Index(self.folder, manifest), manifest
 
     def _update(self, on_progress: Callable[[int], None] | None) -> tuple[Index, IndexManifest]:
-        self._cache.make_root()
+        self.cache.make_root()
         with indexing.locked(self.folder):
             try:
                 manifest = indexing.update_index(
-                    self._sources, self.folder, self._cache, on_progress
+                    self._sources, self.folder, self.cache, on_progress
                 )
             except InputError:
                 # The files have changed, so the old index will never be searched again.
-                indexing.discard(self._sources, self.folder, self._cache)
+                indexing.discard(self._sources, self.folder, self.cache)
                 raise
             return Index(self.folder, manifest), manifest
 
     @cached_property
     def _selected(self) -> tantivy.Query | None:
         index, manifest = self.open()
-        return self.selection.query(index, manifest, self._cache) if self.selection else None
+        return self.selection.query(index, manifest, self.cache) if self.selection else None
 
     def selected_ids(self) -> list[str] | None:
         """None if every document is searched."""
