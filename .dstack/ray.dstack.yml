@@ -1,1 +1,1 @@
-../code/trec_rag/distributed/tasks/ray.dstack.yml
+../code/trec_rag/distributed/cloud/tasks/ray.dstack.yml

@@ -1,1 +1,1 @@
-../code/trec_rag/distributed/tasks/workers.dstack.yml
+../code/trec_rag/distributed/cloud/tasks/workers.dstack.yml

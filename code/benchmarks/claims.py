@@ -19,22 +19,22 @@ from pyarrow import parquet
 from scipy.stats import ttest_rel
 
 from trec_rag.claims.config import load_settings
-from trec_rag.claims.evaluating import evaluate
-from trec_rag.claims.filling import index_qdrant
+from trec_rag.claims.evaluation import evaluate
+from trec_rag.claims.index import index_sparse
 from trec_rag.claims.search import searching
-from trec_rag.claims.sparse import index_sparse
-from trec_rag.core.cache import Cache
-from trec_rag.core.config_file import load_config
-from trec_rag.core.documents import Document
-from trec_rag.core.sentences import sentence_ranges
-from trec_rag.core.topics import read_topics
-from trec_rag.corpus.dense import windows
+from trec_rag.claims.upload import index_qdrant
+from trec_rag.core.config.loading import load_config
+from trec_rag.core.formats.topics import read_topics
+from trec_rag.core.records.documents import Document
+from trec_rag.core.storage.cache import Cache
+from trec_rag.core.text.splitting import sentence_ranges
+from trec_rag.corpus.local.dense import windows
 from trec_rag.corpus.readers import rows
-from trec_rag.evaluation.measures import Metric, topic_scores
-from trec_rag.evaluation.qrels import read_qrels
+from trec_rag.evaluation.formats.qrels import read_qrels
+from trec_rag.evaluation.retrieval.measures import Metric, topic_scores
 from trec_rag.models.embedder import CachedEmbedder
 from trec_rag.models.hub import EMBEDDER
-from trec_rag.workflows.corpora import open_backend
+from trec_rag.workflows.services import open_backend
 
 MODES = ("sparse", "dense", "hybrid")
 RUNS, QUERIES, EMBEDDED = 3, 50, 2000

@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 from sklearn.metrics import cohen_kappa_score
 
-from trec_rag.core.cache import Cache, cache_root
-from trec_rag.core.tables import json_rows
-from trec_rag.evaluation.coverage_judge import FULL_FROM, PARTIAL_FROM, Case, ClaimMatcher
+from trec_rag.core.formats.tables import json_rows
+from trec_rag.core.storage.cache import Cache, cache_root
+from trec_rag.evaluation.answers.coverage import FULL_FROM, PARTIAL_FROM, Case, ClaimMatcher
 
 LEVELS = {"not_covered": 0, "partially_covered": 1, "fully_covered": 2}
 

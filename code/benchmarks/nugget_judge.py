@@ -16,19 +16,25 @@ from scipy.special import expit
 from scipy.stats import kendalltau
 from sklearn.metrics import cohen_kappa_score, confusion_matrix
 
-from trec_rag.core.cache import Cache
-from trec_rag.core.lexical import terms
-from trec_rag.core.tables import json_rows
-from trec_rag.evaluation.nugget_judge import LABELS, WEIGHTS_FILE, Regression, Weights
+from trec_rag.core.formats.tables import json_rows
+from trec_rag.core.storage.cache import Cache
+from trec_rag.core.text.lexical import terms
+from trec_rag.judges.nuggets import (
+    LABELS,
+    WEIGHTS_FILE,
+    NuggetMatchFeatures,
+    NuggetWeights,
+    Regression,
+    read_features,
+)
 from trec_rag.models.embedder import CachedEmbedder
-from trec_rag.models.nugget_features import Features, read_features
 
 ROOT = Path(__file__).parents[2]
 PEOPLE = ["not_covered", "partially_covered", "fully_covered"]
 GPT_4O = ["NO_COVERAGE", "PARTIAL_COVERAGE", "FULL_COVERAGE"]
 FULL = LABELS.index("support")
 # A long fact's cosine differs from one story to the next, and lowers held-out agreement.
-LONG_FEATURES = tuple(name for name in Features._fields if name != "cosine")
+LONG_FEATURES = tuple(name for name in NuggetMatchFeatures._fields if name != "cosine")
 
 
 class Case(NamedTuple):
@@ -75,7 +81,7 @@ def read_labels(data: Path, embedder: CachedEmbedder):
     return [table_of(list(cases(data)), embedder) for cases in (nist_cases, haystack_cases)]
 
 
-def fit(table, names=Features._fields) -> Regression:
+def fit(table, names=NuggetMatchFeatures._fields) -> Regression:
     """A proportional-odds model with a ridge penalty."""
     values = np.array([[getattr(each.features, name) for name in names] for each in table.reading])
     spread, grades = values.std(0), table.grade
@@ -103,11 +109,11 @@ def fit(table, names=Features._fields) -> Regression:
     )
 
 
-def fit_both(nist, haystack) -> Weights:
-    return Weights(short=fit(nist), long=fit(haystack, LONG_FEATURES))
+def fit_both(nist, haystack) -> NuggetWeights:
+    return NuggetWeights(short=fit(nist), long=fit(haystack, LONG_FEATURES))
 
 
-def fit_without_each_topic(nist, haystack) -> dict[str, Weights]:
+def fit_without_each_topic(nist, haystack) -> dict[str, NuggetWeights]:
     return {
         topic: fit_both(nist[nist.topic != topic], haystack[haystack.topic != topic])
         for topic in {*nist.topic, *haystack.topic}

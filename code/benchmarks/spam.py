@@ -17,13 +17,13 @@ from scipy.optimize import minimize
 from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 
-from trec_rag.core import quality
-from trec_rag.core.cache import Cache
-from trec_rag.core.hashing import file_sha256
-from trec_rag.core.quality import SPAM_BELOW
-from trec_rag.core.sentences import sentence_ranges
-from trec_rag.core.tables import json_rows
-from trec_rag.corpus.sources import list_sources, read_documents
+from trec_rag.core.formats.tables import json_rows
+from trec_rag.core.storage.cache import Cache
+from trec_rag.core.storage.hashing import file_sha256
+from trec_rag.core.text.splitting import sentence_ranges
+from trec_rag.corpus.local.sources import list_sources, read_documents
+from trec_rag.ranking import quality
+from trec_rag.ranking.quality import SPAM_BELOW
 
 LABELS = Path(__file__).with_name("labels")
 SPAM = "climbmix-einstein"
@@ -243,7 +243,7 @@ def main() -> None:
 REPORT = """\
 # Spam and unreadable text
 
-Written by `code/benchmarks/spam.py`, which also fits the weights of `trec_rag.core.quality`.
+Written by `code/benchmarks/spam.py`, which also fits the weights of `trec_rag.ranking.quality`.
 
 **Every spam example comes from one topic**, the 100 pages of climbmix-einstein, and most are
 search snippets that essay mills stitched together. The share that is caught says little about

@@ -20,11 +20,15 @@ from scipy.optimize import minimize
 from scipy.special import expit
 from sklearn.metrics import cohen_kappa_score, confusion_matrix, roc_auc_score
 
-from trec_rag.core.cache import Cache
-from trec_rag.core.lexical import FUNCTION_WORDS
-from trec_rag.core.tables import json_rows
-from trec_rag.models.support_signs import SignReader, Signs
-from trec_rag.models.verifier import WEIGHTS_FILE, Weights
+from trec_rag.core.formats.tables import json_rows
+from trec_rag.core.storage.cache import Cache
+from trec_rag.core.text.lexical import FUNCTION_WORDS
+from trec_rag.judges.support import (
+    WEIGHTS_FILE,
+    SupportFeatureExtractor,
+    SupportFeatures,
+    SupportWeights,
+)
 
 LABELS = ["NS", "PS", "FS"]
 WICE_LABELS = ["not_supported", "partially_supported", "supported"]
@@ -36,7 +40,7 @@ NUMBER = r"\b\d+\b"
 NAME = r"(?<=[a-z,] )[A-Z][a-z]{2,}\b"
 
 
-def fit(signs, grades, counts) -> Weights:
+def fit(signs, grades, counts) -> SupportWeights:
     values = np.array(signs, float)
     spread = values.std(0).clip(1e-6)
 
@@ -50,8 +54,8 @@ def fit(signs, grades, counts) -> Weights:
     # The cuts give each label as often as the assessors do.
     shares = [np.average(grades < grade, weights=counts) for grade in (1, 2)]
     partial, full = np.quantile(totals, shares, weights=counts, method="inverted_cdf")
-    return Weights(
-        signs=dict(zip(Signs._fields, weights.round(3), strict=True)),
+    return SupportWeights(
+        signs=dict(zip(SupportFeatures._fields, weights.round(3), strict=True)),
         hopeless_below=np.quantile(totals[grades == 2], HOPELESS_SHARE).round(3),
         partial_from=partial.round(3),
         full_from=full.round(3),
@@ -103,7 +107,7 @@ def agreement_row(name, grades, supports):
 class Study:
     """NIST's rows, each judged with weights that were fitted on the other topics."""
 
-    def __init__(self, data: Path, reader: SignReader) -> None:
+    def __init__(self, data: Path, reader: SupportFeatureExtractor) -> None:
         self.reader, self.rows = reader, nist_rows(data)
         signs = reader.read([(row["sentence"], row["passage"]) for row in self.rows])
         topics = np.array([row["topic_id"] for row in self.rows])
@@ -153,7 +157,7 @@ class Figures(NamedTuple):
 def held_out_figures(data: Path, cache_folder: Path) -> Figures:
     """The report's figures for the `from_scratch` rows. It writes nothing but the cache."""
     with closing(Cache(cache_folder)) as cache:
-        study = Study(data, SignReader(cache))
+        study = Study(data, SupportFeatureExtractor(cache))
         worst = max(map(np.mean, study.still_full().values()))
     given, grades = study.given[study.alone], study.grades[study.alone]
     return Figures(float((given == grades).mean()), cohen_kappa_score(given, grades), float(worst))
@@ -163,7 +167,7 @@ def nist_rows(data: Path) -> list[dict]:
     return [row for _, row in json_rows(data / "rag24-support/pairs.jsonl.gz")]
 
 
-def measure(data: Path, reader: SignReader) -> tuple[Weights, list[str]]:
+def measure(data: Path, reader: SupportFeatureExtractor) -> tuple[SupportWeights, list[str]]:
     reader.read([("Warm up.", "Warm up.")])
     # Timed first, with no passage twice, so that nothing is a cache hit.
     fresh = {row["passage"]: row["sentence"] for row in nist_rows(data)}
@@ -216,7 +220,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
     with tempfile.TemporaryDirectory() as folder, closing(Cache(Path(folder))) as cache:
-        weights, lines = measure(parser.parse_args().data, SignReader(cache))
+        weights, lines = measure(parser.parse_args().data, SupportFeatureExtractor(cache))
     WEIGHTS_FILE.write_text(weights.model_dump_json(indent=2) + "\n")
     report = "\n".join(lines) + "\n"
     (Path(__file__).parents[2] / "reports/verifier.md").write_text(report, encoding="utf-8")

@@ -10,7 +10,7 @@ from hypothesis import settings
 
 import trec_rag
 from trec_rag.cli.main import invoke
-from trec_rag.core.cache import Cache
+from trec_rag.core.storage.cache import Cache
 from trec_rag.llm import calls
 from trec_rag.models.embedder import CachedEmbedder
 

@@ -11,7 +11,7 @@ import sys
 import threading
 
 from trec_rag.cli.main import main
-from trec_rag.core.store import Store
+from trec_rag.core.storage.store import Store
 
 fault, moment, writes = sys.argv.pop(1), int(sys.argv.pop(1)), 0
 

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from trec_rag.core.answers import Answer, Sentence
-from trec_rag.core.documents import Document
-from trec_rag.core.records import Topic
+from trec_rag.core.records.answers import Answer, Sentence
+from trec_rag.core.records.documents import Document
+from trec_rag.core.records.retrieval import Topic
 from trec_rag.corpus.readers import html, markdown, text
 from trec_rag.evidence_bundle.structures import structures_in
 

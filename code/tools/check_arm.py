@@ -17,14 +17,14 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 import trec_rag
-from trec_rag.core.cache import Cache, cache_root
-from trec_rag.core.config_blocks import Passage
+from trec_rag.core.config.schema import PassageConfig
+from trec_rag.core.storage.cache import Cache, cache_root
 from trec_rag.models import hub
-from trec_rag.models.cpu import CpuEncoder
 from trec_rag.models.embedder import CachedEmbedder
+from trec_rag.models.engines.cpu import CpuEncoder
 from trec_rag.models.reader import CachedReader
 from trec_rag.models.scorer import CachedScorer, JudgeScorer, pin_scorer
-from trec_rag.workflows.doctor.models import model_findings
+from trec_rag.workflows.doctor import model_findings
 
 PROJECT = Path(__file__).parents[2]
 QEMU = "qemu-aarch64-static"
@@ -42,7 +42,7 @@ def measure() -> dict:
     cache, pairs = Cache(cache_root()), [(QUESTION, text) for text in TEXTS]
 
     def scores(precision):
-        settings = Passage(device="cpu", precision=precision)
+        settings = PassageConfig(device="cpu", precision=precision)
         return CachedScorer(pin_scorer(settings, cache), settings, cache).score(pairs).tolist()
 
     lefts, rights, logits = CachedReader(cache).read(pairs[:1])[0]
@@ -63,7 +63,7 @@ def measure() -> dict:
         "answer": [span.quote for span in trec_rag.ask(QUESTION, corpus).sources],
         "proofs": [
             f"{finding.name}: {finding.detail}"
-            for finding in model_findings(Passage(device="cpu"), cache)
+            for finding in model_findings(PassageConfig(device="cpu"), cache)
             if finding.name.endswith("proof")
         ],
     }

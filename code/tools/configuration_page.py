@@ -7,8 +7,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from trec_rag.core.chat_config import ChatModel
-from trec_rag.core.config import Config
+from trec_rag.core.config.schema import ChatConfig, Config
 
 PAGE = Path(__file__).parents[2] / "docs/configuration.md"
 HEAD = "| Key | Default | Meaning |\n|---|---|---|"
@@ -32,11 +31,11 @@ def rows(block: BaseModel, prefix: str, skipped: Collection[str] = ()) -> Iterat
 def renewed(page: str) -> str:
     parts, chatting = [], []
     for name, block in Config():
-        chats = isinstance(block, ChatModel)
+        chats = isinstance(block, ChatConfig)
         chatting += [f"`{name}`"] * chats
-        own = rows(block, f"{name}.", ChatModel.model_fields if chats else ())
+        own = rows(block, f"{name}.", ChatConfig.model_fields if chats else ())
         parts += [f"## {name}", "\n".join([HEAD, *own])]
-    parts += [CHAT.format(", ".join(chatting)), "\n".join([HEAD, *rows(ChatModel(), "")])]
+    parts += [CHAT.format(", ".join(chatting)), "\n".join([HEAD, *rows(ChatConfig(), "")])]
     tables = "\n\n".join(["", *parts, ""])
     return re.sub(r"(?s)(?<=models\. -->).*(?=<!-- End)", lambda _: tables, page)
 

@@ -5,15 +5,15 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from trec_rag.core.answers import Answer
-from trec_rag.core.config import Config
-from trec_rag.core.config_file import ConfigSource, chat_overrides, load_config
+from trec_rag.core.config.loading import ConfigSource, chat_overrides, load_config
+from trec_rag.core.config.schema import Config
 from trec_rag.core.errors import InputError, TrecRagError
-from trec_rag.core.research import Research
+from trec_rag.core.records.answers import Answer
+from trec_rag.core.records.research import Research
 from trec_rag.distributed.dispatch import dispatch
+from trec_rag.workflows.experiment import Options
 from trec_rag.workflows.outcome import Outcome
 from trec_rag.workflows.question import Passages, answer_question, find_passages, research_narrative
-from trec_rag.workflows.selecting import Options
 
 __all__ = [
     "Answer",

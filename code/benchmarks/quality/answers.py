@@ -12,12 +12,12 @@ from systems import mean, run, versus
 
 import trec_rag
 from trec_rag.core import limits
-from trec_rag.core.records import SearchResult
-from trec_rag.core.tables import json_rows
+from trec_rag.core.formats.tables import json_rows
+from trec_rag.core.records.retrieval import SearchResult
 from trec_rag.evaluation import Judge, evaluate_nuggets
-from trec_rag.evaluation.nugget_file import read_nuggets
-from trec_rag.evaluation.nugget_judge import local_nugget_judge
-from trec_rag.evidence_bundle.spans import candidates
+from trec_rag.evaluation.formats.nuggets import read_nuggets
+from trec_rag.evaluation.judging.judge import local_nugget_judge
+from trec_rag.evidence_bundle.quotes import candidates
 from trec_rag.workflows.services import Services
 
 

@@ -6,8 +6,8 @@ from pathlib import Path
 from measuring import Setting
 
 import trec_rag
-from trec_rag.core.records import SearchResult
-from trec_rag.core.topics import make_topic
+from trec_rag.core.formats.topics import make_topic
+from trec_rag.core.records.retrieval import SearchResult
 from trec_rag.runner.progress import Progress
 from trec_rag.runner.topic import Pipeline
 from trec_rag.workflows.services import Services

@@ -22,15 +22,20 @@ from scipy.special import logsumexp
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
-from trec_rag.core.calibration import calibrate
-from trec_rag.core.tables import json_rows
-from trec_rag.evaluation.nugget_file import read_nuggets
-from trec_rag.evaluation.nugget_judge import local_nugget_judge
-from trec_rag.evidence_bundle import features
-from trec_rag.evidence_bundle.answered import answer_features
+from trec_rag.core.formats.tables import json_rows
+from trec_rag.evaluation.formats.nuggets import read_nuggets
+from trec_rag.evaluation.judging.judge import local_nugget_judge
 from trec_rag.evidence_bundle.quotes import Quoter
-from trec_rag.evidence_bundle.ranking import LaneRanking
+from trec_rag.evidence_bundle.ranking import (
+    WEIGHTS_FILE,
+    AnswerFeatures,
+    LaneRanking,
+    LeadFeatures,
+    NuggetFeatures,
+    answer_features,
+)
 from trec_rag.evidence_bundle.stage import QUOTES_PER_SPAN, SHORTLIST_PER_SPAN
+from trec_rag.ranking.calibration import calibrate
 
 # The threshold refuses this share of the answerable questions, averaged over the collections.
 WRONGLY_REFUSED = 0.04
@@ -99,7 +104,7 @@ def fit_listwise(collections: list[list[Labelled]]) -> np.ndarray:
         )
         return sum(means) + RIDGE * weights @ weights
 
-    return minimize(loss, np.zeros(len(features.LeadFeatures._fields)), method="L-BFGS-B").x
+    return minimize(loss, np.zeros(len(LeadFeatures._fields)), method="L-BFGS-B").x
 
 
 def fit_logistic(collections: list[Labelled]) -> np.ndarray:
@@ -179,13 +184,13 @@ def gather(setting: Setting) -> tuple[dict, dict, dict]:
 
 def write_weights(leads: dict, nuggets: dict, answered: dict) -> None:
     weights = {
-        "lead": fitted(features.LeadFeatures, leads, fit_listwise, describe_lead),
-        "nugget": fitted(features.NuggetFeatures, nuggets, fit_logistic, describe_nugget),
-        "answered": fitted(features.AnswerFeatures, answered, fit_logistic, describe_answered),
+        "lead": fitted(LeadFeatures, leads, fit_listwise, describe_lead),
+        "nugget": fitted(NuggetFeatures, nuggets, fit_logistic, describe_nugget),
+        "answered": fitted(AnswerFeatures, answered, fit_logistic, describe_answered),
     }
     least = threshold(list(answered.values()), np.array(list(weights["answered"].values())))
     weights["answered"]["threshold"] = round(float(least), 3)
-    features.WEIGHTS_FILE.write_text(json.dumps(weights, indent=2) + "\n")
+    WEIGHTS_FILE.write_text(json.dumps(weights, indent=2) + "\n")
     print(weights)
 
 

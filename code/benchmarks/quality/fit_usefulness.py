@@ -14,9 +14,9 @@ from sklearn.linear_model import LogisticRegression
 from systems import crowded, run, sample
 
 import trec_rag
-from trec_rag.core.records import SearchResult
-from trec_rag.evaluation.qrels import read_qrels
-from trec_rag.submission.usefulness import WEIGHTS_FILE, Features, Reading
+from trec_rag.core.records.retrieval import SearchResult
+from trec_rag.evaluation.formats.qrels import read_qrels
+from trec_rag.submission.usefulness import WEIGHTS_FILE, TopicDocuments, UsefulnessFeatures
 from trec_rag.workflows.services import Services
 
 # With this budget, a haystack topic has far more relevant documents than a lane scores.
@@ -31,7 +31,7 @@ def labelled(setting: Setting, collection: str, least_grade: int, jobs: list[tup
         cut = config.passage.chunk_max_characters, config.passage.chunk_overlap_characters
         corpus = Services(config, False).corpus
         for id, search in run(setting, collection, topics, overrides).results(SearchResult).items():
-            for documents, block in islice(Reading(search, corpus, *cut).blocks(0), BLOCKS):
+            for documents, block in islice(TopicDocuments(search, corpus, *cut).blocks(0), BLOCKS):
                 features.append(np.array(block).T)
                 useful += [grades[id].get(each, 0) >= least_grade for each in documents]
     # Each collection counts the same, however many relevant documents it has.
@@ -51,7 +51,7 @@ def main() -> None:
     model = LogisticRegression(C=100, max_iter=500)
     model.fit(*map(np.concatenate, zip(*parts, strict=True)))
     fitted = np.r_[model.coef_[0], model.intercept_].round(3).tolist()
-    weights = dict(zip([*Features._fields, "bias"], fitted, strict=True))
+    weights = dict(zip([*UsefulnessFeatures._fields, "bias"], fitted, strict=True))
     WEIGHTS_FILE.write_text(json.dumps(weights, indent=2) + "\n")
     print(weights)
 

@@ -6,7 +6,7 @@ import nugget_judge
 import verifier
 from measuring import Row, Section, Setting
 
-from trec_rag.core.cache import Cache
+from trec_rag.core.storage.cache import Cache
 from trec_rag.models.embedder import CachedEmbedder
 
 

@@ -19,13 +19,13 @@ import numpy as np
 from measuring import Row, Section, Setting
 from systems import mean, versus
 
-from trec_rag.core.cache import Cache
-from trec_rag.core.hashing import key_of
-from trec_rag.core.lexical import terms
-from trec_rag.core.records import NARRATIVE_LANE, Lane, Plan
-from trec_rag.core.sentences import sentence_ranges
-from trec_rag.core.services import Floats
-from trec_rag.core.topics import read_topics
+from trec_rag.core.formats.topics import read_topics
+from trec_rag.core.protocols import Floats
+from trec_rag.core.records.retrieval import NARRATIVE_LANE, Lane, Plan
+from trec_rag.core.storage.cache import Cache
+from trec_rag.core.storage.hashing import key_of
+from trec_rag.core.text.lexical import terms
+from trec_rag.core.text.splitting import sentence_ranges
 
 # Not the planner's own embedder.
 JUDGE = "sentence-transformers/all-mpnet-base-v2"

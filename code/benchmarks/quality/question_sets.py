@@ -5,7 +5,7 @@ import random
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from trec_rag.core.documents import Span
+from trec_rag.core.records.documents import Span
 
 Split = Literal["tuning", "held out"]
 

@@ -8,8 +8,8 @@ from measuring import Row, Section, Setting
 from question_sets import SPAN_SETS, Question, Split, company_of, corpus_of, others_of, questions_of
 from systems import versus
 
-from trec_rag.core.documents import Span
-from trec_rag.core.sentences import sentences_near
+from trec_rag.core.records.documents import Span
+from trec_rag.core.text.splitting import sentences_near
 from trec_rag.rag.shape import word_count
 
 LEAST_REFUSED = {"xquad-en": 0.8, "clapnq": 0.6}

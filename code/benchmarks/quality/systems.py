@@ -7,10 +7,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from measuring import ROOT, Setting
 
 import trec_rag
-from trec_rag.core.config_file import load_config
-from trec_rag.core.tables import json_rows
+from trec_rag.core.config.loading import load_config
+from trec_rag.core.formats.tables import json_rows
 from trec_rag.evaluation import evaluate_run
-from trec_rag.evaluation.qrels import read_qrels
+from trec_rag.evaluation.formats.qrels import read_qrels
 from trec_rag.evaluation.statistics import paired
 
 Scores = dict[str, dict[str, float]]

@@ -9,10 +9,10 @@ from causal_model import save_causal_reranker
 from measuring import Row, Section, Setting, interleaved
 from sentence_transformers import CrossEncoder
 
-from trec_rag.core.cache import Cache
+from trec_rag.core.storage.cache import Cache
 from trec_rag.models import hub
-from trec_rag.models.devices import choose_device
-from trec_rag.models.torch_engine import load_scorer
+from trec_rag.models.engines.devices import choose_device
+from trec_rag.models.engines.pytorch import load_scorer
 
 SHAPE = {
     "vocab_size": 151_936,

@@ -30,7 +30,7 @@ def bm25s_side(action: str, corpus: str, index: str):
 
 
 def our_side(index: str):
-    from trec_rag.corpus.index import Index, read_index_manifest
+    from trec_rag.corpus.local.index import Index, read_index_manifest
 
     opened = Index(Path(index), read_index_manifest(Path(index)))
     return lambda query: opened.search(query, DEPTH)

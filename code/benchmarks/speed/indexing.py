@@ -6,7 +6,7 @@ from pathlib import Path
 
 from measuring import Row, Section, Setting, python
 
-from trec_rag.core.tables import json_rows
+from trec_rag.core.formats.tables import json_rows
 
 DOCUMENTS, WORDS = 1_000_000, 70
 WORKER = Path(__file__).with_name("index_worker.py")

@@ -14,8 +14,8 @@ from scipy.stats import spearmanr
 from sentence_transformers import CrossEncoder
 
 import trec_rag
-from trec_rag.core.cache import Cache
-from trec_rag.core.config_blocks import Passage
+from trec_rag.core.config.schema import PassageConfig
+from trec_rag.core.storage.cache import Cache
 from trec_rag.evaluation import evaluate_run
 from trec_rag.models import hub
 from trec_rag.models.scorer import CachedScorer, pin_scorer
@@ -49,7 +49,7 @@ def speed(setting: Setting) -> Section:
         Cache(setting.scratch / "scores"),
         installed_scorer(),
     )
-    settings = Passage(device="cpu", overflow="truncate")
+    settings = PassageConfig(device="cpu", overflow="truncate")
     pin = pin_scorer(settings, cache)
     command = [
         setting.peers_python,

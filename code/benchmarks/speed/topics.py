@@ -9,11 +9,11 @@ from measuring import ROOT, Row, Section, Setting, python
 from scoring import installed_scorer
 
 import trec_rag
-from trec_rag.core.cache import Cache
-from trec_rag.core.chunks import chunk
-from trec_rag.core.records import SearchResult
+from trec_rag.core.records.retrieval import SearchResult
+from trec_rag.core.storage.cache import Cache
+from trec_rag.core.text.splitting import chunk
 from trec_rag.corpus.cached import CachedCorpus
-from trec_rag.corpus.local import LocalCorpus
+from trec_rag.corpus.local.corpus import LocalCorpus
 from trec_rag.models import hub
 
 TIMED_TOPICS, SAMPLED_PAIRS = 2, 192

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from scripted_agent import ScriptedAgent
 
 from trec_rag import TrecRagError
-from trec_rag.agentic.snippets import Snippet, Snippets
-from trec_rag.core.documents import Document
+from trec_rag.agentic.tools import Snippet, Snippets
 from trec_rag.core.errors import Unavailable
-from trec_rag.core.records import Passage
+from trec_rag.core.records.documents import Document
+from trec_rag.core.records.retrieval import Passage
 from trec_rag.corpus.cached import CachedCorpus
 
 ANSWERS = "rag_output_trec_rag_2026.jsonl"

@@ -7,8 +7,8 @@ import pyarrow
 import pytest
 
 from trec_rag.claims import parquet as claims_file
-from trec_rag.claims.config import Settings, load_settings
-from trec_rag.core.config_file import all_keys
+from trec_rag.claims.config import ClaimsConfig, load_settings
+from trec_rag.core.config.loading import all_keys
 
 ROOT = Path(__file__).parents[3]
 TWO = {"a": "Tides rise.", "b": "Bread rises."}
@@ -107,10 +107,10 @@ def test_a_bad_config_names_its_key(victus, text, message):
 
 def test_the_examples_load_and_the_manual_lists_every_key():
     examples = {p.stem: load_settings(p) for p in (ROOT / "configs/claims").glob("*.yaml")}
-    assert examples["default"].model_dump() == Settings().model_dump()
+    assert examples["default"].model_dump() == ClaimsConfig().model_dump()
     assert examples["beir_generation"].writer.key_name == "OPENAI_API_KEY"
     manual = (ROOT / "docs/claims.md").read_text(encoding="utf-8")
-    keys = [key for key in all_keys(Settings) if not key.startswith("telemetry.")]
+    keys = [key for key in all_keys(ClaimsConfig) if not key.startswith("telemetry.")]
     assert [key for key in keys if f"`{key}`" not in manual and f"`{key}." not in manual] == []
 
 

@@ -5,10 +5,10 @@ from multiprocessing import get_context
 
 import pytest
 
-from trec_rag.core.cache import Cache
 from trec_rag.core.errors import CacheMiss, InputError
-from trec_rag.core.hashing import key_of
-from trec_rag.core.store import Store
+from trec_rag.core.storage.cache import Cache
+from trec_rag.core.storage.hashing import key_of
+from trec_rag.core.storage.store import Store
 
 KEY = key_of("a")
 
@@ -49,7 +49,7 @@ def test_a_newer_store_is_refused(tmp_path):
 
 def test_processes_share_a_new_store(tmp_path):
     path, keys = tmp_path / "shared.sqlite3", [key_of(n) for n in range(40)]
-    code = "from trec_rag.core.store import Store; Store(path).put({key: b'x'})"
+    code = "from trec_rag.core.storage.store import Store; Store(path).put({key: b'x'})"
     with ProcessPoolExecutor(4, get_context("spawn")) as pool:
         list(pool.map(exec, [code] * 40, [{"path": path, "key": key} for key in keys]))
     assert Store(path).missing(keys) == set()

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from trec_rag.core.calibration import ANSWERED, calibrate
-from trec_rag.core.lexical import terms
+from trec_rag.core.text.lexical import terms
+from trec_rag.ranking.calibration import ANSWERED, calibrate
 
 
 class Overlap:

@@ -4,7 +4,7 @@ from pathlib import Path
 import configuration_page
 import pytest
 
-from trec_rag.core.config_file import load_config, parse_assignments
+from trec_rag.core.config.loading import load_config, parse_assignments
 from trec_rag.core.errors import InputError
 
 ROOT = Path(__file__).parents[3]

@@ -7,10 +7,10 @@ from selectolax.lexbor import LexborHTMLParser
 from structured import STATEMENT, answer, pdf_like, read, sentences
 
 from trec_rag.cli.display import show_answer
-from trec_rag.core.answers import Sentence, source_name
-from trec_rag.core.documents import Document
+from trec_rag.core.records.answers import Sentence, source_name
+from trec_rag.core.records.documents import Document
 from trec_rag.rag.shape import word_count
-from trec_rag.reports.question import answer_page
+from trec_rag.reports.answer import answer_page
 
 pytestmark = pytest.mark.usefixtures("isolated")
 

@@ -3,7 +3,7 @@
 import pytest
 
 from trec_rag.core.errors import InputError
-from trec_rag.core.publish import check_output
+from trec_rag.core.storage.files import check_output
 
 
 @pytest.mark.parametrize("content", [None, b"", b"run,topic_id\n", b"\xef\xbb\xbfrun,topic_id\n"])

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trec_rag.core.documents import Document
-from trec_rag.core.quality import SPAM_BELOW, page_quality, sentence_quality
+from trec_rag.core.records.documents import Document
+from trec_rag.ranking.quality import SPAM_BELOW, page_quality, sentence_quality
 
 STITCHED = """Essay on honey bees
 

@@ -1,6 +1,6 @@
 import pytest
 
-from trec_rag.core.requests import Length, asks_for_summary, requested_length
+from trec_rag.core.text.requests import Length, asks_for_summary, requested_length
 
 
 @pytest.mark.parametrize(

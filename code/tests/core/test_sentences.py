@@ -4,9 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trec_rag.core.chunks import chunk
-from trec_rag.core.documents import Document
-from trec_rag.core.sentences import sentence_ranges, sentences_near
+from trec_rag.core.records.documents import Document
+from trec_rag.core.text.splitting import chunk, sentence_ranges, sentences_near
 
 TRICKY = st.text(
     st.sampled_from([*'ab AB.?!\n\r\t,-1)"', "😀", "é", "\u0301", "。", "字", "\u2028"])

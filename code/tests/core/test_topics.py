@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from trec_rag.core.errors import InputError
-from trec_rag.core.topics import read_subset, read_topics
+from trec_rag.core.formats.topics import read_subset, read_topics
 
 EXPECTED = [("1", "Why is café “strong”, really?"), ("2", "How do tides work?")]
 PLAIN = "1\tWhy is café “strong”, really?\n2\tHow do tides work?\n"

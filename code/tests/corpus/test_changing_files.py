@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from trec_rag.core.cache import Cache, cache_root
-from trec_rag.corpus import indexing
-from trec_rag.corpus.local import LocalCorpus
+from trec_rag.core.storage.cache import Cache, cache_root
+from trec_rag.corpus.local import indexing
+from trec_rag.corpus.local.corpus import LocalCorpus
 from trec_rag.corpus.readers import markdown, rows, text
 
 

@@ -3,12 +3,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from trec_rag.core.cache import Cache, cache_root
-from trec_rag.core.config_file import load_config
+from trec_rag.core.config.loading import load_config
 from trec_rag.core.errors import InputError
+from trec_rag.core.storage.cache import Cache, cache_root
 from trec_rag.corpus.cached import CachedCorpus
-from trec_rag.corpus.vectors import Vectors, write_vectors
-from trec_rag.workflows.corpora import open_backend
+from trec_rag.corpus.local.dense import Vectors, write_vectors
+from trec_rag.workflows.services import open_backend
 
 ASPIRIN = "Aspirin lowers the risk of myocardial infarction."
 QUERY = "heart attack prevention"

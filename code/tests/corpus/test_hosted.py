@@ -17,15 +17,14 @@ from urllib.parse import parse_qsl, urlsplit
 import pytest
 
 from trec_rag.core import usage
-from trec_rag.core.cache import Cache
-from trec_rag.core.config import Config
+from trec_rag.core.config.schema import Config
 from trec_rag.core.errors import CacheMiss, InputError, TrecRagError, Unavailable
-from trec_rag.core.records import Topic
-from trec_rag.corpus import rest
-from trec_rag.corpus.attempts import Ledger
+from trec_rag.core.records.retrieval import Topic
+from trec_rag.core.storage.cache import Cache
 from trec_rag.corpus.cached import CachedCorpus
-from trec_rag.corpus.endpoint import read_endpoint
-from trec_rag.workflows.corpora import open_backend
+from trec_rag.corpus.pyserini import client as rest
+from trec_rag.corpus.pyserini.endpoint import RequestLog, read_endpoint
+from trec_rag.workflows.services import open_backend
 
 TOKEN = "s3cret-t0ken"
 
@@ -99,8 +98,8 @@ def corpus(server, empty_cache):
 
 def search_elsewhere(*queries):
     code = (
-        "import sys; from trec_rag.core.cache import Cache, cache_root;"
-        "from trec_rag.corpus.hosted import HostedIndex;"
+        "import sys; from trec_rag.core.storage.cache import Cache, cache_root;"
+        "from trec_rag.corpus.pyserini.client import HostedIndex;"
         "index = HostedIndex('web', '1', Cache(cache_root()));"
         "[index.search(query, 5) for query in sys.argv[1:]]"
     )
@@ -233,7 +232,7 @@ def test_an_outage_is_retried_and_never_cached(server, corpus, monkeypatch, empt
     monkeypatch.setattr(rest, "TIMEOUT", 30)
     server.script = [reply, found("Text.")]
     assert len(corpus().search("tides", 5)) == 1
-    outcomes = [attempt.outcome == "ok" for attempt in Ledger(empty_cache).latest(9)]
+    outcomes = [attempt.outcome == "ok" for attempt in RequestLog(empty_cache).latest(9)]
     assert outcomes == [False] * 4 + [True]
 
 
@@ -347,7 +346,7 @@ def test_the_manuals_lines_send_a_token_over_http_and_are_told_so(cli, server, m
     search = ("ask", "Do tides rise?", "--index", "climbmix-400b")
     with patch.dict(os.environ):
         assert "unencrypted" not in cli(*search).err
-        monkeypatch.setattr("trec_rag.corpus.endpoint.is_loopback", lambda host: False)
+        monkeypatch.setattr("trec_rag.corpus.pyserini.endpoint.is_loopback", lambda host: False)
         monkeypatch.setenv("no_proxy", "*")
         assert "queries and PYSERINI_API_TOKEN travel unencrypted" in cli(*search).err
         os.environ["INDEX_URL"] = os.environ["INDEX_URL"].replace("http:", "https:")

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from trec_rag.core.cache import Cache
 from trec_rag.core.errors import InputError, TrecRagError
+from trec_rag.core.storage.cache import Cache
 from trec_rag.corpus.cached import CachedCorpus
-from trec_rag.corpus.hosted import HostedIndex
+from trec_rag.corpus.pyserini.client import HostedIndex
 
 URL = os.environ.get("TREC_RAG_LIVE_INDEX_URL", "").rstrip("/")
 QUERY = "How is the relevance of retrieved information evaluated?"

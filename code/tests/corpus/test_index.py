@@ -7,10 +7,10 @@ import pytest
 import zstandard
 from pyarrow import parquet
 
-from trec_rag.core.cache import Cache, cache_root
-from trec_rag.corpus import indexing
+from trec_rag.core.storage.cache import Cache, cache_root
 from trec_rag.corpus.cached import CachedCorpus
-from trec_rag.corpus.local import LocalCorpus
+from trec_rag.corpus.local import indexing
+from trec_rag.corpus.local.corpus import LocalCorpus
 
 
 def hits(path, query, depth=10):

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pytest
 
-from trec_rag.core.cache import Cache
-from trec_rag.core.config import Config
+from trec_rag.core.config.schema import Config
 from trec_rag.core.errors import InputError
+from trec_rag.core.storage.cache import Cache
 from trec_rag.corpus.cached import CachedCorpus
-from trec_rag.corpus.local import LocalCorpus
-from trec_rag.workflows.corpora import open_backend
+from trec_rag.corpus.local.corpus import LocalCorpus
+from trec_rag.workflows.services import open_backend
 
 
 def backend_of(folder, cache):

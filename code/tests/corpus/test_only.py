@@ -6,9 +6,9 @@ import pytest
 from scripted_agent import ScriptedAgent
 
 import trec_rag
-from trec_rag.core import lexical
-from trec_rag.core.config_file import load_config
-from trec_rag.corpus import index
+from trec_rag.core.config.loading import load_config
+from trec_rag.core.text import lexical
+from trec_rag.corpus.local import index
 from trec_rag.workflows.services import Services
 
 FILES = ["ADOBE_2022.txt", "a.md", "my notes [v2].md", "sub/a.md", "sub/deep/B.TXT"]

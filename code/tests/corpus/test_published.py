@@ -4,13 +4,13 @@ from pathlib import Path
 
 import pytest
 
-from trec_rag.core.cache import Cache
-from trec_rag.core.config import Config
+from trec_rag.core.config.schema import Config
 from trec_rag.core.errors import InputError, TrecRagError
-from trec_rag.core.records import Topic
-from trec_rag.core.runs import RunRow, read_run
+from trec_rag.core.formats.runs import RunRow, read_run
+from trec_rag.core.records.retrieval import Topic
+from trec_rag.core.storage.cache import Cache
 from trec_rag.corpus.cached import CachedCorpus
-from trec_rag.workflows.corpora import open_backend
+from trec_rag.workflows.services import open_backend
 
 TEXTS = {"a": "Tides rise.", "b": "Turbines harm fish.", "c": "Fish pie.", "d": "Bread."}
 RUN = "sea Q0 b 2 4.5 x\nsea Q0 a 1 9 x\nfood Q0 d 1 -1 x\nfood Q0 c 2 -3 x\n"

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 import trec_rag
-from trec_rag.core.config_file import load_config
-from trec_rag.distributed import payload
+from trec_rag.core.config.loading import load_config
+from trec_rag.distributed.cloud import payload
 
 
 def write(files):

@@ -2,11 +2,11 @@ from pathlib import Path
 
 import pytest
 
-from trec_rag.core.cache import Cache, cache_root
-from trec_rag.core.config_file import load_config
+from trec_rag.core.config.loading import load_config
 from trec_rag.core.errors import CacheMiss
+from trec_rag.core.storage.cache import Cache, cache_root
 from trec_rag.corpus.cached import CachedCorpus
-from trec_rag.distributed.replay import AbsentCorpus
+from trec_rag.distributed.bundles.bundle import AbsentCorpus
 from trec_rag.workflows.services import Services
 
 TEXTS = {

@@ -17,11 +17,11 @@ import zstandard
 from fsspec.implementations.memory import MemoryFileSystem
 
 from trec_rag.cli.main import invoke
-from trec_rag.core.config_file import load_config
-from trec_rag.core.hashing import sha256
-from trec_rag.core.store import Store
-from trec_rag.core.temporary import temporary_folder
-from trec_rag.distributed import archive
+from trec_rag.core.config.loading import load_config
+from trec_rag.core.storage.files import temporary_folder
+from trec_rag.core.storage.hashing import sha256
+from trec_rag.core.storage.store import Store
+from trec_rag.distributed.bundles import archive
 from trec_rag.llm.budget import Budget
 from trec_rag.workflows.stages import stages_for
 
@@ -217,7 +217,7 @@ def test_a_killed_merges_folders_are_private_and_vanish(packed, tmp_path, monkey
         Path("modes").write_text(json.dumps([p.stat().st_mode & 0o777 for p in temp.iterdir()]))
         os.kill(os.getpid(), signal.SIGKILL)
 
-    monkeypatch.setattr("trec_rag.distributed.merge.check_entries", die)
+    monkeypatch.setattr("trec_rag.distributed.bundles.merge.check_entries", die)
     with temporary_folder() as in_use:
         assert killed_at(None, ["bundle", "merge", "run.yaml", "shelf"])
         assert json.loads(Path("modes").read_text()) == [0o700] * 3

@@ -1,8 +1,8 @@
 import sqlite3
 from contextlib import closing
 
-from trec_rag.core.hashing import key_of
-from trec_rag.core.store import Store
+from trec_rag.core.storage.hashing import key_of
+from trec_rag.core.storage.store import Store
 
 REPLAY = ["run", "run.yaml", "--offline-cache-only", "--set", "experiment.output_dir=replay"]
 

@@ -15,8 +15,9 @@ import yaml
 from dstack._internal.core.models.configurations import parse_apply_configuration
 from dstack._internal.utils.files import create_file_archive
 
-from trec_rag.distributed import package
-from trec_rag.distributed.shelf import Shelf
+from trec_rag.distributed.bundles.store import BundleStore
+from trec_rag.distributed.cloud import payload
+from trec_rag.distributed.cloud import payload as package
 
 BUCKET = "hf://buckets/us/runs/one"
 RENDER = ["cloud", "dstack", "run.yaml", "--shards", "2", "--to", BUCKET]
@@ -63,7 +64,7 @@ def test_rendered_tasks_are_valid_bounded_and_hold_no_secret(
 
 
 def test_only_launch_launches(cli, project, launches, monkeypatch):
-    monkeypatch.setattr(Shelf, "check_writable", lambda _: None)
+    monkeypatch.setattr(BundleStore, "check_writable", lambda _: None)
     assert "--to" in cli(*RENDER[:-2], "--launch", code=2).err
     assert "outlast the hosts" in cli(*RENDER[:-1], "folder", "--launch", code=2).err
     cli(*RENDER, "--launch")
@@ -132,7 +133,7 @@ def test_the_ray_tasks_nodes_do_the_plan_and_ask_no_other_host(cli, project, pub
     with socket.create_server(("127.0.0.1", 0)) as free:
         command = task.commands[1].replace(":6379", f":{free.getsockname()[1]}")
     variables = os.environ | {
-        "PYTHONPATH": os.pathsep.join([str(tmp_path / "bin"), str(package.ROOT.parent)]),
+        "PYTHONPATH": os.pathsep.join([str(tmp_path / "bin"), str(payload.ROOT.parent)]),
         "ASKED": str(tmp_path / "asked"),
         "BUNDLES": str(tmp_path / "shelf"),
         "HF_HUB_OFFLINE": "1",

@@ -9,9 +9,9 @@ from scripted_agent import ScriptedAgent
 
 from trec_rag.core.errors import Unavailable
 from trec_rag.distributed import worker
-from trec_rag.distributed.shelf import Shelf
+from trec_rag.distributed.bundles.store import BundleStore
 from trec_rag.llm.budget import Budget
-from trec_rag.models.cpu import CpuEncoder
+from trec_rag.models.engines.cpu import CpuEncoder
 from trec_rag.runner.stage import Stage
 
 PLAN = "outputs/tiny/plan.json"
@@ -168,12 +168,12 @@ def test_a_crash_in_one_topic_loses_no_bundle(cli, project, monkeypatch):
 
 
 def test_a_bundle_that_could_not_be_sent_is_sent_at_the_end(cli, project, monkeypatch):
-    def down(*_, put=Shelf.put):
-        monkeypatch.setattr(Shelf, "put", put)
+    def down(*_, put=BundleStore.put):
+        monkeypatch.setattr(BundleStore, "put", put)
         raise Unavailable("The store is down.")
 
     cli("run", "run.yaml", "--initialize-only")
-    monkeypatch.setattr(Shelf, "put", down)
+    monkeypatch.setattr(BundleStore, "put", down)
     assert list(cli("worker", "--plan", PLAN, "--topic", "loaf").json()["bundles"]) == ["loaf"]
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from chat_server import error
 
-from trec_rag.evaluation.arena import ratings
+from trec_rag.evaluation.answers.arena import ratings
 
 RUN = "outputs/tiny/r_output_trec_rag_2026.tsv"
 

@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 from pytest import approx
 
-from trec_rag.core.publish import RETRIEVAL_MANIFEST, Publication, publish
 from trec_rag.evaluation.comparison import compare_runs
 from trec_rag.evaluation.statistics import Paired, corrected, paired
+from trec_rag.experiment.publish import RETRIEVAL_MANIFEST, Publication, publish
 from trec_rag.submission.files import RUN_FILE
 
 TOPICS = ["=1+1", "2", "3"]

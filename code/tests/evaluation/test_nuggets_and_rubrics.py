@@ -7,10 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from nuggetizer.core.metrics import calculate_nugget_scores
 
-from trec_rag.core.cache import Cache
-from trec_rag.evaluation.nugget_file import Nugget, read_nuggets
-from trec_rag.evaluation.nugget_judge import LABELS, local_nugget_judge
+from trec_rag.core.storage.cache import Cache
+from trec_rag.evaluation.formats.nuggets import GoldNugget, read_nuggets
+from trec_rag.evaluation.judging.judge import local_nugget_judge
 from trec_rag.evaluation.nuggets import evaluate_nuggets, nugget_scores
+from trec_rag.judges.nuggets import LABELS
 
 ANSWER = [
     "The gravity of the Moon causes the tides.",
@@ -50,7 +51,7 @@ def test_scores_equal_nuggetizers(cases):
     theirs = calculate_nugget_scores(
         "q", [{"importance": "vital" if v else "okay", "assignment": label} for v, label in cases]
     )
-    assert nugget_scores([(Nugget("", "", vital, ""), label) for vital, label in cases]) == {
+    assert nugget_scores([(GoldNugget("", "", vital, ""), label) for vital, label in cases]) == {
         "vital_strict": theirs.strict_vital_score,
         "all_strict": theirs.strict_all_score,
         "vital": theirs.vital_score,

@@ -7,7 +7,7 @@ from random import Random
 
 import pytest
 
-from trec_rag.evaluation.support_scores import METRICS
+from trec_rag.evaluation.support import METRICS
 
 CHECKOUT = Path(os.environ.get("RAGDOLL_CHECKOUT") or Path(__file__).parents[3] / "ragdoll")
 SOURCE = CHECKOUT.resolve() / "src"

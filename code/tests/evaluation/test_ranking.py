@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from pytest import approx
 
 from trec_rag.core.errors import InputError
-from trec_rag.evaluation.measures import parse_metric, topic_scores
-from trec_rag.evaluation.qrels import read_qrels
+from trec_rag.evaluation.formats.qrels import read_qrels
 from trec_rag.evaluation.ranking import evaluate_run
+from trec_rag.evaluation.retrieval.measures import parse_metric, topic_scores
 
 TREC_NAMES = {
     "ndcg": "ndcg",

@@ -3,10 +3,9 @@ from pathlib import Path
 
 import pytest
 
-from trec_rag.core.documents import Document
-from trec_rag.evaluation.cited_texts import merged
-from trec_rag.evaluation.support import evaluate_support
-from trec_rag.evaluation.support_scores import support_scores
+from trec_rag.core.records.documents import Document
+from trec_rag.evaluation.judging.texts import merged
+from trec_rag.evaluation.support import evaluate_support, support_scores
 
 ANSWERS = "outputs/tiny/rag_output_trec_rag_2026.jsonl"
 HANDOFF = "outputs/tiny/generation_handoff_manifest.json"

@@ -1,4 +1,4 @@
-from trec_rag.evidence_bundle.agreement import agreement_of, likeness_of
+from trec_rag.evidence_bundle.coverage import agreement_of, likeness_of
 
 FACT = "The barrage at La Rance has made tidal power for Brittany since 1966."
 RETOLD = "Since 1966, Brittany has had tidal power from the La Rance barrage."

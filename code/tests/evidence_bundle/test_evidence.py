@@ -1,9 +1,9 @@
 import pytest
 from pydantic import ValidationError
 
-from trec_rag.core.documents import Document
-from trec_rag.core.evidence import EvidenceBundle
-from trec_rag.evidence_bundle.spans import candidates
+from trec_rag.core.records.documents import Document
+from trec_rag.core.records.evidence import EvidenceBundle
+from trec_rag.evidence_bundle.quotes import candidates
 
 
 def found(text, **fields):

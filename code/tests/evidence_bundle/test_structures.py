@@ -2,7 +2,7 @@ import pytest
 from docx import Document as WordFile
 from structured import STATEMENT, pdf_like, quotes, read, structures
 
-from trec_rag.core.documents import Document
+from trec_rag.core.records.documents import Document
 from trec_rag.corpus.readers import docx
 from trec_rag.evidence_bundle.structures import structures_in
 

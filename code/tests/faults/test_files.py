@@ -8,18 +8,18 @@ from pathlib import Path
 import pytest
 import zstandard
 
-from trec_rag.claims.examples import read_examples
-from trec_rag.core.config_file import load_config, load_environment
+from trec_rag.claims.evaluation import read_examples
+from trec_rag.core.config.loading import load_config, load_environment
 from trec_rag.core.errors import InputError
-from trec_rag.core.files import read_bytes
-from trec_rag.core.runs import rankings, read_run
-from trec_rag.core.topics import read_subset, read_topics
+from trec_rag.core.formats.runs import rankings, read_run
+from trec_rag.core.formats.topics import read_subset, read_topics
+from trec_rag.core.storage.files import read_bytes
 from trec_rag.corpus.readers import markdown, rows
-from trec_rag.evaluation.answers import read_answers
-from trec_rag.evaluation.nugget_file import read_nuggets
-from trec_rag.evaluation.qrels import read_nugget_qrels, read_qrels
+from trec_rag.evaluation.formats.answers import read_answers
+from trec_rag.evaluation.formats.nuggets import read_nuggets
+from trec_rag.evaluation.formats.qrels import read_nugget_qrels, read_qrels
 from trec_rag.evaluation.rubrics import read_rubrics
-from trec_rag.handoff.file import FILE_NAME, read_handoff
+from trec_rag.handoff.stage import FILE_NAME, read_handoff
 
 
 def saved(text, name="file.txt", encoding="utf-8"):

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 from scripted_agent import ScriptedAgent
 
-from trec_rag.core.hashing import file_sha256
-from trec_rag.core.publish import read_manifest
+from trec_rag.core.storage.hashing import file_sha256
+from trec_rag.experiment.publish import read_manifest
 
 MOMENTS = int(os.environ.get("TREC_RAG_FAULTS", 0))
 COMMANDS = ["index", "run", "rag", "agentic", "merge", "report"]

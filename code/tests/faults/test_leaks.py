@@ -65,7 +65,7 @@ def echo(project, monkeypatch, shared_cache):
             "INDEX_URL": f"{state.url}/v1/web/search",
             "PHOENIX_COLLECTOR_ENDPOINT": state.url,
         }
-        monkeypatch.setattr("trec_rag.corpus.rest.PAUSES", (0.01, 0.01))
+        monkeypatch.setattr("trec_rag.corpus.pyserini.client.PAUSES", (0.01, 0.01))
         # The models are fetched first, so that no marker goes to the real hub.
         trec_rag.ask("What causes tides?", "corpus.jsonl")
         for name, value in (SECRETS | addresses).items():

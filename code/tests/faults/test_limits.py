@@ -16,14 +16,14 @@ from pyarrow import parquet
 
 from trec_rag.core import limits
 from trec_rag.core.errors import InputError
-from trec_rag.core.files import read_lines
-from trec_rag.core.runs import read_run
-from trec_rag.core.topics import read_topics
-from trec_rag.corpus.archive import read_archive
+from trec_rag.core.formats.runs import read_run
+from trec_rag.core.formats.topics import read_topics
+from trec_rag.core.storage.files import read_lines
+from trec_rag.corpus.published import read_archive
 from trec_rag.corpus.readers import html, rows
-from trec_rag.evaluation.answers import read_answers
-from trec_rag.evaluation.qrels import read_qrels
-from trec_rag.traces.lines import logged_rows
+from trec_rag.evaluation.formats.answers import read_answers
+from trec_rag.evaluation.formats.qrels import read_qrels
+from trec_rag.traces.otlp import logged_rows
 
 CAPPED = """
 import resource

@@ -12,9 +12,9 @@ from chat_server import quoting_draft
 from searching_bytes import holders
 
 import trec_rag
-from trec_rag.core import config_file
-from trec_rag.core.cache import Cache, cache_root
-from trec_rag.core.store import Store
+from trec_rag.core.config import loading
+from trec_rag.core.storage.cache import Cache, cache_root
+from trec_rag.core.storage.store import Store
 
 SECRET = "The vault in Zanzibar opens with the word xylophone."
 BREAD = "Sourdough bread rises because wild yeast ferments the flour."
@@ -65,7 +65,7 @@ def test_a_cache_that_we_make_is_its_owners_alone(cli, monkeypatch, offline):
 
 def test_the_default_cache_is_closed_and_a_named_one_is_left_as_it_is(monkeypatch, tmp_path):
     default = tmp_path / "default"
-    monkeypatch.setattr("trec_rag.core.cache.user_cache_path", lambda _: default)
+    monkeypatch.setattr("trec_rag.core.storage.cache.user_cache_path", lambda _: default)
     for folder in (default, tmp_path / "team"):
         folder.mkdir()
         folder.chmod(0o775)
@@ -89,7 +89,7 @@ def test_a_dotenv_sets_only_our_variables_and_the_keys_that_a_config_names(cli, 
 
 def test_the_example_dotenv_lists_the_variables_that_are_read():
     example = (Path(__file__).parents[3] / ".env.example").read_text()
-    assert set(re.findall(r"(?m)^# ([A-Z_]+)=", example)) == config_file.VARIABLES
+    assert set(re.findall(r"(?m)^# ([A-Z_]+)=", example)) == loading.VARIABLES
 
 
 @pytest.mark.parametrize("path", ["docs", "docs/vault.md", "./docs/../docs/", "."])

@@ -8,17 +8,17 @@ from types import SimpleNamespace
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trec_rag.core.answers import Answer, Sentence
-from trec_rag.core.documents import Document, Span
-from trec_rag.core.evidence import Handoff
-from trec_rag.core.hashing import key_of
-from trec_rag.core.records import Topic
-from trec_rag.core.runs import rankings, read_run
-from trec_rag.core.sentences import sentence_ranges
-from trec_rag.core.topics import read_topics
-from trec_rag.evaluation.answers import read_answers
-from trec_rag.handoff.file import read_handoff, write_handoff
-from trec_rag.rag.file import ANSWERS_FILE, DETAILS_FILE, write_answers
+from trec_rag.core.formats.runs import rankings, read_run
+from trec_rag.core.formats.topics import read_topics
+from trec_rag.core.records.answers import Answer, Sentence
+from trec_rag.core.records.documents import Document, Span
+from trec_rag.core.records.evidence import Handoff
+from trec_rag.core.records.retrieval import Topic
+from trec_rag.core.storage.hashing import key_of
+from trec_rag.core.text.splitting import sentence_ranges
+from trec_rag.evaluation.formats.answers import read_answers
+from trec_rag.handoff.stage import read_handoff, write_handoff
+from trec_rag.rag.shape import ANSWERS_FILE, DETAILS_FILE, write_answers
 from trec_rag.submission.files import RUN_FILE, write_retrieval_files
 
 PIECES = ["👩‍🔬", "𠮷", "潮汐。", "e\u0301", "The tide. ", "\n", "\u2028", "\x85", " ", *'\t"\\,;#']

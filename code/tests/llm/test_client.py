@@ -8,15 +8,15 @@ from chat_server import Raw, completion, error
 from pydantic import BaseModel, Field
 
 from trec_rag.core import usage
-from trec_rag.core.cache import Cache, cache_root
 from trec_rag.core.chat import BadReply, ChatError, ToolCall
-from trec_rag.core.chat_config import ChatModel
+from trec_rag.core.config.schema import ChatConfig
 from trec_rag.core.errors import CacheMiss, Halt, InputError
+from trec_rag.core.storage.cache import Cache, cache_root
 from trec_rag.llm.budget import Budget
 from trec_rag.llm.client import ChatClient
 from trec_rag.llm.embeddings import EndpointEmbedder
-from trec_rag.llm.endpoint import Endpoint
-from trec_rag.llm.schema import portable_schema
+from trec_rag.llm.endpoint import ChatEndpoint
+from trec_rag.llm.replies import portable_schema
 
 PRICES = {"input_usd_per_million": 0, "output_usd_per_million": 1, "max_tokens": 2000}
 GOOD = {"word": "yes"}
@@ -32,7 +32,7 @@ class Word(BaseModel):
 def client(server):
     def make(*replies, budget=None, offline=False, **settings):
         server.script["Word"] = list(replies or [GOOD])
-        chat = ChatModel(**{"model": "m", "api_base": server.url} | settings)
+        chat = ChatConfig(**{"model": "m", "api_base": server.url} | settings)
         return ChatClient(
             chat, "generation", Cache(cache_root(), offline), budget or Budget(None), not offline
         )
@@ -261,10 +261,10 @@ def test_each_of_openrouters_addresses_is_denied_the_data(
         sent.append(request)
         return completion(json.dumps(GOOD)).body | {"data": [{"embedding": [1.0]}]}
 
-    monkeypatch.setattr(Endpoint, "complete", complete)
-    monkeypatch.setattr(Endpoint, "get", lambda *_: {})
+    monkeypatch.setattr(ChatEndpoint, "complete", complete)
+    monkeypatch.setattr(ChatEndpoint, "get", lambda *_: {})
     monkeypatch.setenv("OPENROUTER_API_KEY", "a-key")
-    settings = ChatModel(model="m", api_base=f"https://{host}/api/v1")
+    settings = ChatConfig(model="m", api_base=f"https://{host}/api/v1")
     ask(client(api_base=settings.api_base))
     EndpointEmbedder(settings, "query_provider", Cache(cache_root())).embed(["text"])
     assert ["provider" in request for request in sent] == [denies, denies]
@@ -294,7 +294,7 @@ def test_paid_replies_keep_their_keys(client, empty_cache, host, key):
 )
 def test_no_query_but_a_version_is_taken(query):
     with pytest.raises(ValueError, match="leave credentials and queries out"):
-        ChatModel(api_base=f"https://example.org/v1{query}")
+        ChatConfig(api_base=f"https://example.org/v1{query}")
 
 
 def test_openrouter_gets_its_safeguards_and_no_needless_parameter(client, server):

@@ -7,12 +7,11 @@ import transformers
 from causal_model import CLOSING, OPENING, TASK, save_causal_reranker
 from sentence_transformers import CrossEncoder
 
-from trec_rag.core.cache import Cache, cache_root
-from trec_rag.core.config_blocks import Passage
+from trec_rag.core.config.schema import PassageConfig
+from trec_rag.core.storage.cache import Cache, cache_root
 from trec_rag.models import hub
-from trec_rag.models.causal import CausalScorer
+from trec_rag.models.engines.pytorch import CausalScorer, load_scorer
 from trec_rag.models.scorer import CachedScorer, pin_scorer
-from trec_rag.models.torch_engine import load_scorer
 
 
 @pytest.fixture(scope="module", params=["qwen2", "qwen3"])
@@ -80,7 +79,10 @@ def test_bf16_stays_close(reranker):
 
 
 def scorer(folder, precision):
-    settings, cache = Passage(model=folder, device="cpu", precision=precision), Cache(cache_root())
+    settings, cache = (
+        PassageConfig(model=folder, device="cpu", precision=precision),
+        Cache(cache_root()),
+    )
     return CachedScorer(pin_scorer(settings, cache), settings, cache)
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from trec_rag.core.errors import TrecRagError
 from trec_rag.models import hub
-from trec_rag.models.cpu import CpuEncoder
+from trec_rag.models.engines.cpu import CpuEncoder
 
 PAIR = ("What causes the tides?", "The gravity of the Moon causes the tides.")
 
@@ -41,7 +41,7 @@ def test_a_damaged_model_is_found_and_converted_again(cli, empty_cache):
 def test_a_warm_start_hashes_nothing(empty_cache, monkeypatch):
     expected = score(empty_cache)
     score(empty_cache)
-    monkeypatch.delattr("trec_rag.core.checksums.file_sha256")
+    monkeypatch.delattr("trec_rag.core.storage.checksums.file_sha256")
     assert score(empty_cache) == expected
 
 

@@ -6,14 +6,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from trec_rag.core.cache import Cache, cache_root
-from trec_rag.core.config_blocks import Passage
+from trec_rag.core.config.schema import PassageConfig
 from trec_rag.core.errors import InputError
-from trec_rag.core.hashing import key_of
-from trec_rag.models import devices, engines, hub
-from trec_rag.models.cpu import CpuEncoder
+from trec_rag.core.storage.cache import Cache, cache_root
+from trec_rag.core.storage.hashing import key_of
+from trec_rag.models import hub
 from trec_rag.models.embedder import CachedEmbedder
-from trec_rag.models.plain import PlainEncoder
+from trec_rag.models.engines import devices
+from trec_rag.models.engines import proof as engines
+from trec_rag.models.engines.checkpoint import PlainEncoder
+from trec_rag.models.engines.cpu import CpuEncoder
 from trec_rag.models.reader import CachedReader
 from trec_rag.models.scorer import CachedScorer, JudgeScorer, Pin, pin_scorer
 
@@ -46,7 +48,7 @@ def processor(machine, monkeypatch):
 
 
 def pinned(**settings):
-    return pin_scorer(Passage(**settings), Cache(cache_root()))
+    return pin_scorer(PassageConfig(**settings), Cache(cache_root()))
 
 
 def results():
@@ -55,7 +57,7 @@ def results():
     best = logits.argmax()
     return (
         CachedEmbedder(cache).embed([ANSWER])[0],
-        CachedScorer(pinned(), Passage(), cache).score(PAIRS),
+        CachedScorer(pinned(), PassageConfig(), cache).score(PAIRS),
         JudgeScorer(cache).score(PAIRS),
         ANSWER[int(lefts[best]) : int(rights[best])],
     )
@@ -113,10 +115,14 @@ def test_an_experiment_records_the_precision_that_ran_and_replays_elsewhere(
 
 
 def test_a_precision_pinned_elsewhere_is_replayed_but_not_computed_in(processor):
-    scorer = CachedScorer(Pin(model=hub.SCORER, precision="int8"), Passage(), Cache(cache_root()))
+    scorer = CachedScorer(
+        Pin(model=hub.SCORER, precision="int8"), PassageConfig(), Cache(cache_root())
+    )
     sound = scorer.score(PAIRS[:1])
     processor("int8")
-    scorer = CachedScorer(Pin(model=hub.SCORER, precision="int8"), Passage(), Cache(cache_root()))
+    scorer = CachedScorer(
+        Pin(model=hub.SCORER, precision="int8"), PassageConfig(), Cache(cache_root())
+    )
     assert scorer.score(PAIRS[:1]) == sound
     with pytest.raises(InputError, match=r"failed its proof .* passage\.precision to fp32"):
         scorer.score(PAIRS)

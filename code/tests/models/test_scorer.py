@@ -9,14 +9,14 @@ from sentence_transformers import CrossEncoder, SentenceTransformer
 from sentence_transformers.base.modules import Dense, Transformer
 from sentence_transformers.sentence_transformer.modules import LayerNorm, Pooling
 
-from trec_rag.core.cache import Cache, cache_root
-from trec_rag.core.config_blocks import Passage
+from trec_rag.core.config.schema import PassageConfig
 from trec_rag.core.errors import InputError
+from trec_rag.core.storage.cache import Cache, cache_root
 from trec_rag.models import hub
-from trec_rag.models.cpu import cpu_precisions
-from trec_rag.models.plain import PlainEncoder
+from trec_rag.models.engines.checkpoint import PlainEncoder
+from trec_rag.models.engines.cpu import cpu_precisions
+from trec_rag.models.engines.pytorch import load_scorer
 from trec_rag.models.scorer import CachedScorer, fit_window, pin_scorer
-from trec_rag.models.torch_engine import load_scorer
 
 QUERY = "How do cool roofs work?"
 ANSWER = "Cool roofs work by reflecting sunlight."
@@ -24,7 +24,7 @@ FILLER = "The committee met on Tuesday and adjourned. "
 
 
 def scorer(**settings):
-    config, cache = Passage(device="cpu", **settings), Cache(cache_root())
+    config, cache = PassageConfig(device="cpu", **settings), Cache(cache_root())
     return CachedScorer(pin_scorer(config, cache), config, cache)
 
 

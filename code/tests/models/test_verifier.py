@@ -4,10 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from trec_rag.core.cache import Cache
-from trec_rag.models import verifier as module
-from trec_rag.models.cpu import CpuEncoder
-from trec_rag.models.verifier import LocalVerifier
+from trec_rag.core.storage.cache import Cache
+from trec_rag.judges import support as module
+from trec_rag.judges.support import LocalVerifier
+from trec_rag.models.engines.cpu import CpuEncoder
 
 PASSAGE = (
     "Marta Lindqvist designed the harbour bridge in Bergen, which opened in 1932. "

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trec_rag.core.records import Topic
+from trec_rag.core.records.retrieval import Topic
 from trec_rag.planning.stage import heading_for, plan
 
 

@@ -5,7 +5,7 @@ import pytest
 from fpdf import FPDF
 
 import trec_rag
-from trec_rag.core.topics import read_topics
+from trec_rag.core.formats.topics import read_topics
 
 
 @pytest.fixture

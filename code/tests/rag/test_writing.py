@@ -4,7 +4,7 @@ import pytest
 from chat_server import completion, error, quoting_draft
 
 import trec_rag
-from trec_rag.core.answers import Sentence
+from trec_rag.core.records.answers import Sentence
 from trec_rag.rag.shape import with_kinds, within, word_count
 
 CAUSE = "Tides are caused by the gravity of the Moon and the Sun."

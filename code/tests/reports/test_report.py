@@ -11,7 +11,7 @@ import pytest
 from chat_server import error
 from scripted_agent import ScriptedAgent
 
-from trec_rag.core.hashing import file_sha256
+from trec_rag.core.storage.hashing import file_sha256
 
 ANSWERS = "outputs/tiny/rag_output_trec_rag_2026.jsonl"
 REPORT = Path("outputs/tiny/report")

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import pytest
 
-from trec_rag.core.config_file import load_config
-from trec_rag.core.publish import ANSWERS_MANIFEST, RETRIEVAL_MANIFEST, read_manifest
-from trec_rag.core.store import Store
+from trec_rag.core.config.loading import load_config
+from trec_rag.core.storage.store import Store
 from trec_rag.distributed import plan
-from trec_rag.reports.sealed import open_experiment
+from trec_rag.experiment.publish import ANSWERS_MANIFEST, RETRIEVAL_MANIFEST, read_manifest
+from trec_rag.reports.results import open_experiment
 from trec_rag.workflows.stages import stages_for
 
 OUT = Path("outputs/tiny")
@@ -116,7 +116,7 @@ def test_new_answers_in_the_folder_are_bound_to_its_handoff(cli, versions):
 
 
 def test_the_plan_keeps_its_seal_when_plans_gain_a_field(monkeypatch):
-    class Later(plan.Plan):
+    class Later(plan.RunPlan):
         added: int = 0
 
     monkeypatch.setattr(plan, "Plan", Later)

@@ -3,8 +3,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from trec_rag.core.records import Passage
-from trec_rag.submission import reference
+from trec_rag.core.records.retrieval import Passage
+from trec_rag.submission import stage
 
 
 def passages(**logits):
@@ -23,7 +23,7 @@ def search(*lanes):
 
 def test_a_documents_score_weighs_its_four_best_distinct_passages():
     overlapping = Passage("a:x", "a", 5, 15, 3.9, 3.9)
-    scores = reference.document_scores([*passages(a=[4, 1, 3, 2, 0], b=[2, 1]), overlapping])
+    scores = stage.document_scores([*passages(a=[4, 1, 3, 2, 0], b=[2, 1]), overlapping])
     assert scores == pytest.approx(
         {"a": 0.55 * 4 + 0.25 * 3 + 0.13 * 2 + 0.07, "b": (1.1 + 0.25) / 0.8}
     )
@@ -40,7 +40,7 @@ def test_a_documents_score_weighs_its_four_best_distinct_passages():
     ],
 )
 def test_admission(lanes, admitted):
-    assert set(reference.admit(search(*lanes))) == admitted
+    assert set(stage.admit(search(*lanes))) == admitted
 
 
 def test_the_three_orderings():
@@ -50,7 +50,7 @@ def test_the_three_orderings():
         passages(a=0, b=[9, 9, 9, 9], c=5),
         passages(a=0, b=-1, c=5),
     ]
-    keys = reference.sort_keys(search(*(lane + background for lane in crossed)), crossed)
+    keys = stage.sort_keys(search(*(lane + background for lane in crossed)), crossed)
     assert keys["narrative"] == {"a": (1,), "b": (0.25,), "c": (0.25,)}
     assert keys["combo"] == {"a": (0.675,), "b": (0.475,), "c": (0.55,)}
     assert keys["breadth"] == {"a": (0, 0, 0.675), "b": (1, 3, 0.475), "c": (2, 2, 0.55)}

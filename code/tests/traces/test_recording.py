@@ -9,7 +9,7 @@ from chat_server import completion, error, quoting_draft
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
 from trec_rag.core import tracing
-from trec_rag.core.telemetry_config import Telemetry
+from trec_rag.core.config.schema import TelemetryConfig
 from trec_rag.traces.recording import record
 
 
@@ -20,7 +20,7 @@ def traced(**keys):
 
 def one_span(attributes=None, offline=False, **keys):
     with (
-        record(Telemetry(enabled=True, **keys), Path("out"), offline) as receipt,
+        record(TelemetryConfig(enabled=True, **keys), Path("out"), offline) as receipt,
         tracing.span("work", "CHAIN", attributes),
     ):
         pass

@@ -44,7 +44,7 @@ def test_a_device_that_cannot_score_is_a_problem(doctor, monkeypatch):
         raise RuntimeError("no kernel image is available")
 
     hub.download(hub.SCORER, for_conversion=True)
-    monkeypatch.setattr("trec_rag.models.engines.Engines.load", no_kernel)
+    monkeypatch.setattr("trec_rag.models.engines.proof.Engines.load", no_kernel)
     assert "no kernel image" in doctor("passage: {device: cpu}", code=1)["scorer"]
 
 

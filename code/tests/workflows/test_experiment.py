@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from filelock import FileLock
 
-from trec_rag.models import devices
+from trec_rag.models.engines import devices
 from trec_rag.models.scorer import CachedScorer
 
 RUN, ANSWERS = "r_output_trec_rag_2026.tsv", "rag_output_trec_rag_2026.jsonl"

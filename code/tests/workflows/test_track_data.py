@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from trec_rag.core import files
+from trec_rag.core.storage import files
 from trec_rag.workflows import track_data
 
 FOLDER = Path("ragdoll")

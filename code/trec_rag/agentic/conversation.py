@@ -1,19 +1,20 @@
 """A chat model that acts through tools: by native calls, or as JSON that keeps to a schema."""
 
 import json
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache, reduce
 from operator import or_
-from typing import Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 
-from pydantic import BaseModel, SkipValidation, ValidationError, create_model
+from pydantic import BaseModel, SkipValidation, ValidationError, WrapValidator, create_model
 
-from trec_rag.agentic.stopping import Refused, Stop, context_spent, outages_as_stops
 from trec_rag.core import tracing
 from trec_rag.core.chat import (
     BadReply,
     Chat,
+    ChatError,
     Message,
     Prompts,
     ToolCall,
@@ -21,14 +22,74 @@ from trec_rag.core.chat import (
     size_of,
     without_state,
 )
-from trec_rag.core.research import Step
-from trec_rag.core.tables import well_formed
+from trec_rag.core.errors import Halt, Unavailable
+from trec_rag.core.formats.tables import well_formed
+from trec_rag.core.records.research import Step, StopReason
+
+T = TypeVar("T")
 
 PROMPTS = Prompts(__file__)
 _MOST_CALLS_A_TURN, _MOST_ERRORS, _LONGEST_ARGUMENTS = 8, 5, 2000
 
 
-class Outcome(NamedTuple):
+class Stop(Exception):
+    def __init__(self, reason: StopReason, detail: str = "", cause: Exception | None = None):
+        super().__init__(detail)
+        # With a cause, something outside the agent stopped it, and a later run may get further.
+        self.reason, self.detail, self.cause = reason, detail.rstrip("."), cause
+
+
+def spent(key: str) -> Stop:
+    return Stop("budget spent", f"agent.budget.{key}")
+
+
+def context_spent() -> Stop:
+    return Stop("budget spent", "the model's context, or agent.max_prompt_tokens")
+
+
+@contextmanager
+def outages_as_stops() -> Iterator[None]:
+    try:
+        yield
+    except Halt as error:
+        raise Stop("budget spent", str(error), error) from error
+    except Unavailable as error:
+        raise Stop("retrieval unavailable", str(error), error) from error
+    except ChatError as error:
+        raise Stop("provider failure", str(error), error) from error
+
+
+class ToolRefused(Exception):
+    """A tool call that was not carried out. The message tells the model what to do instead."""
+
+
+def _lenient(row: Any, validate: Callable[[Any], Any]) -> Any:
+    try:
+        return validate(row)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        return ToolRefused(f"a row's {'.'.join(map(str, fault['loc']))}: {fault['msg']}")
+
+
+# A row that breaks its schema arrives as the error that says so.
+Rows = list[Annotated[T, WrapValidator(_lenient)]]
+
+
+def apply(rows: Iterable[T], action: Callable[[T], object], errors: list[str]) -> int:
+    """How many rows were carried out. Why the others were not is added to `errors`."""
+    done = 0
+    for row in rows:
+        try:
+            if isinstance(row, ToolRefused):
+                raise row
+            action(row)
+            done += 1
+        except ToolRefused as error:
+            errors.append(str(error))
+    return done
+
+
+class ToolResult(NamedTuple):
     """Of a tool call."""
 
     shown: dict[str, object]
@@ -40,7 +101,8 @@ class Outcome(NamedTuple):
 
 
 Tools = Mapping[str, type[BaseModel]]
-Handlers = Mapping[str, Callable[[Any], Outcome]]
+
+Handlers = Mapping[str, Callable[[Any], ToolResult]]
 
 
 @dataclass
@@ -68,7 +130,7 @@ class Conversation:
     def tell(self, text: str) -> None:
         self._history.append({"role": "user", "content": text})
 
-    def turn(self, handlers: Handlers, most_calls: int = _MOST_CALLS_A_TURN) -> list[Outcome]:
+    def turn(self, handlers: Handlers, most_calls: int = _MOST_CALLS_A_TURN) -> list[ToolResult]:
         """One model call, and its tool calls. Only the tools with a handler may be used now."""
         if self.room_left < 0:
             raise context_spent()
@@ -78,7 +140,7 @@ class Conversation:
                 calls, fault = self._native(most) if self.native else self._as_json(handlers), ""
             except BadReply as error:
                 calls, fault = [], str(error)
-        outcomes: list[Outcome] = []
+        outcomes: list[ToolResult] = []
         try:
             outcomes.extend(self._carry_out(call, handlers) for call in calls[:most])
         finally:
@@ -126,17 +188,17 @@ class Conversation:
         self._history.append({"role": "assistant", **call})
         return [ToolCall("", call["tool"], as_json(call["arguments"]))]
 
-    def _carry_out(self, call: ToolCall, handlers: Handlers) -> Outcome:
+    def _carry_out(self, call: ToolCall, handlers: Handlers) -> ToolResult:
         name, arguments = call.name[:60], _json(call.arguments)
         label = name if name in self.tools else "unknown tool"
         with tracing.span(label, "TOOL", {"tool.name": label}) as span:
             try:
                 if name not in handlers:
-                    raise Refused(f"'{name}' cannot be used now; call {' or '.join(handlers)}")
+                    raise ToolRefused(f"'{name}' cannot be used now; call {' or '.join(handlers)}")
                 with outages_as_stops():
                     outcome = handlers[name](_parsed(self.tools[name], call.arguments))
-            except Refused as error:
-                outcome = Outcome({}, "", errors=[str(error)])
+            except ToolRefused as error:
+                outcome = ToolResult({}, "", errors=[str(error)])
             except Stop as stop:
                 self._note(name, arguments, stop.detail, failed=True)
                 raise
@@ -178,7 +240,7 @@ def _parsed(shape: type[BaseModel], arguments: object) -> BaseModel:
         )
     except ValidationError as error:
         fault = error.errors()[0]
-        raise Refused(
+        raise ToolRefused(
             f"{'.'.join(map(str, fault['loc'])) or 'arguments'}: {fault['msg']}"
         ) from None
 

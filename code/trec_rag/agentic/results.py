@@ -2,11 +2,11 @@
 
 from collections import defaultdict
 
-from trec_rag.core.answers import Answer, Draft
-from trec_rag.core.calibration import calibrate
 from trec_rag.core.chat import Agent
-from trec_rag.core.config_blocks import Ordering
-from trec_rag.core.evidence import (
+from trec_rag.core.config.schema import Ordering
+from trec_rag.core.protocols import Scorer, Verifier
+from trec_rag.core.records.answers import Answer, Draft
+from trec_rag.core.records.evidence import (
     Claim,
     Claims,
     Evidence,
@@ -16,12 +16,12 @@ from trec_rag.core.evidence import (
     Selection,
     Submission,
 )
-from trec_rag.core.records import NARRATIVE_LANE, Lane, SearchResult
-from trec_rag.core.research import Nugget, Quote, Research
-from trec_rag.core.services import Scorer, Verifier
-from trec_rag.evidence_bundle.spans import leans_on_previous
+from trec_rag.core.records.research import Nugget, Quote, Research
+from trec_rag.core.records.retrieval import NARRATIVE_LANE, Lane, SearchResult
+from trec_rag.evidence_bundle.quotes import leans_on_previous
 from trec_rag.planning.stage import heading_for
 from trec_rag.rag import repair
+from trec_rag.ranking.calibration import calibrate
 from trec_rag.runner.stage import Stage
 
 # In calibrated logits.
@@ -136,9 +136,13 @@ def answer(
 
 
 SEARCH = Stage("search", searches, version=1)
+
 EVIDENCE = Stage("evidence", evidence, version=2)
+
 CLAIMS = Stage("claims", claims, version="agent-1")
+
 SELECTION = Stage("selection", cited_documents, version=1, blocks=("submission",))
+
 ANSWERING = [
     Stage("draft", draft, version=1),
     Stage("answer", answer, repair.STAGE.version, blocks=("generation",)),

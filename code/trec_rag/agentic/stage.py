@@ -4,23 +4,20 @@ from collections import Counter
 from functools import partial
 from typing import Literal
 
-from trec_rag.agentic.conversation import PROMPTS
+from trec_rag.agentic.conversation import PROMPTS, Stop, outages_as_stops
 from trec_rag.agentic.coordinator import Coordinator
-from trec_rag.agentic.ledger import Ledger
-from trec_rag.agentic.reading import PAGE, Reader
-from trec_rag.agentic.searching import Searcher
-from trec_rag.agentic.setting import Setting, Work
-from trec_rag.agentic.stopping import Stop, outages_as_stops
-from trec_rag.agentic.writer import Writer
+from trec_rag.agentic.state import AgentServices, ResearchState, Work
+from trec_rag.agentic.tools import PAGE, CorpusTools, PassageSearcher
+from trec_rag.agentic.writer import WriterAgent
 from trec_rag.core import tracing
-from trec_rag.core.agent_config import AgentBudget
 from trec_rag.core.chat import AccountBlocked, Agent
+from trec_rag.core.config.schema import AgentBudgetConfig
 from trec_rag.core.errors import Halt
-from trec_rag.core.fusion import reciprocal_rank_fusion
-from trec_rag.core.records import Topic
-from trec_rag.core.research import Research, Step
-from trec_rag.core.services import Corpus, Scorer
+from trec_rag.core.protocols import Corpus, Scorer
+from trec_rag.core.records.research import Research, Step
+from trec_rag.core.records.retrieval import Topic
 from trec_rag.passage_search import stage as passage_search
+from trec_rag.ranking.fusion import reciprocal_rank_fusion
 from trec_rag.runner.stage import Stage
 
 
@@ -32,7 +29,7 @@ def research(
     *,
     mode: Literal["coordinator", "writer"],
     tools: Literal["native", "json"],
-    budget: AgentBudget,
+    budget: AgentBudgetConfig,
     documents_per_query: int,
     scoring_budget: int | Literal["all"],
     rerank_depth: int | None,
@@ -53,14 +50,18 @@ def research(
         chunk_max_characters=chunk_max_characters,
         chunk_overlap_characters=chunk_overlap_characters,
     )
-    searcher = Searcher(topic, corpus, documents_per_query, rank)
+    searcher = PassageSearcher(topic, corpus, documents_per_query, rank)
     setting, work = (
-        Setting(chat, tools == "native", searcher, budget),
-        Work(Ledger(topic.narrative)),
+        AgentServices(chat, tools == "native", searcher, budget),
+        Work(ResearchState(topic.narrative)),
     )
-    work.readers.append(Reader(searcher, setting.page_room))
+    work.readers.append(CorpusTools(searcher, setting.page_room))
     writes = mode == "writer"
-    agent = Writer(setting, work, maximum_words, headings) if writes else Coordinator(setting, work)
+    agent = (
+        WriterAgent(setting, work, maximum_words, headings)
+        if writes
+        else Coordinator(setting, work)
+    )
     stop = Stop("complete")
     with tracing.span(mode, "AGENT", {"agent.name": mode}) as span:
         try:
@@ -87,7 +88,7 @@ def _first_search(work: Work, topic: Topic, actor: str) -> dict[str, object]:
 
 
 def _record(
-    mode: Literal["coordinator", "writer"], stop: Stop, work: Work, searcher: Searcher
+    mode: Literal["coordinator", "writer"], stop: Stop, work: Work, searcher: PassageSearcher
 ) -> Research:
     search = searcher.joined(query for reader in work.readers for query in reader.queries)
     nuggets = tuple(work.ledger.nuggets.values())

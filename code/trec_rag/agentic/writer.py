@@ -4,23 +4,31 @@ from collections.abc import Mapping
 
 from pydantic import BaseModel
 
-from trec_rag.agentic import reading
-from trec_rag.agentic.conversation import PROMPTS, Conversation, Handlers, Outcome, Tools
-from trec_rag.agentic.ledger import Assessment, Ledger, NameNeeds
-from trec_rag.agentic.rows import Rows, apply
-from trec_rag.agentic.setting import Setting, Work
-from trec_rag.agentic.snippets import plain
-from trec_rag.agentic.stopping import Refused, Stop, context_spent, spent
+from trec_rag.agentic.conversation import (
+    PROMPTS,
+    Conversation,
+    Handlers,
+    Rows,
+    Stop,
+    ToolRefused,
+    ToolResult,
+    Tools,
+    apply,
+    context_spent,
+    spent,
+)
+from trec_rag.agentic.state import AgentServices, Assessment, NameNeeds, ResearchState, Work
+from trec_rag.agentic.tools import TOOLS, MoreSnippets, Search, plain
 from trec_rag.core import limits
-from trec_rag.core.answers import Sentence
-from trec_rag.core.research import Nugget, Quote
+from trec_rag.core.records.answers import Sentence
+from trec_rag.core.records.research import Nugget, Quote
 from trec_rag.rag.drafting import gaps
 from trec_rag.rag.shape import with_kinds, word_count
 
 _TRIES = 2
 
 
-class Item(BaseModel):
+class AgentItem(BaseModel):
     text: str
     evidence: list[str] = []
     need: str = ""
@@ -30,7 +38,7 @@ class Write(BaseModel):
     """Hand in the whole answer. `evidence` cites what you read, as S3, S3.2 or S3.2-4, and `need`
     is the id of the need that an item serves, such as R1."""
 
-    items: Rows[Item]
+    items: Rows[AgentItem]
     unanswered: list[str] = []
 
 
@@ -39,12 +47,12 @@ class Review(BaseModel):
     it again in `items` and `unanswered`; to keep it, leave them empty."""
 
     met: list[str]
-    items: Rows[Item] = []
+    items: Rows[AgentItem] = []
     unanswered: list[str] = []
 
 
-class Writer:
-    def __init__(self, setting: Setting, work: Work, most_words: int, headings: bool) -> None:
+class WriterAgent:
+    def __init__(self, setting: AgentServices, work: Work, most_words: int, headings: bool) -> None:
         self._setting, self._work, self._reader = setting, work, work.readers[0]
         self._form = {"most_words": most_words, "headings": headings}
         self._reviewed = False
@@ -53,7 +61,7 @@ class Writer:
         """Returns if it read what it wanted to, wrote and reviewed, and else raises why not."""
         setting, work = self._setting, self._work
         task = {"narrative": setting.searcher.topic.narrative, **self._form, **first_results}
-        tools: Tools = {"name_needs": NameNeeds, **reading.TOOLS, "write": Write, "review": Review}
+        tools: Tools = {"name_needs": NameNeeds, **TOOLS, "write": Write, "review": Review}
         instructions = PROMPTS("writer", "material")
         self._talk = Conversation(
             setting.chat,
@@ -114,32 +122,32 @@ class Writer:
             return context_spent()
         return None
 
-    def _turn(self, handlers: Handlers) -> list[Outcome]:
+    def _turn(self, handlers: Handlers) -> list[ToolResult]:
         if self._work.used["writer_calls"] >= self._setting.budget.coordinator_calls:
             raise spent("coordinator_calls")
         self._work.used["writer_calls"] += 1
         return self._talk.turn(handlers)
 
-    def _brief(self, call: NameNeeds) -> Outcome:
+    def _brief(self, call: NameNeeds) -> ToolResult:
         ledger, errors = self._work.ledger, [] if call.needs else ["name at least one need"]
         count = apply(call.needs, ledger.add_need, errors)
         needs = {id: need.question for id, need in ledger.needs.items()}
-        return Outcome({"needs": needs}, f"{count} needs", errors=errors)
+        return ToolResult({"needs": needs}, f"{count} needs", errors=errors)
 
-    def _retrieve(self, call: reading.Search | reading.MoreSnippets) -> Outcome:
+    def _retrieve(self, call: Search | MoreSnippets) -> ToolResult:
         if self._limit():
-            raise Refused("nothing more can be read; write the answer")
-        if isinstance(call, reading.Search):
+            raise ToolRefused("nothing more can be read; write the answer")
+        if isinstance(call, Search):
             return self._reader.search(call)
         return self._reader.more_snippets(call)
 
-    def _write(self, call: Write | Review) -> Outcome:
+    def _write(self, call: Write | Review) -> ToolResult:
         errors: list[str] = []
         if self._work.draft and isinstance(call, Write):
-            raise Refused("the answer is already in; change it in the review")
+            raise ToolRefused("the answer is already in; change it in the review")
         lines: list[tuple[str, tuple[Quote, ...], str]] = []
 
-        def take(item: Item) -> None:
+        def take(item: AgentItem) -> None:
             quotes = self._reader.snippets.quotes(item.evidence, errors)
             texts = filter(None, map(plain, item.text.splitlines()))
             lines.extend(
@@ -160,15 +168,15 @@ class Writer:
         )
         cited = [line for line, each in zip(lines, sentences, strict=True) if each.citations]
         if not cited:
-            return Outcome({}, "not taken", errors=[*errors, "no sentence cites a snippet"])
+            return ToolResult({}, "not taken", errors=[*errors, "no sentence cites a snippet"])
         _record(self._work.ledger, cited)
         kept = [each for each in sentences if self._form["headings"] or each.kind != "heading"]
         self._work.draft = kept + gaps(map(plain, call.unanswered))
         words = word_count(self._work.draft)
-        return Outcome({"words": words}, f"{len(cited)} cited sentences", True, errors)
+        return ToolResult({"words": words}, f"{len(cited)} cited sentences", True, errors)
 
-    def _review(self, call: Review) -> Outcome:
-        outcome = self._write(call) if call.items else Outcome({}, "kept as it was")
+    def _review(self, call: Review) -> ToolResult:
+        outcome = self._write(call) if call.items else ToolResult({}, "kept as it was")
         ledger, errors = self._work.ledger, list(outcome.errors)
 
         def meet(id: str) -> None:
@@ -181,7 +189,7 @@ class Writer:
         return outcome._replace(errors=errors)
 
 
-def _record(ledger: Ledger, cited: list[tuple[str, tuple[Quote, ...], str]]) -> None:
+def _record(ledger: ResearchState, cited: list[tuple[str, tuple[Quote, ...], str]]) -> None:
     """Each cited sentence is a nugget, in place of those of any earlier answer."""
     ledger.nuggets.clear()
     for text, quotes, need in cited:

@@ -1,11 +1,17 @@
-"""Extractive claims: each cluster's clearest sentence, with the spans that say the same."""
+"""Claims: each cluster's clearest sentence, or a chat model's wording, with its spans."""
 
 from collections import defaultdict
+from itertools import accumulate
 from typing import Literal
 
-from trec_rag.core.documents import Span
-from trec_rag.core.evidence import Claim, Claims, Evidence, Finding, Group
+from pydantic import BaseModel
+
+from trec_rag.core.chat import ChatError, Extractor, Prompts, size_of
+from trec_rag.core.records.documents import Span
+from trec_rag.core.records.evidence import Claim, Claims, Evidence, Finding, Group
 from trec_rag.runner.stage import Stage
+
+_PROMPTS = Prompts(__file__)
 
 
 def canonicalize(
@@ -44,3 +50,59 @@ def supported_claim(
 
 
 STAGE = Stage("claims", canonicalize, version=1, blocks=("nuggets",))
+
+
+class WrittenClaim(BaseModel):
+    text: str
+    evidence: list[str]
+    importance: Literal["vital", "okay"]
+
+
+class WrittenClaims(BaseModel):
+    claims: list[WrittenClaim]
+
+
+def canonicalize_by_model(
+    evidence: Evidence,
+    chat: Extractor,
+    *,
+    maximum_claims_per_subnarrative: int,
+    maximum_supporting_documents_per_claim: int,
+) -> Claims:
+    most, most_documents = maximum_claims_per_subnarrative, maximum_supporting_documents_per_claim
+
+    def claims_of(group: Group) -> Claims:
+        spans = {f"S{number}": found.span for number, found in enumerate(group.findings, 1)}
+        rows = [
+            {"handle": h, "title": span.title, "text": span.in_context} for h, span in spans.items()
+        ]
+        # Findings come best first, so what does not fit is the weakest.
+        sizes = accumulate(size_of(row) + 2 for row in rows)
+        room = chat.room - size_of(group.lane.text)
+        rows = [row for row, size in zip(rows, sizes, strict=True) if size <= room] or rows[:1]
+        shown = [row["handle"] for row in rows]
+        data = {"question": group.lane.text, "most_claims": most, "sentences": rows}
+        try:
+            written = chat.ask(_PROMPTS("claims"), data, WrittenClaims, {"evidence": shown}).claims
+        except ChatError as error:
+            quoted = Claims(claims=tuple(extractive_claims(group, most, most_documents)))
+            return quoted.fallback(
+                f"Lane {group.lane.id} has extractive claims: {error}.", error.passing
+            )
+        claims = {
+            text: supported_claim(group, text, cited, most_documents, each.importance)
+            for each in written
+            if (text := " ".join(each.text.split()))
+            and (cited := [spans[handle] for handle in each.evidence if handle in shown])
+        }
+        return Claims(claims=tuple(claims.values())[:most])
+
+    parts = chat.each(claims_of, [group for group in evidence.groups if group.findings])
+    return Claims(
+        claims=tuple(claim for part in parts for claim in part.claims),
+        notes=tuple(note for part in parts for note in part.notes),
+        provisional=any(part.provisional for part in parts),
+    )
+
+
+CHAT_STAGE = Stage("claims", canonicalize_by_model, _PROMPTS.version(1), blocks=("nuggets",))

@@ -7,12 +7,18 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, model_validator
 
-from trec_rag.core.chat_config import ApiBase, ChatModel
-from trec_rag.core.config_file import checked, read_blocks
-from trec_rag.core.config_types import Block, Name, Text, UserPath
+from trec_rag.core.config.loading import checked, read_blocks
+from trec_rag.core.config.schema import (
+    ApiBase,
+    BlockConfig,
+    ChatConfig,
+    Name,
+    TelemetryConfig,
+    Text,
+    UserPath,
+)
+from trec_rag.core.network import service_url
 from trec_rag.core.secrets import KeyVariable
-from trec_rag.core.telemetry_config import Telemetry
-from trec_rag.core.urls import service_url
 
 _OWN_DEFAULTS = Path("config/default.yaml")
 _CHECKOUT_DEFAULTS = Path("configs/claims/default.yaml")
@@ -22,7 +28,7 @@ _GENERATION = Path("config/beir_generation.yaml")
 _QdrantUrl = Annotated[Text, AfterValidator(lambda url: service_url(url, "http://127.0.0.1:6333"))]
 
 
-class Paths(Block):
+class PathsConfig(BlockConfig):
     claims: UserPath = Field(Path("data/claims.parquet"), description="the claims, as Parquet")
     artifacts: UserPath = Field(Path("artifacts"), description="where indexes and results go")
     evaluation: UserPath = Field(
@@ -30,7 +36,7 @@ class Paths(Block):
     )
 
 
-class Qdrant(Block):
+class QdrantConfig(BlockConfig):
     collection: Name = Field("claims", description="the collection's name")
     path: UserPath | None = Field(None, description="the embedded store's folder")
     url: _QdrantUrl | None = Field(None, description="a server, in place of the embedded store")
@@ -45,20 +51,20 @@ class Qdrant(Block):
         return self
 
 
-class Dense(Block):
+class DenseConfig(BlockConfig):
     model: Text | None = Field(None, description="the model that the claims' vectors come from")
     revision: Text | None = Field(None, description="a local model's commit, branch or tag")
     prefix: str = Field("", description="text that the model wants before a claim")
 
 
-class ParquetContract(Block):
+class ParquetContractConfig(BlockConfig):
     id_column: Text = Field("claim_id", description="the column of ids")
     text_column: Text = Field("claim_text", description="the column of texts")
     embedding_column: Text = Field("embedding", description="the column of vectors")
     metadata_column: Text | None = Field(None, description="a struct that holds the metadata")
 
 
-class QueryProvider(Block):
+class QueryProviderConfig(BlockConfig):
     model: Text | None = Field(None, description="the model that embeds queries")
     api_base: ApiBase | None = Field(None, description="an endpoint, in place of a local model")
     api_key_env: KeyVariable | None = Field(
@@ -68,17 +74,17 @@ class QueryProvider(Block):
     timeout_seconds: int = Field(60, ge=1, description="how long a request may take")
 
 
-class ClaimTelemetry(Telemetry):
+class ClaimTelemetryConfig(TelemetryConfig):
     max_documents: int = Field(10, ge=0, le=100, description="results recorded for a query")
 
 
-class Settings(Block):
-    paths: Paths = Field(default_factory=Paths)
-    qdrant: Qdrant = Field(default_factory=Qdrant)
-    dense: Dense = Field(default_factory=Dense)
-    parquet_contract: ParquetContract = Field(default_factory=ParquetContract)
-    query_provider: QueryProvider = Field(default_factory=QueryProvider)
-    telemetry: ClaimTelemetry = Field(default_factory=ClaimTelemetry)
+class ClaimsConfig(BlockConfig):
+    paths: PathsConfig = Field(default_factory=PathsConfig)
+    qdrant: QdrantConfig = Field(default_factory=QdrantConfig)
+    dense: DenseConfig = Field(default_factory=DenseConfig)
+    parquet_contract: ParquetContractConfig = Field(default_factory=ParquetContractConfig)
+    query_provider: QueryProviderConfig = Field(default_factory=QueryProviderConfig)
+    telemetry: ClaimTelemetryConfig = Field(default_factory=ClaimTelemetryConfig)
 
     output_dir: UserPath | None = Field(None, description="the generated collection's folder")
     total_queries: int = Field(187, ge=1, description="queries to write")
@@ -113,11 +119,11 @@ class Settings(Block):
         return self.output_dir or self.paths.artifacts / "beir"
 
     @property
-    def writer(self) -> ChatModel:
+    def writer(self) -> ChatConfig:
         is_openai = (self.api_base or "").startswith("https:") and (
             urlsplit(self.api_base).hostname == "api.openai.com"
         )
-        return ChatModel(
+        return ChatConfig(
             model=self.openai_model,
             api_base=self.api_base,
             api_key_env=self.api_key_env or ("OPENAI_API_KEY" if is_openai else None),
@@ -128,7 +134,7 @@ class Settings(Block):
 
 def load_settings(
     file: Path | None = None, overrides: Mapping[str, Any] | None = None, beir: bool = False
-) -> Settings:
+) -> ClaimsConfig:
     """With no file, the BEIR commands read the generation file over the default one."""
     defaults = _OWN_DEFAULTS if _OWN_DEFAULTS.exists() else _CHECKOUT_DEFAULTS
     usual = [defaults, _GENERATION] if beir else [defaults]
@@ -138,4 +144,4 @@ def load_settings(
         for key, value in read_blocks(name, "paths: {claims: …}").items():
             both_blocks = isinstance(value, dict) and isinstance(blocks.get(key), dict)
             blocks[key] = blocks[key] | value if both_blocks else value
-    return checked(Settings, " and ".join(names) or "config", blocks, overrides)
+    return checked(ClaimsConfig, " and ".join(names) or "config", blocks, overrides)

@@ -1,26 +1,73 @@
-"""Reading claims from Parquet, a batch at a time, and refusing rows that break the contract."""
+"""Claims: reading them from Parquet in checked batches, and writing them as CSV."""
 
+import csv
+import json
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
-from typing import Any, NamedTuple
+from pathlib import Path, PureWindowsPath
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow
 from pyarrow import parquet, types
 from pydantic_core import from_json, to_json
 
-from trec_rag.claims.claim import Claim
-from trec_rag.claims.config import ParquetContract
-from trec_rag.core import limits
+from trec_rag.claims.config import ClaimsConfig, ParquetContractConfig
+from trec_rag.core import limits, usage
 from trec_rag.core.errors import InputError, listing
-from trec_rag.core.services import Floats
-from trec_rag.corpus.readers.parquet import batches
-from trec_rag.corpus.vectors import unit_rows
+from trec_rag.core.formats.tables import as_id, first_of
+from trec_rag.core.protocols import Floats
+from trec_rag.core.records.documents import Record
+from trec_rag.core.storage import files
+from trec_rag.core.storage.files import check_output
+from trec_rag.core.text.escaping import Cell, inert
+from trec_rag.corpus.local.dense import unit_rows
+from trec_rag.corpus.readers.rows import batches
+
+# As in 'paper:3', 'paper::3' and 'paper#3'.
+_IN_PAPER = re.compile(r"(.*[^:#])[:#]+[^:#]+", re.DOTALL)
+
+_COLUMNS = ("claim_id", "claim_text", "paper_id", "source_path", "source_locator")
+# Excel's limit. It spills the rest of a longer cell into new rows, where it may be a formula.
+_CELL_CHARACTERS = 32_767
+
+
+class PaperClaim(Record):
+    external_id: str
+    claim_text: str
+    source_path: str
+    source_locator: str
+    paper_id: str
+    metadata: dict[str, Any]
+
+    @classmethod
+    def of(cls, id: str, text: str, metadata: dict[str, Any], **known: Any) -> Self:
+        """`known` holds fields that stand beside the metadata, and come before it."""
+
+        def given(*names: str) -> str:
+            return as_id(first_of(known, names)) or as_id(first_of(metadata, names))
+
+        source_path = given("source_path", "source_file")
+        return cls(
+            external_id=id,
+            claim_text=text,
+            source_path=source_path,
+            source_locator=given("source_locator") or id,
+            paper_id=given("paper_id") or _paper_of(id, source_path),
+            metadata=metadata,
+        )
+
+
+def _paper_of(id: str, source_path: str) -> str:
+    if found := _IN_PAPER.fullmatch(id):
+        return found[1]
+    # It reads both kinds of slash.
+    return PureWindowsPath(source_path).stem or id
 
 
 class Batch(NamedTuple):
-    claims: list[Claim]
+    claims: list[PaperClaim]
     # Of unit length. None if the file has none.
     vectors: Floats | None
 
@@ -40,12 +87,12 @@ def _opened(path: Path) -> Iterator[Any]:
         raise InputError(f"{path} cannot be read as Parquet ({error}). Write it again.") from None
 
 
-def has_vectors(path: Path, contract: ParquetContract) -> bool:
+def has_vectors(path: Path, contract: ParquetContractConfig) -> bool:
     with _opened(path) as file:
         return contract.embedding_column in file.schema_arrow.names
 
 
-def read_batches(path: Path, contract: ParquetContract) -> Iterator[Batch]:
+def read_batches(path: Path, contract: ParquetContractConfig) -> Iterator[Batch]:
     with _opened(path) as file:
         reader = _Reader(path, contract, file.schema_arrow)
         if not file.metadata.num_rows:
@@ -53,7 +100,7 @@ def read_batches(path: Path, contract: ParquetContract) -> Iterator[Batch]:
         yield from map(reader.read, batches(file, file.schema_arrow.names, path))
 
 
-def read_claims(path: Path, contract: ParquetContract) -> Iterator[Claim]:
+def read_claims(path: Path, contract: ParquetContractConfig) -> Iterator[PaperClaim]:
     return (claim for batch in read_batches(path, contract) for claim in batch.claims)
 
 
@@ -68,7 +115,7 @@ def _is_vector(kind: Any) -> bool:
 
 
 class _Reader:
-    def __init__(self, path: Path, contract: ParquetContract, schema: Any) -> None:
+    def __init__(self, path: Path, contract: ParquetContractConfig, schema: Any) -> None:
         self._path, self._contract = path, contract
         self._rows: dict[str, int] = {}
         self._dimension = 0
@@ -110,7 +157,7 @@ class _Reader:
         rows = from_json(to_json(rows, bytes_mode="base64", inf_nan_mode="null", fallback=str))
         return [row or {} for row in rows or [None] * len(batch)]
 
-    def _claim(self, id: str | None, text: str | None, metadata: dict[str, Any]) -> Claim:
+    def _claim(self, id: str | None, text: str | None, metadata: dict[str, Any]) -> PaperClaim:
         row = len(self._rows) + 1
         if not (id := (id or "").strip()):
             raise InputError(f"{self._path}, row {row}: the id is empty. Give each claim an id.")
@@ -124,9 +171,9 @@ class _Reader:
             raise self._fault(id, "the text is empty. Fill it in, or drop the row")
         if max(len(text), len(id)) > limits.CLAIM_CHARACTERS:
             raise self._fault(id, f"it is over {limits.CLAIM_CHARACTERS:,} characters. Split it")
-        return Claim.of(id, text, metadata)
+        return PaperClaim.of(id, text, metadata)
 
-    def _vectors(self, column: Any, claims: list[Claim]) -> Floats:
+    def _vectors(self, column: Any, claims: list[PaperClaim]) -> Floats:
         def refuse(bad: Any, problem: str) -> None:
             if bad.any():
                 raise self._fault(claims[bad.argmax()].external_id, f"{problem}. Embed it again")
@@ -146,3 +193,37 @@ class _Reader:
 
     def _fault(self, id: str, problem: str) -> InputError:
         return InputError(f"{self._path}, row {self._rows[id]} ('{id[:80]}'): {problem}.")
+
+
+def export_csv(settings: ClaimsConfig, output: Path) -> int:
+    """Gives the number of claims."""
+    path, contract = settings.paths.claims, settings.parquet_contract
+    if output.suffix.lower() != ".csv":
+        raise InputError(f"--output {output}: name a new file that ends in .csv.")
+    check_output(output, "--output", ",".join(f'"{name}"' for name in _COLUMNS), [path])
+    keys = {key: None for claim in read_claims(path, contract) for key in claim.metadata}
+    others = [key for key in keys if key not in _COLUMNS[2:]]
+    count = 0
+    with files.scratch_folder(output.parent) as scratch:
+        # Without a byte order mark, Excel takes UTF-8 for the system's own encoding.
+        with (scratch / output.name).open("w", encoding="utf-8-sig", newline="") as file:
+            # Quoted, a text stays in one cell where semicolons also part the columns.
+            writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
+            header = [*_COLUMNS, *(f"metadata.{k}" if k in _COLUMNS else k for k in others)]
+            writer.writerow(map(_cell, header))
+            for claim in read_claims(path, contract):
+                own = [claim.external_id, *(getattr(claim, name) for name in _COLUMNS[1:])]
+                writer.writerow(map(_cell, [*own, *map(claim.metadata.get, others)]))
+                count += 1
+        files.move_into_place(scratch / output.name, output)
+    return count
+
+
+def _cell(value: Any) -> Cell:
+    nested = isinstance(value, list | dict)
+    cell = inert(json.dumps(value, ensure_ascii=False) if nested else value)
+    # Excel counts in UTF-16.
+    if isinstance(cell, str) and len(units := cell.encode("utf-16-le")) > 2 * _CELL_CHARACTERS:
+        usage.note(f"Cells were cut to {_CELL_CHARACTERS:,} characters, a spreadsheet's limit.")
+        return units[: 2 * _CELL_CHARACTERS - 2].decode("utf-16-le", "ignore") + "…"
+    return cell

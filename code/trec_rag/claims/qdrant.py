@@ -1,7 +1,8 @@
-"""Opening Qdrant, embedded or as a server, and saying what went wrong there."""
+"""Qdrant, embedded or as a server, and claims as its points."""
 
 import pickle
 import sqlite3
+import uuid
 import warnings
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -9,18 +10,29 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from trec_rag.claims.config import Qdrant, Settings
+from trec_rag.claims.config import ClaimsConfig, QdrantConfig
+from trec_rag.claims.parquet import PaperClaim
 from trec_rag.core.errors import InputError, Unavailable, listing, needs_extra
-from trec_rag.core.hashing import key_of
+from trec_rag.core.formats.tables import as_id, first_of
 from trec_rag.core.network import is_loopback
+from trec_rag.core.protocols import Floats
 from trec_rag.core.secrets import Scrubber, read_key
+from trec_rag.core.storage.hashing import key_of, sha256
+
+# The payload's key that marks a point as ours, and says how it was made.
+MARK = "victus_rag"
+_VERSION = 1
+_NAMESPACE = uuid.uuid5(uuid.NAMESPACE_URL, "trec-rag:claims")
+_ID_NAMES = ("external_id", "claim_id", "doc_id", "_id", "id")
+_TEXT_NAMES = ("claim_text", "text", "page_content", "content", "document")
+_PLACE_NAMES = ("source_path", "source_file", "source_locator", "paper_id")
 
 
-def storage_folder(settings: Settings) -> Path:
+def storage_folder(settings: ClaimsConfig) -> Path:
     return settings.qdrant.path or settings.paths.artifacts / "qdrant"
 
 
-def storage_state(settings: Settings) -> str:
+def storage_state(settings: ClaimsConfig) -> str:
     """It changes when anyone writes to the embedded collection. Empty for a server."""
     folder = storage_folder(settings) / "collection" / settings.qdrant.collection
     if settings.qdrant.url or not folder.is_dir():
@@ -30,7 +42,7 @@ def storage_state(settings: Settings) -> str:
 
 
 @contextmanager
-def connected(settings: Settings) -> Iterator[Any]:
+def connected(settings: ClaimsConfig) -> Iterator[Any]:
     with needs_extra("claims"):
         from qdrant_client.http.exceptions import ApiException, UnexpectedResponse
 
@@ -55,7 +67,7 @@ def connected(settings: Settings) -> Iterator[Any]:
             ) from None
 
 
-def _server(settings: Qdrant) -> Any:
+def _server(settings: QdrantConfig) -> Any:
     from qdrant_client import QdrantClient
 
     url = urlsplit(settings.url or "")
@@ -88,7 +100,7 @@ def _embedded(folder: Path) -> Any:
         raise InputError(f"{folder} is damaged ({error}). Delete it and index again.") from None
 
 
-def vector_size(client: Any, settings: Qdrant) -> int:
+def vector_size(client: Any, settings: QdrantConfig) -> int:
     vectors = client.get_collection(settings.collection).config.params.vectors
     named = vectors if isinstance(vectors, dict) else {"": vectors} if vectors else {}
     if not (vector := named.get(settings.vector_name)):
@@ -120,3 +132,40 @@ def writing_fast(client: Any, collection: str) -> Iterator[None]:
     finally:
         if connection:
             connection.executescript("PRAGMA journal_mode=DELETE")
+
+
+def point_id(claim_id: str) -> str:
+    return str(uuid.uuid5(_NAMESPACE, claim_id))
+
+
+def mark(body: bytes, vector: Floats, model: str) -> dict[str, Any]:
+    """It is equal for equal points, so that these need not be written again."""
+    return {"version": _VERSION, "model": model, "sha256": sha256(body + vector.tobytes())[:32]}
+
+
+def model_of(payload: dict[str, Any]) -> str:
+    found = payload.get(MARK) or {}
+    if found.get("version", _VERSION) > _VERSION:
+        raise InputError("The collection was written by a newer trec-rag. Upgrade to use it.")
+    return str(found.get("model", ""))
+
+
+def claim_of(payload: dict[str, Any], id_column: str, text_column: str) -> PaperClaim | None:
+    """None if the payload does not say which claim it is. A point's own id does not."""
+    id_names, text_names = (_ID_NAMES[0], id_column, *_ID_NAMES), (text_column, *_TEXT_NAMES)
+    inner = payload.get("metadata")
+    metadata = inner if isinstance(inner, dict) else {}
+    if MARK in payload:
+        return PaperClaim.model_validate(
+            {name: payload.get(name) for name in PaperClaim.model_fields}
+        )
+    fields = metadata | {name: value for name, value in payload.items() if value is not None}
+    id = first_of(fields, id_names)
+    if not isinstance(id, str | int) or not as_id(id):
+        return None
+    taken = {*id_names, *text_names, "metadata"}
+    others = {name: value for name, value in payload.items() if name not in taken}
+    place = {name: fields.get(name) for name in _PLACE_NAMES}
+    return PaperClaim.of(
+        as_id(id), str(first_of(fields, text_names) or ""), others | metadata, **place
+    )

@@ -1,19 +1,22 @@
 """A query and its results, in any of the three modes."""
 
-from collections.abc import Iterator
+import json
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from typing import TYPE_CHECKING, Any, Literal
 
-from trec_rag.claims import audit
-from trec_rag.claims.claim import Claim
-from trec_rag.claims.config import Settings
-from trec_rag.claims.sparse import Found, matches, open_sparse, searched_words
+from trec_rag.claims.config import ClaimsConfig
+from trec_rag.claims.index import Found, matches, open_sparse, searched_words
+from trec_rag.claims.parquet import PaperClaim
 from trec_rag.core import limits, tracing, usage
-from trec_rag.core.cache import Cache, cache_root
 from trec_rag.core.errors import InputError
-from trec_rag.core.tables import well_formed
-from trec_rag.corpus import hybrid
+from trec_rag.core.formats.tables import well_formed
+from trec_rag.core.storage.cache import Cache, cache_root
+from trec_rag.core.tracing import Attributes
+from trec_rag.ranking.fusion import candidates_for, fuse
 from trec_rag.traces.recording import record
+
+_GROUNDING = ("paper_id", "source_path", "source_locator", "support_section", "evidence_span")
 
 if TYPE_CHECKING:
     from trec_rag.claims.dense import DenseIndex
@@ -25,8 +28,36 @@ _SNIPPET_CHARACTERS = 240
 _SUPPORT = ("support_section", "evidence_span", "context_matches")
 
 
-class Searcher:
-    def __init__(self, settings: Settings, mode: Mode, stage: str, stack: ExitStack) -> None:
+def asked(query: str, stage: str, dataset: str, retrieval: Mapping[str, str | int]) -> Attributes:
+    return {
+        "app.pipeline_stage": stage,
+        "dataset.name": dataset,
+        "user.query.length_words": len(query.split()),
+        "input.value": query,
+        **{f"retrieval.{name}": value for name, value in retrieval.items()},
+    }
+
+
+def answered(results: Sequence[dict[str, Any]], most: int) -> Attributes:
+    attributes: dict[str, Any] = {"retrieval.result_count": len(results)}
+    for number, result in enumerate(results[:most]):
+        known = result["metadata"] | result
+        grounding = {name: known[name] for name in _GROUNDING if known.get(name)}
+        fields = {
+            "rank": result["rank"],
+            "score": result["score"],
+            "id": result["external_id"],
+            "content": result["claim_text"],
+            "source_locator": result["source_locator"],
+            "metadata": json.dumps(result["metadata"], ensure_ascii=False),
+            "grounding": json.dumps(grounding, ensure_ascii=False),
+        }
+        attributes |= {f"retrieval.documents.{number}.document.{k}": v for k, v in fields.items()}
+    return attributes
+
+
+class ClaimSearcher:
+    def __init__(self, settings: ClaimsConfig, mode: Mode, stage: str, stack: ExitStack) -> None:
         self.mode, self._settings, self._stage = mode, settings, stage
         self._sparse = open_sparse(settings) if mode != "dense" else None
         self._dense = _open_dense(settings, stack) if mode != "sparse" else None
@@ -57,15 +88,15 @@ class Searcher:
         with tracing.span("rag.query", "RETRIEVER") as span:
             dataset = self.source.path.stem if self.source else self.about["collection"]
             how: Json = {"backend": self.mode, "top_k": top_k, **self.about}
-            span.set(audit.asked(query, self._stage, dataset, how))
+            span.set(asked(query, self._stage, dataset, how))
             results = self._results(query, top_k)
             if span.recorded:
-                span.set(audit.answered(results, self._settings.telemetry.max_documents))
+                span.set(answered(results, self._settings.telemetry.max_documents))
         head = {"query": query, "top_k": top_k, "result_count": len(results)}
         return head | self.about | {"results": results}
 
     def _results(self, query: str, top_k: int) -> list[Json]:
-        depth = hybrid.candidates_for(top_k) if self.mode == "hybrid" else top_k
+        depth = candidates_for(top_k) if self.mode == "hybrid" else top_k
         indexes = {"sparse": self._sparse, "dense": self._dense}
         parts = {name: index.search(query, depth) for name, index in indexes.items() if index}
         found = _fused(parts, top_k) if self.mode == "hybrid" else parts[self.mode]
@@ -90,16 +121,16 @@ class Searcher:
 
 
 @contextmanager
-def searching(settings: Settings, mode: Mode, stage: str = "query") -> Iterator[Searcher]:
+def searching(settings: ClaimsConfig, mode: Mode, stage: str = "query") -> Iterator[ClaimSearcher]:
     with ExitStack() as stack:
-        searcher = Searcher(settings, mode, stage, stack)
+        searcher = ClaimSearcher(settings, mode, stage, stack)
         with record(settings.telemetry, settings.paths.artifacts, False) as receipt:
             yield searcher
     for note in receipt.notes if receipt else ():
         usage.note(note)
 
 
-def _open_dense(settings: Settings, stack: ExitStack) -> "DenseIndex":
+def _open_dense(settings: ClaimsConfig, stack: ExitStack) -> "DenseIndex":
     from trec_rag.claims.dense import DenseIndex
 
     return DenseIndex(settings, stack.enter_context(closing(Cache(cache_root()))), stack)
@@ -108,10 +139,10 @@ def _open_dense(settings: Settings, stack: ExitStack) -> "DenseIndex":
 def _fused(parts: dict[str, Found], top_k: int) -> Found:
     claims = {claim.external_id: claim for claim, _ in parts["dense"] + parts["sparse"]}
     sparse, dense = ([(c.external_id, s) for c, s in parts[name]] for name in ("sparse", "dense"))
-    return [(claims[id], score) for id, score in hybrid.fuse(sparse, dense, top_k)]
+    return [(claims[id], score) for id, score in fuse(sparse, dense, top_k)]
 
 
-def _result(rank: int, score: float, claim: Claim) -> Json:
+def _result(rank: int, score: float, claim: PaperClaim) -> Json:
     snippet = " ".join(claim.claim_text.split())
     if len(snippet) > _SNIPPET_CHARACTERS:
         snippet = snippet[:_SNIPPET_CHARACTERS].rsplit(" ", 1)[0] + "…"

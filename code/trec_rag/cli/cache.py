@@ -8,15 +8,15 @@ from typing import Annotated
 from typer import Argument, Context, Exit, Option, Typer
 
 from trec_rag.cli import display
-from trec_rag.cli.options import ConfigFile, Json
+from trec_rag.cli.display import ConfigFile, Json
 from trec_rag.core.errors import listing
 
 app = Typer(help="Show, verify, prune, export and import the cache, or make it forget a file.")
 
 
 def _root(config: Path | None) -> Path:
-    from trec_rag.core.cache import cache_root
-    from trec_rag.core.config_file import load_config
+    from trec_rag.core.config.loading import load_config
+    from trec_rag.core.storage.cache import cache_root
 
     return cache_root(load_config(config).execution.cache_dir)
 
@@ -32,7 +32,7 @@ def _alone(context: Context, config: ConfigFile = None, json: Json = False) -> N
 @app.command()
 def show(config: ConfigFile = None, json: Json = False) -> None:
     """Show where the cache is, and the size of each part."""
-    from trec_rag.distributed import caches
+    from trec_rag.workflows import cache as caches
 
     sizes = caches.sizes(root := _root(config))
     if json:
@@ -45,7 +45,7 @@ def show(config: ConfigFile = None, json: Json = False) -> None:
 @app.command()
 def verify(config: ConfigFile = None, json: Json = False) -> None:
     """Check every entry against its checksum."""
-    from trec_rag.distributed import caches
+    from trec_rag.workflows import cache as caches
 
     report = caches.verify(_root(config))
     if json:
@@ -67,7 +67,7 @@ def prune(
     config: ConfigFile = None,
 ) -> None:
     """Remove the parts that are named, and nothing else."""
-    from trec_rag.distributed import caches
+    from trec_rag.workflows import cache as caches
 
     display.say(f"{caches.prune(_root(config), kind or [], damaged) / 1e6:,.1f} MB freed")
 
@@ -81,8 +81,8 @@ def forget(
     json: Json = False,
 ) -> None:
     """Remove all that came from a file or folder, from the bytes on disk too."""
-    from trec_rag.core.cache import Cache
-    from trec_rag.corpus import eviction
+    from trec_rag.core.storage.cache import Cache
+    from trec_rag.corpus.local import eviction
 
     with closing(Cache(_root(config))) as cache:
         forgotten = eviction.forget(cache, paths)
@@ -106,7 +106,7 @@ def export(
     config: ConfigFile = None,
 ) -> None:
     """Write every entry as one bundle."""
-    from trec_rag.distributed import caches
+    from trec_rag.distributed.bundles import merge as caches
 
     address, count = caches.export(_root(config), to)
     display.say(f"{address}: {count:,} entries")
@@ -119,7 +119,7 @@ def import_(
     json: Json = False,
 ) -> None:
     """Add bundles' entries to the cache."""
-    from trec_rag.distributed import caches
+    from trec_rag.distributed.bundles.merge import import_bundles
 
-    for merged in caches.import_bundles(_root(config), urls):
+    for merged in import_bundles(_root(config), urls):
         display.say(merged.model_dump_json(ensure_ascii=True) if json else str(merged))

@@ -1,19 +1,36 @@
-"""Results on a terminal. Users' text is printed as text, never as markup."""
+"""Options that commands share, and results on a terminal. Users' text is never markup."""
 
 import sys
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
+from typer import Option
 
-from trec_rag.core.terminal import printable
+from trec_rag.core.text.escaping import printable
+
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+Offline = Annotated[
+    bool, Option("--offline-cache-only", help="Use no network and no model; a cache miss fails.")
+]
+Assignments = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Override a config key.")
+]
+ConfigFile = Annotated[Path | None, Option("--config", help="Take settings from this config.")]
 
 if TYPE_CHECKING:
-    from trec_rag.core.answers import Answer
-    from trec_rag.core.documents import Span
-    from trec_rag.core.markup import TextLine
+    from trec_rag.core.records.answers import Answer
+    from trec_rag.core.records.documents import Span
+    from trec_rag.core.text.markup import TextLine
+
+
+def overrides(assignments: list[str] | None) -> dict[str, Any]:
+    from trec_rag.core.config.loading import parse_assignments
+
+    return parse_assignments(assignments or [])
 
 
 def say(text: str) -> None:
@@ -26,7 +43,7 @@ def warn(lines: Iterable[str]) -> None:
 
 
 def show_answer(answer: "Answer") -> None:
-    from trec_rag.core.answers import NEAREST_LABEL, TEXT_WIDTH, lines_of_text, origin
+    from trec_rag.core.records.answers import NEAREST_LABEL, TEXT_WIDTH, lines_of_text, origin
 
     console = Console(highlight=False)
     width = min(console.width - 2, TEXT_WIDTH) if console.is_terminal else TEXT_WIDTH
@@ -58,7 +75,7 @@ def show_sources(
     spans: "Iterable[Span]", quoted: "set[Span] | None" = None, quote_style: str = ""
 ) -> None:
     """Each span's place, and the words of those in `quoted`: by default, of all."""
-    from trec_rag.core.answers import origin
+    from trec_rag.core.records.answers import origin
 
     console = Console(highlight=False)
     for number, span in enumerate(spans, 1):

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Exit, Option, Typer
 
 from trec_rag.cli import display
-from trec_rag.cli.options import Assignments, Json, Offline, overrides
+from trec_rag.cli.display import Assignments, Json, Offline, overrides
 from trec_rag.core.errors import listing
 
 if TYPE_CHECKING:
-    from trec_rag.core.config import Config
+    from trec_rag.core.config.schema import Config
+    from trec_rag.workflows.experiment import Options
     from trec_rag.workflows.outcome import Outcome
-    from trec_rag.workflows.selecting import Options
 
 app = Typer()
 
@@ -79,9 +79,9 @@ def _mount(name: str) -> None:
         ] = False,
         json: Json = False,
     ) -> None:
-        from trec_rag.core.config_file import load_config
+        from trec_rag.core.config.loading import load_config
         from trec_rag.distributed.dispatch import dispatch
-        from trec_rag.workflows.selecting import Options
+        from trec_rag.workflows.experiment import Options
         from trec_rag.workflows.stages import made_by
 
         options = Options(

@@ -16,37 +16,23 @@ import typer
 from trec_rag.cli import (
     INTERRUPTED,
     distributed,
+    evaluation,
     experiments,
-    hosted,
     questions,
     reports,
     submissions,
     tools,
-    traces,
     upkeep,
-    verify,
 )
-from trec_rag.cli.evaluation import group as evaluation
 from trec_rag.core.errors import TrecRagError
-from trec_rag.core.terminal import printable
+from trec_rag.core.text.escaping import printable
 
 app = typer.Typer(
     name="trec-rag", no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
 )
-for module in (
-    questions,
-    experiments,
-    evaluation,
-    reports,
-    traces,
-    submissions,
-    distributed,
-    tools,
-    verify,
-    hosted,
-    upkeep,
-):
+for module in (questions, experiments, reports, submissions, distributed, tools, upkeep):
     app.add_typer(module.app)
+app.add_typer(evaluation.app, name="eval", rich_help_panel="Run an experiment")
 
 
 def _print_version(wanted: bool) -> None:
@@ -63,7 +49,7 @@ def _root(
     ] = False,
 ) -> None:
     """From a long, many-sided question and a corpus to useful documents and a cited answer."""
-    from trec_rag.core.config_file import load_environment
+    from trec_rag.core.config.loading import load_environment
 
     load_environment()
 

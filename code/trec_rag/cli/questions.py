@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option, Typer
 
 from trec_rag.cli import display
-from trec_rag.cli.options import Assignments, ConfigFile, Json, Offline, overrides
+from trec_rag.cli.display import Assignments, ConfigFile, Json, Offline, overrides
 
 app = Typer()
 PANEL = "Ask your documents"

@@ -1,15 +1,22 @@
-"""`trec-rag report`."""
+"""Commands that show what a run did: report and trace."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option, Typer
 
 from trec_rag.cli import display
-from trec_rag.cli.options import Assignments, Json, overrides
-from trec_rag.core.errors import InputError
+from trec_rag.cli.display import Assignments, ConfigFile, Json, overrides
+from trec_rag.core.errors import InputError, listing, needs_extra
 
 app = Typer()
+
+if TYPE_CHECKING:
+    from trec_rag.core.config.schema import TelemetryConfig
+trace = Typer(no_args_is_help=True, help="Send saved traces, and import the baselines' events.")
+app.add_typer(trace, name="trace", rich_help_panel="Tools")
+
+Project = Annotated[str | None, Option(help="The project in Phoenix.")]
 
 
 @app.command(rich_help_panel="Run an experiment")
@@ -44,7 +51,7 @@ def report(
     """Write HTML pages on a finished experiment, and print the first one's path."""
     from json import dumps
 
-    from trec_rag.reports.sealed import open_experiment
+    from trec_rag.reports.results import open_experiment
 
     if public and baseline:
         raise InputError("A comparison names topics, so it cannot be --public. Give only one.")
@@ -65,3 +72,61 @@ def report(
 
         path = write_report(sealed, output)
     display.say(dumps({"report": str(path)}) if json else str(path))
+
+
+def _settings(config: Path | None, **keys: object) -> "TelemetryConfig":
+    from trec_rag.core.config.loading import load_config
+
+    overrides: dict[str, object] = {f"telemetry.{key}": keys[key] for key in keys if keys[key]}
+    if keys.get("endpoint"):
+        # A key that the config names was meant for its own endpoint.
+        overrides.setdefault("telemetry.api_key_env", None)
+    return load_config(config, overrides).telemetry
+
+
+@trace.command()
+def export(
+    paths: Annotated[list[Path], Argument(help="Trace files, or an experiment's folder.")],
+    endpoint: Annotated[
+        str | None, Option(help="The collector; else the config's, or PHOENIX_COLLECTOR_ENDPOINT.")
+    ] = None,
+    api_key_env: Annotated[str | None, Option(help="The variable that holds its key.")] = None,
+    project: Project = None,
+    config: ConfigFile = None,
+    json: Json = False,
+) -> None:
+    """Send saved traces to Phoenix, or to another OTLP collector."""
+    with needs_extra("tracing"):
+        from trec_rag.traces.exporting import export_traces
+
+    settings = _settings(config, endpoint=endpoint, api_key_env=api_key_env, project=project)
+    done = export_traces(paths, settings)
+    display.warn(done.notes)
+    display.say(done.model_dump_json() if json else f"Sent {done.sent:,} spans to {done.endpoint}.")
+
+
+@trace.command("import")
+def import_(
+    paths: Annotated[list[Path], Argument(help="Files of Pi's events, or a piika run's folder.")],
+    output: Annotated[Path, Option("--output", "-o", help="The trace file to write.")],
+    include_text: Annotated[
+        bool, Option("--include-text", help="Keep prompts, replies and tool results.")
+    ] = False,
+    run_id: Annotated[str | None, Option(help="The run's name; else its folder's.")] = None,
+    project: Project = None,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace the trace file.")] = False,
+    json: Json = False,
+) -> None:
+    """Make a trace file from the events of a Pi-based baseline. Nothing is sent."""
+    with needs_extra("tracing"):
+        from trec_rag.traces.importing import import_events
+
+    settings = _settings(None, project=project, include_text=include_text)
+    done = import_events(paths, output, settings, run_id, overwrite)
+    display.warn(done.notes)
+    if json:
+        display.say(done.model_dump_json())
+        return
+    display.say(f"Wrote {done.spans:,} spans in {done.traces:,} traces to {done.file}.")
+    if done.failed_topics:
+        display.say(f"Failed or unfinished: {listing(done.failed_topics)}.")

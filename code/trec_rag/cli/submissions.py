@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Context, Exit, Option, Typer
 
 from trec_rag.cli import display
-from trec_rag.cli.options import Json
+from trec_rag.cli.display import Json
 from trec_rag.core.errors import InputError
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ def validate(
     json: Json = False,
 ) -> None:
     """Check a run or an answers file against the track's rules."""
-    from trec_rag.core.topics import read_topics
+    from trec_rag.core.formats.topics import read_topics
     from trec_rag.submission import validation
 
     if file.is_dir():

@@ -1,4 +1,4 @@
-"""Commands that use one service directly: index and score."""
+"""Commands that use one service directly: index, score and verify."""
 
 from collections.abc import Callable, Sequence
 from contextlib import closing
@@ -10,7 +10,7 @@ from typing import Annotated
 from typer import Argument, Option, Typer
 
 from trec_rag.cli import display
-from trec_rag.cli.options import Assignments, ConfigFile, Json, Offline, overrides
+from trec_rag.cli.display import Assignments, ConfigFile, Json, Offline, overrides
 from trec_rag.core.errors import InputError, listing
 
 app = Typer()
@@ -31,12 +31,12 @@ def index(
     json: Json = False,
 ) -> None:
     """Build an index, or bring one in step with its sources."""
-    from trec_rag.core.cache import Cache, cache_root
-    from trec_rag.core.origins import origin_of
-    from trec_rag.corpus import indexing
-    from trec_rag.corpus.dense import has_vectors, update_vectors
-    from trec_rag.corpus.index import read_index_manifest, readable_manifest
-    from trec_rag.corpus.sources import list_sources
+    from trec_rag.core.storage.cache import Cache, cache_root
+    from trec_rag.core.storage.origins import origin_of
+    from trec_rag.corpus.local import indexing
+    from trec_rag.corpus.local.dense import has_vectors, update_vectors
+    from trec_rag.corpus.local.index import read_index_manifest, readable_manifest
+    from trec_rag.corpus.local.sources import list_sources
     from trec_rag.runner.progress import Progress
 
     found, progress = list_sources(sources), Progress(show=True)
@@ -82,8 +82,8 @@ def score(
     offline: Offline = False,
 ) -> None:
     """Print each row with its `score`, the cross-encoder's raw logit."""
-    from trec_rag.core.config_file import load_config
-    from trec_rag.core.origins import origin_of
+    from trec_rag.core.config.loading import load_config
+    from trec_rag.core.storage.origins import origin_of
     from trec_rag.workflows.services import Services
 
     services = Services(load_config(config, overrides(assignments)), offline)
@@ -98,7 +98,7 @@ def print_judged_rows(
     path: Path, asked: str, added: str, judge: Callable[[list[tuple[str, str]]], Sequence[object]]
 ) -> None:
     """Print each row with the field `added`: what `judge` makes of its `asked` and its passage."""
-    from trec_rag.core.tables import json_rows, well_formed
+    from trec_rag.core.formats.tables import json_rows, well_formed
 
     rows = json_rows(path, lower_names=False)
     while some := list(islice(rows, _PAIRS_AT_ONCE)):
@@ -108,3 +108,25 @@ def print_judged_rows(
         texts = [(well_formed(row[asked]), well_formed(row["passage"])) for _, row in some]
         for (_, row), result in zip(some, judge(texts), strict=True):
             print(dumps(row | {added: result}))
+
+
+@app.command(rich_help_panel=PANEL)
+def verify(
+    pairs: Annotated[Path, Argument(help="JSON Lines with sentence and passage.")],
+    config: ConfigFile = None,
+    assignments: Assignments = None,
+    offline: Offline = False,
+) -> None:
+    """Print each row with its `support`: FS (full), PS (partial) or NS (none)."""
+    from trec_rag.core.config.loading import load_config
+    from trec_rag.core.storage.cache import Cache, cache_root
+    from trec_rag.core.storage.origins import origin_of
+    from trec_rag.judges.support import LocalVerifier
+
+    root = cache_root(load_config(config, overrides(assignments)).execution.cache_dir)
+    with closing(Cache(root, offline)) as cache:
+        cache.set_origin(origin_of([pairs]))
+        verifier = LocalVerifier(cache)
+        print_judged_rows(
+            pairs, "sentence", "support", lambda some: [s.label for s in verifier.verify(some)]
+        )

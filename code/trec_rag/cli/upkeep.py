@@ -1,5 +1,6 @@
-"""Commands that set up and examine a machine: data fetch and doctor."""
+"""Commands that set up and examine a machine: data fetch, doctor and pending."""
 
+from datetime import datetime
 from json import dumps
 from pathlib import Path
 from typing import Annotated
@@ -7,13 +8,54 @@ from typing import Annotated
 from typer import Argument, Exit, Option, Typer
 
 from trec_rag.cli import display
-from trec_rag.cli.options import Assignments, Json, overrides
+from trec_rag.cli.display import Assignments, ConfigFile, Json, overrides
 from trec_rag.core.errors import listing
 
 app = Typer()
+_ATTEMPTS_SHOWN = 10
 PANEL = "Upkeep"
 data_app = Typer(no_args_is_help=True, help="Get the track's data and RAGDoll.")
 app.add_typer(data_app, name="data", rich_help_panel=PANEL)
+
+
+@app.command(rich_help_panel="Tools")
+def pending(
+    clear: Annotated[bool, Option("--clear", help="Forget the waits.")] = False,
+    config: ConfigFile = None,
+    json: Json = False,
+) -> None:
+    """Show the waits that hosted indexes asked for, and the latest requests."""
+    from trec_rag.core.config.loading import load_config
+    from trec_rag.core.storage.cache import cache_root
+    from trec_rag.corpus.pyserini.endpoint import RequestLog
+
+    ledger = RequestLog(cache_root(load_config(config, {}).execution.cache_dir))
+    waits, attempts = ledger.waits().values(), ledger.latest(_ATTEMPTS_SHOWN)
+    if clear:
+        ledger.clear_waits()
+    if json:
+        rows = [wait._asdict() | {"not_before": _date(wait.not_before)} for wait in waits]
+        report = {
+            "pending": [] if clear else rows,
+            "cleared": rows if clear else [],
+            "attempts": [each._asdict() | {"time": _date(each.time)} for each in attempts],
+        }
+        print(dumps(report))
+        return
+    for wait in waits:
+        state = "cleared the wait until" if clear else "not before"
+        display.say(f"{wait.origin}: {state} {_date(wait.not_before)} ({wait.reason})")
+    if not waits:
+        display.say("Nothing is pending.")
+    if attempts:
+        display.say("\nLatest requests:")
+    for each in attempts:
+        query = " ".join(each.query.split())[:40]
+        display.say(f"{_date(each.time)}  {each.url}  {query!r}  {each.outcome}")
+
+
+def _date(timestamp: float) -> str:
+    return datetime.fromtimestamp(timestamp).astimezone().isoformat(timespec="seconds")
 
 
 @data_app.command()
@@ -49,8 +91,8 @@ def doctor(
     json: Json = False,
 ) -> None:
     """Report devices, engine, models, cache, keys by name, and endpoints."""
-    from trec_rag.core.config_file import load_config
-    from trec_rag.workflows.doctor.report import examine
+    from trec_rag.core.config.loading import load_config
+    from trec_rag.workflows.doctor import examine
 
     findings = list(examine(load_config(config, overrides(assignments)), connect))
     ready = all(finding.status != "problem" for finding in findings)

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 from pydantic import BaseModel
 
 from trec_rag.core.errors import Halt, TrecRagError
-from trec_rag.core.hashing import key_of
-from trec_rag.core.services import Service
+from trec_rag.core.protocols import Service
+from trec_rag.core.storage.hashing import key_of
 
 M = TypeVar("M", bound=BaseModel)
 T = TypeVar("T")

@@ -1,6 +1,7 @@
-"""Telling this machine's own servers from the others."""
+"""A service's address: checking it, and telling this machine's own from the others."""
 
 from ipaddress import ip_address
+from urllib.parse import urlsplit
 
 
 def is_loopback(host: str | None) -> bool:
@@ -8,3 +9,17 @@ def is_loopback(host: str | None) -> bool:
         return ip_address(host or "").is_loopback
     except ValueError:
         return host == "localhost"
+
+
+def service_url(url: str, example: str) -> str:
+    """With no slash at its end. No error quotes the address, which may hold a secret."""
+    try:
+        parts = urlsplit(url)
+        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        usable = False
+    if not usable:
+        raise ValueError(f"give a URL such as {example}")
+    if "@" in parts.netloc or parts.query or parts.fragment:
+        raise ValueError("leave credentials and queries out of the URL; name a key in api_key_env")
+    return url.rstrip("/")

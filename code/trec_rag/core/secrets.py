@@ -9,7 +9,7 @@ from urllib.parse import quote
 from pydantic import AfterValidator, StringConstraints
 
 from trec_rag.core.errors import InputError
-from trec_rag.core.tables import well_formed
+from trec_rag.core.formats.tables import well_formed
 from trec_rag.core.tracing import secret_variables
 
 _SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSW|CREDENTIAL|HEADERS|^INDEX_URL$", re.IGNORECASE)

@@ -16,13 +16,15 @@ class Recording(NamedTuple):
 
 
 recording: ContextVar[Recording | None] = ContextVar("recording", default=None)
+
 # Variables that a config names as holding a key, whatever they are called.
 secret_variables: set[str] = set()
+
 # A search's or a reranking's span lists this many of its best results.
 RESULTS_SHOWN = 20
 
 
-class Span(NamedTuple):
+class TraceSpan(NamedTuple):
     recorded: Any = None
     with_text: bool = False
 
@@ -44,16 +46,16 @@ class Span(NamedTuple):
 
 
 @contextmanager
-def span(name: str, kind: Kind, attributes: Attributes | None = None) -> Iterator[Span]:
+def span(name: str, kind: Kind, attributes: Attributes | None = None) -> Iterator[TraceSpan]:
     if not (current := recording.get()):
-        yield Span()
+        yield TraceSpan()
         return
     attributes = {"openinference.span.kind": kind, **(attributes or {})}
     # An error's message may quote the user's text.
     with current.tracer.start_as_current_span(
         name, attributes=attributes, record_exception=False, set_status_on_exception=False
     ) as recorded:
-        own = Span(recorded, current.with_text)
+        own = TraceSpan(recorded, current.with_text)
         try:
             yield own
         except BaseException as error:

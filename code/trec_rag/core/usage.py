@@ -24,6 +24,7 @@ class Usage:
 
 
 _current: ContextVar[Usage | None] = ContextVar("usage", default=None)
+
 _lock = threading.Lock()
 
 

@@ -4,13 +4,14 @@ import json
 from collections.abc import Callable, Mapping
 from typing import Protocol, runtime_checkable
 
-from trec_rag.core import origins, tracing
-from trec_rag.core.cache import Cache
-from trec_rag.core.documents import Document
+from trec_rag.core import tracing
 from trec_rag.core.errors import TrecRagError
-from trec_rag.core.hashing import key_of, sha256
-from trec_rag.core.records import Hit, Topic
-from trec_rag.core.services import Service
+from trec_rag.core.protocols import Service
+from trec_rag.core.records.documents import Document
+from trec_rag.core.records.retrieval import Hit, Topic
+from trec_rag.core.storage import origins
+from trec_rag.core.storage.cache import Cache
+from trec_rag.core.storage.hashing import key_of, sha256
 
 # Raise it when the same text and index come to give other suggestions.
 _SPELLING_VERSION = 1

@@ -2,22 +2,70 @@
 
 import json
 import threading
-from collections.abc import Callable, Collection
+import zipfile
+import zlib
+from collections.abc import Callable, Collection, Iterator
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
-from trec_rag.core.bags import Bags
-from trec_rag.core.cache import Cache
-from trec_rag.core.documents import Document
-from trec_rag.core.errors import InputError, TrecRagError, listing
-from trec_rag.core.hashing import file_sha256, key_of, sha256
-from trec_rag.core.records import Topic
-from trec_rag.core.runs import rankings, read_run
-from trec_rag.corpus.archive import read_archive
-from trec_rag.corpus.stored import body_of
+from trec_rag.core import limits
+from trec_rag.core.errors import InputError, TrecRagError, Unreadable, listing
+from trec_rag.core.formats.runs import rankings, read_run
+from trec_rag.core.formats.tables import as_id, first_of, json_rows, parse_json
+from trec_rag.core.records.documents import Document
+from trec_rag.core.records.retrieval import Topic
+from trec_rag.core.storage.cache import Cache
+from trec_rag.core.storage.files import check_expansion, check_parts
+from trec_rag.core.storage.hashing import file_sha256, key_of, sha256
+from trec_rag.corpus.pyserini.formats import body_of
+from trec_rag.ranking.term_matrix import TermMatrix
+
+_ID_NAMES = ("docid", "_id", "id")
 
 _BODIES_AT_ONCE = 500
 _TOPICS_IN_MEMORY = 8
+
+
+def read_archive(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each document's id and fields. Several topics may hold the same document."""
+    if path.suffix.lower() == ".zip":
+        rows = _zipped_rows(path)
+    else:
+        rows = ((f"{path}, line {number}", row) for number, row in json_rows(path))
+    for where, row in rows:
+        bundled = isinstance(row, dict) and isinstance(row.get("candidates"), list)
+        for fields in row["candidates"] if bundled else [row]:
+            if not isinstance(fields, dict) or not (id := as_id(first_of(fields, _ID_NAMES))):
+                raise Unreadable("expected a 'docid', or 'candidates' that each have one", where)
+            yield id, fields
+
+
+def _zipped_rows(path: Path) -> Iterator[tuple[str, Any]]:
+    where = str(path)
+    try:
+        with zipfile.ZipFile(path) as archive:
+            # macOS adds a hidden twin of each file.
+            names = [name for name in archive.namelist() if not Path(name).name.startswith(".")]
+            if not (members := [name for name in names if name.lower().endswith(".jsonl")]):
+                raise Unreadable("holds no .jsonl file", path)
+            for member in members:
+                sizes = archive.getinfo(member)
+                check_expansion(sizes.compress_size, sizes.file_size, path)
+                with archive.open(member) as file:
+                    number = 0
+                    while line := file.readline(limits.LINE_CHARACTERS + 1):
+                        number += 1
+                        check_parts(sizes.compress_size, number, "lines", path)
+                        where = f"{path}, {member}, line {number}"
+                        if len(line) > limits.LINE_CHARACTERS:
+                            raise Unreadable(f"over {limits.LINE_CHARACTERS:,} bytes", where)
+                        if line.strip():
+                            yield where, parse_json(line.decode(), f"{path}, {member}", number)
+    except UnicodeError:
+        raise Unreadable("not UTF-8; save it as UTF-8", where) from None
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+        raise Unreadable(f"not a readable ZIP file ({error}); download it again", path) from None
 
 
 class PublishedRun:
@@ -72,9 +120,9 @@ class PublishedRun:
     def body(self, id: str) -> bytes:
         return self._bodies([id])[id]
 
-    def _index_topic(self, topic_id: str) -> Bags:
+    def _index_topic(self, topic_id: str) -> TermMatrix:
         bodies = self._bodies(self._rankings[topic_id]).values()
-        return Bags(f"{d.title}\n{d.text}" for d in map(Document.model_validate_json, bodies))
+        return TermMatrix(f"{d.title}\n{d.text}" for d in map(Document.model_validate_json, bodies))
 
     def _bodies(self, ids: Collection[str]) -> dict[str, bytes]:
         self.prepare(lambda _: None)

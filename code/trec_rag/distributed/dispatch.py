@@ -2,11 +2,10 @@
 
 from contextlib import closing
 
-from trec_rag.core.config import Config
+from trec_rag.core.config.schema import Config
 from trec_rag.core.errors import needs_extra
-from trec_rag.workflows.experiment import run_experiment
+from trec_rag.workflows.experiment import Options, run_experiment
 from trec_rag.workflows.outcome import Outcome
-from trec_rag.workflows.selecting import Options
 from trec_rag.workflows.stages import starts_from_handoff
 
 
@@ -19,7 +18,7 @@ def dispatch(command: str, config: Config, options: Options) -> Outcome:
         note = "This ran here, not on Ray: it starts from this machine's handoff or cache."
         return outcome.model_copy(update={"notes": (note, *outcome.notes)})
     with needs_extra("ray"):
-        from trec_rag.distributed.ray_driver import RayExperiment
+        from trec_rag.distributed.ray.driver import RayExperiment
 
     experiment = RayExperiment(command, config, options)
     with closing(experiment.services.cache):

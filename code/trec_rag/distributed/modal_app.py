@@ -8,7 +8,7 @@ from importlib.metadata import requires
 from pathlib import Path
 
 from trec_rag.core.errors import TrecRagError, needs_extra
-from trec_rag.distributed import package
+from trec_rag.distributed.cloud.payload import ROOT
 
 with needs_extra("modal"):
     import modal
@@ -21,19 +21,20 @@ def _image() -> "modal.Image":
     image = modal.Image.debian_slim(python_version="3.12")
     if not modal.is_local():
         return image
-    from trec_rag.distributed.payload import code_files
+    from trec_rag.distributed.cloud.payload import code_files
 
     needed = [line.partition(";") for line in requires("trec-rag") or []]
     libraries = [name for name, _, marker in needed if not marker or "'torch'" in marker]
-    code = {path.relative_to(package.ROOT) for path in code_files()}
+    code = {path.relative_to(ROOT) for path in code_files()}
     return image.uv_pip_install(*libraries).add_local_dir(
-        package.ROOT,
+        ROOT,
         "/root/trec_rag",
-        ignore=lambda path: (package.ROOT / path).relative_to(package.ROOT) not in code,
+        ignore=lambda path: (ROOT / path).relative_to(ROOT) not in code,
     )
 
 
 app = modal.App("trec-rag", include_source=False)
+
 volume = modal.Volume.from_name("trec-rag", create_if_missing=True)
 
 
@@ -46,8 +47,8 @@ volume = modal.Volume.from_name("trec-rag", create_if_missing=True)
 )
 def work_shard(plan_json: str, number: int, shards: int, mount: str = _MOUNT) -> str:
     """Gives the worker's receipt."""
-    from trec_rag.core.config_file import load_config
-    from trec_rag.core.temporary import temporary_folder
+    from trec_rag.core.config.loading import load_config
+    from trec_rag.core.storage.files import temporary_folder
     from trec_rag.distributed.plan import parse_plan
     from trec_rag.distributed.worker import Assignment, work
 
@@ -69,7 +70,7 @@ def work_shard(plan_json: str, number: int, shards: int, mount: str = _MOUNT) ->
 @app.local_entrypoint()  # type: ignore[untyped-decorator]
 def main(plan: str, shards: int = 1) -> None:
     from trec_rag.distributed.plan import read_plan
-    from trec_rag.distributed.worker import Receipt, check_code
+    from trec_rag.distributed.worker import WorkerReceipt, check_code
 
     check_code(frozen := read_plan(Path(plan)))
     shards = min(shards, len(frozen.to_do))
@@ -78,6 +79,6 @@ def main(plan: str, shards: int = 1) -> None:
     # One shard's failure must not end the others.
     for receipt in work_shard.starmap(calls, return_exceptions=True):
         print(receipt)
-        finished &= isinstance(receipt, str) and Receipt.model_validate_json(receipt).finished
+        finished &= isinstance(receipt, str) and WorkerReceipt.model_validate_json(receipt).finished
     if not finished:
         raise TrecRagError("Some topics are unfinished. Run this again to go on.")

@@ -8,24 +8,22 @@ from typing import Literal
 
 from pydantic import JsonValue, ValidationError
 
-from trec_rag.core.config import Config
-from trec_rag.core.config_blocks import Precision
-from trec_rag.core.config_file import load_config
-from trec_rag.core.documents import Record
+from trec_rag.core.config.loading import load_config
+from trec_rag.core.config.schema import Config, Precision
 from trec_rag.core.errors import CacheMiss, InputError, listing
-from trec_rag.core.files import read_text, write_atomically
-from trec_rag.core.hashing import key_of
-from trec_rag.core.records import Topic
-from trec_rag.core.services import Scorer
-from trec_rag.distributed.package import code_version
-from trec_rag.models import devices, hub
+from trec_rag.core.protocols import Scorer
+from trec_rag.core.records.documents import Record
+from trec_rag.core.records.retrieval import Topic
+from trec_rag.core.storage.files import read_text, write_atomically
+from trec_rag.core.storage.hashing import key_of
+from trec_rag.distributed.cloud.payload import code_version
+from trec_rag.models import hub
+from trec_rag.models.engines import devices
 from trec_rag.models.scorer import Pin
-from trec_rag.runner.attempts import Attempts
+from trec_rag.runner.checkpoints import Attempts
 from trec_rag.runner.topic import Pipeline, TopicRun
-from trec_rag.workflows.corpora import local_corpus
-from trec_rag.workflows.experiment import Experiment, locked
-from trec_rag.workflows.selecting import Options
-from trec_rag.workflows.services import Services
+from trec_rag.workflows.experiment import Experiment, Options, locked
+from trec_rag.workflows.services import Services, local_corpus
 from trec_rag.workflows.stages import stages_for
 
 PLAN_FILE = "plan.json"
@@ -34,7 +32,7 @@ _STAYS_HERE = {"evaluation", "telemetry", "execution", "inputs"}
 _FROZEN = ("command", "code", "config", "topics", "corpus", "precision")
 
 
-class Plan(Record):
+class RunPlan(Record):
     version: Literal[1] = 1
     command: str
     code: str
@@ -54,7 +52,7 @@ class Plan(Record):
     most_usd: dict[str, float] | None
     sha256: str = ""
 
-    def sealed(self) -> "Plan":
+    def sealed(self) -> "RunPlan":
         seal = key_of(self.model_dump(mode="json", exclude={"sha256"}))
         return self.model_copy(update={"sha256": seal})
 
@@ -64,7 +62,7 @@ class Plan(Record):
 
 def initialize(
     command: str, config: Config, options: Options, on_gpu: bool = False
-) -> tuple[Plan, Path]:
+) -> tuple[RunPlan, Path]:
     """Write the plan, with no network or model call."""
     experiment = Experiment(command, config, replace(options, offline_cache_only=True))
     path = experiment.folder / PLAN_FILE
@@ -85,7 +83,7 @@ def initialize(
     return plan, path
 
 
-def freeze(experiment: Experiment, attempts: Attempts, on_gpu: bool = False) -> Plan:
+def freeze(experiment: Experiment, attempts: Attempts, on_gpu: bool = False) -> RunPlan:
     """This also settles the experiment's scorer, if it is known."""
     config, services, runs = experiment.config, experiment.services, experiment.runs
     if not all(isinstance(run.start, Topic) for run in runs):
@@ -102,7 +100,7 @@ def freeze(experiment: Experiment, attempts: Attempts, on_gpu: bool = False) -> 
     local = local_corpus(services.backend)
     if local and local.selection:
         config = load_config(config, {"retrieval.only": local.selection.portable_globs})
-    return Plan(
+    return RunPlan(
         command=experiment.command,
         code=code_version(),
         config=travelling(config),
@@ -156,13 +154,13 @@ def _shares(experiment: Experiment, to_do: list[str]) -> dict[str, float] | None
     return {run.topic.id: each * (run.topic.id in to_do) for run in experiment.runs}
 
 
-def read_plan(path: Path) -> Plan:
+def read_plan(path: Path) -> RunPlan:
     return parse_plan(read_text(path), path)
 
 
-def parse_plan(text: str, source: object) -> Plan:
+def parse_plan(text: str, source: object) -> RunPlan:
     with suppress(ValidationError, ValueError):
-        plan, stored = Plan.model_validate_json(text), json.loads(text)
+        plan, stored = RunPlan.model_validate_json(text), json.loads(text)
         # The seal is of what is stored. The record, written again, may have gained fields.
         if stored.pop("sha256", None) == key_of(stored):
             return plan

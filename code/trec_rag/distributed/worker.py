@@ -6,23 +6,24 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from trec_rag.core.cache import Cache
-from trec_rag.core.config import Config
-from trec_rag.core.config_file import load_config
-from trec_rag.core.documents import Record
+from trec_rag.core.config.loading import load_config
+from trec_rag.core.config.schema import Config
 from trec_rag.core.errors import InputError, TrecRagError, listing, needs_extra
-from trec_rag.core.hashing import key_of
-from trec_rag.core.records import Topic
-from trec_rag.core.topics import choose
-from trec_rag.distributed.archive import Refused
-from trec_rag.distributed.bundle import pack
-from trec_rag.distributed.merge import merge_topic
-from trec_rag.distributed.package import code_version
-from trec_rag.distributed.plan import Plan, scores
-from trec_rag.distributed.shelf import Shelf
-from trec_rag.models import devices, hub
+from trec_rag.core.formats.topics import choose
+from trec_rag.core.records.documents import Record
+from trec_rag.core.records.retrieval import Topic
+from trec_rag.core.storage.cache import Cache
+from trec_rag.core.storage.hashing import key_of
+from trec_rag.distributed.bundles.archive import BundleRefused
+from trec_rag.distributed.bundles.bundle import pack
+from trec_rag.distributed.bundles.merge import merge_topic
+from trec_rag.distributed.bundles.store import BundleStore
+from trec_rag.distributed.cloud.payload import code_version
+from trec_rag.distributed.plan import RunPlan, scores
+from trec_rag.models import hub
+from trec_rag.models.engines import devices
 from trec_rag.models.scorer import Pin
-from trec_rag.runner.pool import run_topics
+from trec_rag.runner.executor import run_topics
 from trec_rag.runner.progress import Progress
 from trec_rag.runner.topic import Pipeline, TopicRun
 from trec_rag.workflows.experiment import locked
@@ -57,7 +58,7 @@ class Assignment:
     overrides: Mapping[str, Any] = field(default_factory=dict)
 
 
-class Receipt(Record):
+class WorkerReceipt(Record):
     version: Literal[1] = 1
     plan: str
     topics: dict[str, TopicOutcome]
@@ -71,12 +72,12 @@ class Receipt(Record):
         return all(topic.status == "done" for topic in self.topics.values())
 
 
-def work(plan: Plan, assignment: Assignment, show_progress: bool = False) -> Receipt:
+def work(plan: RunPlan, assignment: Assignment, show_progress: bool = False) -> WorkerReceipt:
     check_code(plan)
     topics = _assigned(plan, assignment)
     config, default_shelf = _config(plan, assignment, topics)
     folder, progress = config.output_dir, Progress(show_progress)
-    shelf = Shelf(assignment.to or default_shelf)
+    shelf = BundleStore(assignment.to or default_shelf)
     cache = Cache(assignment.cache_dir.absolute()) if assignment.cache_dir else None
     services = Services(config, offline=False, experiment=folder, cache=cache)
     pipeline = Pipeline(stages_for(plan.command, config), config, services)
@@ -101,9 +102,9 @@ def work(plan: Plan, assignment: Assignment, show_progress: bool = False) -> Rec
             notes = services.prepare_corpus(progress) + _resume(shelf, services, topics)
             if config.execution.backend == "ray":
                 with needs_extra("ray"):
-                    from trec_rag.distributed import ray_driver
-                with ray_driver.connected(config.execution):
-                    ray_driver.run_on_ray(plan, runs, pipeline, services, progress, try_sending)
+                    from trec_rag.distributed.ray.driver import connected, run_on_ray
+                with connected(config.execution):
+                    run_on_ray(plan, runs, pipeline, services, progress, try_sending)
             else:
                 run_topics(runs, pipeline, progress, try_sending)
             # A rented host's disk ends with it, so a store that was down gets another chance.
@@ -113,7 +114,7 @@ def work(plan: Plan, assignment: Assignment, show_progress: bool = False) -> Rec
                 except TrecRagError as error:
                     run.failure = f"{run.failure} Its bundle was not sent: {error}".strip()
     outcome = summarize(folder, runs)
-    return Receipt(
+    return WorkerReceipt(
         plan=plan.sha256,
         topics=outcome.topics,
         bundles=bundles,
@@ -123,7 +124,7 @@ def work(plan: Plan, assignment: Assignment, show_progress: bool = False) -> Rec
     )
 
 
-def check_code(plan: Plan) -> None:
+def check_code(plan: RunPlan) -> None:
     if plan.code != code_version():
         raise InputError(
             f"The plan is for the code {plan.code}, and this worker has {code_version()}. "
@@ -131,7 +132,7 @@ def check_code(plan: Plan) -> None:
         )
 
 
-def pin_planned_scorer(plan: Plan, services: Services) -> None:
+def pin_planned_scorer(plan: RunPlan, services: Services) -> None:
     settings, model = services.config.passage, plan.model
     if not model or model.is_folder:
         if model and not Path(model.name).is_dir():
@@ -143,7 +144,7 @@ def pin_planned_scorer(plan: Plan, services: Services) -> None:
     services.pin = Pin(model=model, precision=plan.precision)
 
 
-def _assigned(plan: Plan, assignment: Assignment) -> list[Topic]:
+def _assigned(plan: RunPlan, assignment: Assignment) -> list[Topic]:
     if bool(assignment.topics) == bool(assignment.shard):
         raise InputError("Give either --topic ID or --shard K/N.")
     ids = assignment.topics
@@ -153,7 +154,7 @@ def _assigned(plan: Plan, assignment: Assignment) -> list[Topic]:
     return choose(plan.topics, ids, "The plan")
 
 
-def _config(plan: Plan, assignment: Assignment, topics: list[Topic]) -> tuple[Config, Path]:
+def _config(plan: RunPlan, assignment: Assignment, topics: list[Topic]) -> tuple[Config, Path]:
     if frozen := [key for key in assignment.overrides if key not in _OWN_KEYS]:
         raise InputError(f"The plan fixes {frozen[0]}. A worker may set {listing(_OWN_KEYS, 9)}.")
     planned = load_config(plan.config)
@@ -173,10 +174,10 @@ def _config(plan: Plan, assignment: Assignment, topics: list[Topic]) -> tuple[Co
     return load_config(plan.config, {**moved, **assignment.overrides, **own}), home / "bundles"
 
 
-def _open_corpus(plan: Plan, services: Services, assignment: Assignment) -> None:
+def _open_corpus(plan: RunPlan, services: Services, assignment: Assignment) -> None:
     retrieval = services.config.retrieval
     if retrieval.index and not retrieval.corpus:
-        from trec_rag.corpus.hosted import HostedIndex
+        from trec_rag.corpus.pyserini.client import HostedIndex
 
         workers = assignment.shard[1] if assignment.shard else assignment.workers
         interval = plan.seconds_per_search * workers
@@ -188,13 +189,13 @@ def _open_corpus(plan: Plan, services: Services, assignment: Assignment) -> None
         raise InputError(f"{named} is not the corpus that was planned. Use the same one.")
 
 
-def _resume(shelf: Shelf, services: Services, topics: list[Topic]) -> list[str]:
+def _resume(shelf: BundleStore, services: Services, topics: list[Topic]) -> list[str]:
     """Go on from what an earlier worker left on the shelf, so that nothing is bought twice."""
     notes = []
     for name in (name for topic in topics for name in shelf.names(topic.id)):
         try:
             with shelf.opened(name) as bundle:
                 merge_topic(bundle, services, topics)
-        except Refused as refusal:
+        except BundleRefused as refusal:
             notes.append(str(refusal))
     return notes

@@ -5,17 +5,17 @@ from typing import Any
 
 _MODULES = {
     "Evaluation": "result",
-    "Judge": "judging",
+    "Judge": "judging.judge",
     "compare_runs": "comparison",
-    "evaluate_arena": "arena",
-    "evaluate_coverage": "coverage",
+    "evaluate_arena": "answers.arena",
+    "evaluate_coverage": "answers.coverage",
     "evaluate_nuggets": "nuggets",
     "evaluate_rubrics": "rubrics",
     "evaluate_run": "ranking",
     "evaluate_support": "support",
     "export_ragdoll": "ragdoll",
     "import_ragdoll": "ragdoll",
-    "judge_run": "grading",
+    "judge_run": "retrieval.grading",
 }
 __all__ = list(_MODULES)
 

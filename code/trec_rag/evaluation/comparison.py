@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from trec_rag.core.errors import InputError
-from trec_rag.evaluation.answers import refuse_different_topics
-from trec_rag.evaluation.finished_run import FinishedRun, open_run
+from trec_rag.evaluation.formats.answers import refuse_different_topics
 from trec_rag.evaluation.ranking import RunEvaluation, score_run
 from trec_rag.evaluation.result import Evaluation, shown
+from trec_rag.evaluation.retrieval.runs import FinishedRun, open_run, yardstick_for
 from trec_rag.evaluation.statistics import Paired, corrected, paired
-from trec_rag.evaluation.yardstick import yardstick_for
 
 # Few, because each further test makes the correction harsher.
 _DEFAULT_METRICS = ("ndcg@10", "map", "set_P", "set_recall", "gain", "effort")

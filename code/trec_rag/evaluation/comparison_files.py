@@ -5,9 +5,8 @@ import io
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from trec_rag.core.files import make_own_folder, safe_name, write_atomically
-from trec_rag.core.publish import check_output
-from trec_rag.core.spreadsheets import Cell, inert
+from trec_rag.core.storage.files import check_output, make_own_folder, safe_name, write_atomically
+from trec_rag.core.text.escaping import Cell, inert
 from trec_rag.evaluation.comparison import Comparison
 
 _Row = list[Cell]

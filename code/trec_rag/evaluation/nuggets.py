@@ -5,17 +5,23 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from trec_rag.evaluation.answers import experiment_topics, population, read_answers
-from trec_rag.evaluation.binding import judge_repaired
-from trec_rag.evaluation.checklist import judge_checklists, nothing_judged, population_notes
-from trec_rag.evaluation.judging import Judge, Judging
-from trec_rag.evaluation.nugget_file import Nugget, read_nuggets
-from trec_rag.evaluation.nugget_judge import LABELS, local_nugget_judge
+from trec_rag.evaluation.formats.answers import experiment_topics, population, read_answers
+from trec_rag.evaluation.formats.nuggets import GoldNugget, read_nuggets
+from trec_rag.evaluation.judging.judge import (
+    Judge,
+    Judging,
+    judge_checklists,
+    local_nugget_judge,
+    nothing_judged,
+    population_notes,
+)
+from trec_rag.evaluation.judging.texts import judge_repaired
 from trec_rag.evaluation.result import Evaluation, Scores, inputs_of, means
+from trec_rag.judges.nuggets import LABELS
 
 METRICS = ("vital_strict", "all_strict", "vital", "all")
 
-Labelled = Sequence[tuple[Nugget, str | None]]
+Labelled = Sequence[tuple[GoldNugget, str | None]]
 
 
 def evaluate_nuggets(

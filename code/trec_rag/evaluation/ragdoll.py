@@ -1,25 +1,40 @@
 """Writing the files that RAGDoll reads, and reading its judgments back."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from trec_rag.core.errors import InputError, listing
-from trec_rag.core.files import make_own_folder, move_into_place, scratch_folder
-from trec_rag.core.publish import check_output
-from trec_rag.evaluation.answers import Submitted
-from trec_rag.evaluation.cited_texts import CitedTexts, chosen_answers, cited_ids
-from trec_rag.evaluation.judging import Judge, Judging
-from trec_rag.evaluation.ragdoll_judgments import GRADES, read_judgments
-from trec_rag.evaluation.result import Evaluation, Receipt, inputs_of
-from trec_rag.evaluation.support import judge_citations
-from trec_rag.evaluation.support_scores import (
+from trec_rag.core.formats.tables import as_id, first_of, json_rows
+from trec_rag.core.storage.files import (
+    check_output,
+    make_own_folder,
+    move_into_place,
+    scratch_folder,
+)
+from trec_rag.evaluation.formats.answers import SubmittedAnswer
+from trec_rag.evaluation.judging.judge import Judge, Judging
+from trec_rag.evaluation.judging.texts import (
+    CitedTexts,
+    Sources,
+    chosen_answers,
+    cited_ids,
+    paths_of,
+)
+from trec_rag.evaluation.result import Evaluation, JudgeUsage, inputs_of
+from trec_rag.evaluation.support import (
+    WEIGHTED,
+    Citation,
     Labels,
     citations_of,
+    judge_citations,
     labels_by_sentence,
     support_evaluation,
 )
-from trec_rag.evaluation.texts import Sources, paths_of
+
+GRADES = {"FS": "2", "PS": "1", "NS": "0", None: "-1"}
+_LABELS = {grade: label for label, grade in GRADES.items()}
 
 SIDECAR_FILE = "ragdoll_answers.jsonl"
 ASSIGNMENTS_FILE = "support_assignments.jsonl"
@@ -28,6 +43,60 @@ _OPENINGS = {
     SIDECAR_FILE: r'\{"qid": "[^\n]*", "topic_id": "[^\n]*", "run_id": "[^\n]*", "topic": ',
     ASSIGNMENTS_FILE: r'\{"qid": "[^\n]*", "topic_id": "[^\n]*", "run_id": "[^\n]*", "judge": ',
 }
+
+
+class Judgment(NamedTuple):
+    line: int
+    run_id: str
+    citation: Citation
+    sentence: str
+    document_id: str
+    label: str | None
+    failed: bool = False
+    # RAGDoll's own files do not name the model.
+    judge: str = "RAGDoll"
+
+
+def read_judgments(path: Path) -> Iterator[Judgment]:
+    for line, row in json_rows(path):
+        try:
+            yield from _assembled(line, row) if "sentences" in row else [_single(line, row)]
+        except (AttributeError, KeyError, TypeError, ValueError):
+            raise InputError(
+                f"{path}, line {line}: not a row from RAGDoll's `support judge` or "
+                "`support assemble`."
+            ) from None
+
+
+def _single(line: int, row: dict[str, Any]) -> Judgment:
+    about, label = row["metadata"], row["support_label"]
+    usable = row["status"] == "completed" and label in WEIGHTED
+    return Judgment(
+        line,
+        as_id(about["run_id"]),
+        Citation(
+            as_id(about["topic_id"]), int(about["sentence_index"]), int(about["citation_index"])
+        ),
+        row["statement"].strip(),
+        str(about["docid"]),
+        label if usable else None,
+        failed=not usable,
+    )
+
+
+def _assembled(line: int, row: dict[str, Any]) -> Iterator[Judgment]:
+    topic_id = as_id(first_of(row, ("topic_id", "narrative_id", "qid")))
+    for number, sentence in enumerate(row["sentences"]):
+        for position, cited in enumerate(sentence.get("citations") or []):
+            judgment = Judgment(
+                line,
+                as_id(row["run_id"]),
+                Citation(topic_id, number, position),
+                sentence["text"].strip(),
+                str(cited["reference"]),
+                _LABELS[str(cited["support"])],
+            )
+            yield judgment._replace(judge=str(row.get("judge") or judgment.judge))
 
 
 def export_ragdoll(
@@ -87,7 +156,7 @@ def import_ragdoll(
             )
     labels = {citation: each.label for citation, each in found.items() if each.label}
     failed = sum(each.failed for each in found.values())
-    receipt = Receipt(
+    receipt = JudgeUsage(
         judge=listing(dict.fromkeys(each.judge for each in found.values())),
         reused=len(labels),
         failed=failed,
@@ -104,7 +173,7 @@ def import_ragdoll(
     return support_evaluation(chosen, labels, inputs, receipt, notes)
 
 
-def _segments(answer: Submitted, texts: CitedTexts) -> dict[str, str]:
+def _segments(answer: SubmittedAnswer, texts: CitedTexts) -> dict[str, str]:
     """RAGDoll takes one text for a document, so it must serve every sentence that cites it."""
     return {
         id: texts.text(answer.topic_id, id, [s.text for s in answer.sentences if id in s.citations])
@@ -123,17 +192,17 @@ def _refuse_absent_text(segments: list[dict[str, str]], texts: CitedTexts) -> No
         )
 
 
-def _run_id(answer: Submitted) -> str:
+def _run_id(answer: SubmittedAnswer) -> str:
     # RAGDoll's commands differ in what they call a run that has no id, and then fail to join.
     return answer.run_id or "run"
 
 
-def _names(answer: Submitted) -> dict[str, object]:
+def _names(answer: SubmittedAnswer) -> dict[str, object]:
     # Some of RAGDoll's commands read `qid`, and some `topic_id`.
     return {"qid": answer.topic_id, "topic_id": answer.topic_id, "run_id": _run_id(answer)}
 
 
-def _sidecar_row(answer: Submitted, segments: dict[str, str]) -> dict[str, object]:
+def _sidecar_row(answer: SubmittedAnswer, segments: dict[str, str]) -> dict[str, object]:
     references = list(segments)
     return _names(answer) | {
         "topic": answer.narrative,
@@ -146,7 +215,7 @@ def _sidecar_row(answer: Submitted, segments: dict[str, str]) -> dict[str, objec
     }
 
 
-def _assignments_row(answer: Submitted, labels: Labels, judge: str) -> dict[str, object]:
+def _assignments_row(answer: SubmittedAnswer, labels: Labels, judge: str) -> dict[str, object]:
     given = labels_by_sentence(answer, labels)
     sentences = [
         {

@@ -4,11 +4,15 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from trec_rag.core.errors import InputError, listing
-from trec_rag.evaluation.finished_run import FinishedRun, open_run, topics_note
-from trec_rag.evaluation.gain import gain
-from trec_rag.evaluation.measures import Metric, parse_metric, topic_scores
 from trec_rag.evaluation.result import Evaluation, inputs_of, means, shown
-from trec_rag.evaluation.yardstick import Yardstick, yardstick_for
+from trec_rag.evaluation.retrieval.measures import Metric, gain, parse_metric, topic_scores
+from trec_rag.evaluation.retrieval.runs import (
+    EvaluationSettings,
+    FinishedRun,
+    open_run,
+    topics_note,
+    yardstick_for,
+)
 
 _DEFAULT_METRICS = (
     "ndcg@10 precision@10 mrr@10 hit_rate@10 ideal_dcg_coverage@10 recall@100 graded_recall@100 "
@@ -72,7 +76,7 @@ def evaluate_run(
     return score_run(opened, yardstick).model_copy(update={"details": details})
 
 
-def score_run(run: FinishedRun, yardstick: Yardstick) -> RunEvaluation:
+def score_run(run: FinishedRun, yardstick: EvaluationSettings) -> RunEvaluation:
     grades, asked = yardstick.qrels.grades, yardstick.metrics
     if run.rankings and grades.keys().isdisjoint(run.rankings):
         raise InputError(
@@ -110,7 +114,7 @@ def score_run(run: FinishedRun, yardstick: Yardstick) -> RunEvaluation:
     )
 
 
-def _scores(metric: Metric, run: FinishedRun, yardstick: Yardstick) -> Mapping[str, float]:
+def _scores(metric: Metric, run: FinishedRun, yardstick: EvaluationSettings) -> Mapping[str, float]:
     if metric.name == "gain":
         nuggets = yardstick.nuggets or {}
         return {

@@ -1,4 +1,4 @@
-"""What every evaluation gives."""
+"""What every evaluation gives, and saving it beside the experiment that it scores."""
 
 from collections.abc import Mapping, Sequence
 from html import escape
@@ -6,12 +6,23 @@ from pathlib import Path
 from statistics import fmean
 from typing import Literal
 
-from pydantic import JsonValue
+from pydantic import JsonValue, ValidationError
 
-from trec_rag.core.documents import Record
-from trec_rag.core.hashing import file_sha256
+from trec_rag.core.records.documents import Record
+from trec_rag.core.storage.files import write_atomically
+from trec_rag.core.storage.hashing import file_sha256
+from trec_rag.experiment.publish import ANSWERS_MANIFEST, RETRIEVAL_MANIFEST, read_manifest
 
 Scores = dict[str, float | None]
+
+# For each kind that is kept: the input that it scores, and the manifest that seals that file.
+SUBJECTS = {
+    "run": ("run", RETRIEVAL_MANIFEST),
+    "coverage": ("handoff", RETRIEVAL_MANIFEST),
+    "nuggets": ("answers", ANSWERS_MANIFEST),
+    "rubrics": ("answers", ANSWERS_MANIFEST),
+    "support": ("answers", ANSWERS_MANIFEST),
+}
 
 
 class Input(Record):
@@ -19,7 +30,7 @@ class Input(Record):
     sha256: str
 
 
-class Receipt(Record):
+class JudgeUsage(Record):
     """Who judged, and what became of each judgment that was needed."""
 
     judge: str
@@ -59,7 +70,7 @@ class Evaluation(Record):
     # Why a metric is null.
     unavailable: dict[str, str] = {}
     inputs: dict[str, Input]
-    receipt: Receipt | None = None
+    receipt: JudgeUsage | None = None
     notes: tuple[str, ...] = ()
     details: dict[str, JsonValue] = {}
 
@@ -113,3 +124,55 @@ def shown(value: float | None) -> str:
 def table(rows: Sequence[Sequence[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+class SavedScores(Evaluation, extra="allow"):
+    """An evaluation of any kind, read back."""
+
+    @property
+    def judge(self) -> str:
+        return self.receipt.judge if self.receipt else ""
+
+
+def kept_path(folder: Path, kind: str) -> Path:
+    return folder / "evaluation" / f"{kind}.json"
+
+
+def read_kept(folder: Path, kind: str) -> SavedScores | None:
+    """None unless it scores the file that is sealed now."""
+    try:
+        kept = SavedScores.model_validate_json(kept_path(folder, kind).read_bytes())
+    except (OSError, ValidationError):
+        return None
+    return kept if kept.kind == kind and _scores_sealed_file(kept, folder) else None
+
+
+def keep(evaluation: Evaluation, replace_other_judge: bool = True) -> Path | None:
+    """Where it was kept. An incomplete result never takes a complete one's place."""
+    folder = Path(evaluation.inputs[SUBJECTS[evaluation.kind][0]].path).parent
+    if not _scores_sealed_file(evaluation, folder):
+        return None
+    if (earlier := read_kept(folder, evaluation.kind)) and earlier.complete:
+        other_judge = evaluation.receipt and evaluation.receipt.judge != earlier.judge
+        if not evaluation.complete or (other_judge and not replace_other_judge):
+            return None
+    path = kept_path(folder, evaluation.kind)
+    write_atomically(path, evaluation.model_dump_json(indent=1))
+    return path
+
+
+def drop_stale(folder: Path) -> None:
+    """Scores of a file that has been replaced would pass for the new one's."""
+    for kind in SUBJECTS:
+        try:
+            kept = SavedScores.model_validate_json(kept_path(folder, kind).read_bytes())
+        except (OSError, ValidationError):
+            continue
+        if kept.kind == kind and not _scores_sealed_file(kept, folder):
+            kept_path(folder, kind).unlink()
+
+
+def _scores_sealed_file(evaluation: Evaluation, folder: Path) -> bool:
+    role, name = SUBJECTS[evaluation.kind]
+    scored, manifest = evaluation.inputs.get(role), read_manifest(folder / name)
+    return bool(scored and manifest and manifest.files.get(Path(scored.path).name) == scored.sha256)

@@ -6,11 +6,16 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from trec_rag.core.errors import InputError
-from trec_rag.core.tables import first_of, well_formed
-from trec_rag.evaluation.answers import experiment_topics, population, read_answers
-from trec_rag.evaluation.checklist import judge_checklists, nothing_judged, population_notes
-from trec_rag.evaluation.judging import Judge, Judging
-from trec_rag.evaluation.nugget_file import read_lists
+from trec_rag.core.formats.tables import first_of, well_formed
+from trec_rag.evaluation.formats.answers import experiment_topics, population, read_answers
+from trec_rag.evaluation.formats.nuggets import read_lists
+from trec_rag.evaluation.judging.judge import (
+    Judge,
+    Judging,
+    judge_checklists,
+    nothing_judged,
+    population_notes,
+)
 from trec_rag.evaluation.result import Evaluation, Scores, inputs_of, means
 
 METRICS = ("ternary_score", "binary_score")

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from scipy import stats
 
-from trec_rag.core.documents import Record
+from trec_rag.core.records.documents import Record
 
 _CONFIDENCE = 0.95
 _RESAMPLES = 9_999

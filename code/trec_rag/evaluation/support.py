@@ -1,20 +1,116 @@
-"""Judging how far each cited document bears its sentence out."""
+"""Judging whether each cited document supports its sentence, by RAGDoll's metrics."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from statistics import fmean
+from typing import NamedTuple
 
-from trec_rag.core.cache import Cache
+from pydantic import JsonValue
+
 from trec_rag.core.chat import Chat
 from trec_rag.core.errors import listing
-from trec_rag.core.services import Pair
-from trec_rag.evaluation.binding import judge_repaired
-from trec_rag.evaluation.cited_texts import CitedTexts
-from trec_rag.evaluation.judging import Judge, Judging, LocalJudge
-from trec_rag.evaluation.labelling import ask_labels
-from trec_rag.evaluation.result import Evaluation
-from trec_rag.evaluation.support_scores import WEIGHTED, Labels, citations_of, support_evaluation
-from trec_rag.evaluation.texts import Sources
-from trec_rag.models.verifier import LocalVerifier
+from trec_rag.core.protocols import Pair
+from trec_rag.core.storage.cache import Cache
+from trec_rag.evaluation.formats.answers import SubmittedAnswer
+from trec_rag.evaluation.judging.judge import Judge, Judging, LocalJudge, ask_labels
+from trec_rag.evaluation.judging.texts import CitedTexts, Sources, judge_repaired
+from trec_rag.evaluation.result import Evaluation, Input, JudgeUsage, Scores, means
+from trec_rag.judges.support import LocalVerifier
+
+METRICS = (
+    "weighted_precision_first_citation",
+    "weighted_recall_first_citation",
+    "weighted_precision_all_judged_citations",
+    "weighted_recall_all_judged_citations",
+    "hard_precision",
+    "hard_recall",
+)
+WEIGHTED = {"FS": 1.0, "PS": 0.5, "NS": 0.0}
+_HARD = {"FS": 1.0, "PS": 0.0, "NS": 0.0}
+
+
+class Citation(NamedTuple):
+    """Which citation of which sentence. Both count from 0."""
+
+    topic_id: str
+    sentence: int
+    position: int
+
+
+# A citation that was not judged is absent, or None.
+Labels = Mapping[Citation, str | None]
+
+
+def citations_of(answers: Sequence[SubmittedAnswer]) -> dict[Citation, tuple[str, str]]:
+    """Each citation's sentence and document id."""
+    return {
+        Citation(answer.topic_id, number, position): (said.text, id)
+        for answer in answers
+        for number, said in enumerate(answer.sentences)
+        for position, id in enumerate(said.citations)
+    }
+
+
+def labels_by_sentence(answer: SubmittedAnswer, labels: Labels) -> list[list[str | None]]:
+    return [
+        [labels.get(Citation(answer.topic_id, number, n)) for n in range(len(said.citations))]
+        for number, said in enumerate(answer.sentences)
+    ]
+
+
+def support_scores(sentences: Sequence[Sequence[str | None]]) -> Scores:
+    firsts = [labels[:1] for labels in sentences]
+    values = (
+        *_precision_and_recall(firsts, WEIGHTED),
+        *_precision_and_recall(sentences, WEIGHTED),
+        *_precision_and_recall(firsts, _HARD),
+    )
+    return dict(zip(METRICS, values, strict=True))
+
+
+def _precision_and_recall(
+    sentences: Sequence[Sequence[str | None]], worth: Mapping[str, float]
+) -> tuple[float, float]:
+    """A sentence that cites, but has no label, leaves both denominators."""
+    judged = [fmean(worth[each] for each in labels if each) for labels in sentences if any(labels)]
+    uncited = sum(not labels for labels in sentences)
+    return (fmean(judged), sum(judged) / (len(judged) + uncited)) if judged else (0.0, 0.0)
+
+
+def support_evaluation(
+    answers: Sequence[SubmittedAnswer],
+    labels: Labels,
+    inputs: dict[str, Input],
+    receipt: JudgeUsage,
+    notes: Sequence[str],
+) -> Evaluation:
+    citations = citations_of(answers)
+    judged = {citation.topic_id for citation in citations if labels.get(citation)}
+    unjudged = list(dict.fromkeys(c.topic_id for c in citations if c.topic_id not in judged))
+    topics: dict[str, Scores] = {
+        answer.topic_id: support_scores(labels_by_sentence(answer, labels))
+        if judged and answer.topic_id not in unjudged
+        else dict.fromkeys(METRICS)
+        for answer in answers
+    }
+    if judged and unjudged:
+        notes = [*notes, f"No citation was judged, so left out: {listing(unjudged)}."]
+    reason = "no citation was judged" if citations else "the answers cite nothing"
+    rows: list[JsonValue] = [
+        {**citation._asdict(), "document_id": id, "label": labels.get(citation)}
+        for citation, (_, id) in citations.items()
+    ]
+    return Evaluation(
+        kind="support",
+        complete=not (receipt.missing or receipt.failed),
+        metrics=means(topics, METRICS),
+        topics=topics,
+        unavailable={} if judged else dict.fromkeys(METRICS, reason),
+        inputs=inputs,
+        receipt=receipt,
+        notes=tuple(notes),
+        details={"citations": rows},
+    )
 
 
 def evaluate_support(

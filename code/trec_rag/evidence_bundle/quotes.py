@@ -5,19 +5,90 @@ from collections.abc import Iterable, Mapping
 from functools import cache
 from typing import NamedTuple
 
-from trec_rag.core import quality
-from trec_rag.core.documents import Document
-from trec_rag.core.records import LaneResult, Name, Passage
-from trec_rag.core.subjects import defines_identifier, sides_of, subject_share, years_in
-from trec_rag.evidence_bundle.candidate import Candidate
-from trec_rag.evidence_bundle.spans import candidates
+from trec_rag.core.records.documents import Document, with_term
+from trec_rag.core.records.retrieval import LaneResult, Name, Passage
+from trec_rag.core.text.splitting import ENDS_LEAD_IN, Range, sentences_near
+from trec_rag.evidence_bundle.structures import Candidate, structures_in
+from trec_rag.ranking import quality
+from trec_rag.ranking.subjects import defines_identifier, sides_of, subject_share, years_in
+
+# Text that lacks full stops is cut at other marks, into parts of at most this many words.
+_MOST_WORDS = 90
+_MOST_JOINED_WORDS = 70
+_CLAUSE = re.compile(r"\S.*?(?:[;:,](?=\s)|$)", re.DOTALL)
+# In plain text, a heading's underline runs into the sentence below it.
+_UNDERLINE = re.compile(r"[-=~^_*]{4,}\s+")
+_WORD = re.compile(r"\S+")
+_LEANS = re.compile(
+    r"(?i)\W*(?:(?:in|for|by|with|at|on|as|after|under|all|both|(?:each|one|some|most|many) of) )?"
+    r"(?:it(?! (?:is|was)(?: \w+){1,3} (?:to|that)\b)|its|they|their|he|she|his|her|this|these"
+    r"|that|those|such|the (?:latter|former|same|other)|however|but|yet|thus|hence|therefore"
+    r"|finally|then|also|similarly|instead|otherwise"
+    r"|consequently|as a result|for (?:example|instance))\b"
+)
 
 # The answer is looked for in this many passages, and in this many more for each side of a
 # comparison, and for the definition of an identifier.
 _LEADING, _FURTHER = 5, 2
 
 
-class Quote(NamedTuple):
+def candidates(document: Document, start: int, end: int) -> list[Candidate]:
+    """The sentences and structures of `start:end`. They may overlap, and reach outside it."""
+    text, structures = document.text, structures_in(document, start, end)
+    found: list[Candidate] = []
+    previous = None
+    for first, last in sentences_near(text, start, end, document.non_prose):
+        underline = _UNDERLINE.match(text, first, last)
+        for left, right in _parts(text, (underline.end() if underline else first, last)):
+            previous = _sentence(document, left, right, previous)
+            # A lead-in says nothing without what it introduces.
+            introduces = ENDS_LEAD_IN.search(previous.text) and any(
+                each.start <= left < each.end or (left, right) in each.context
+                for each in structures
+            )
+            states = re.search(r"\w", text[left:right]) and text[right - 1] not in "?？"
+            if start <= (left + right) // 2 < end and states and not introduces:
+                found.append(previous)
+    return structures + found
+
+
+def leans_on_previous(sentence: str) -> bool:
+    """It opens with a pronoun or a connective."""
+    return bool(_LEANS.match(sentence))
+
+
+def _sentence(document: Document, start: int, end: int, previous: Candidate | None) -> Candidate:
+    """Its context is the run of sentences that it leans on, as far as that is short."""
+    said, section = " ".join(document.text[start:end].split()), document.section_at(start)
+    own = Candidate(start, end, with_term(said, section.heading if section.is_term else ""))
+    if not previous or not leans_on_previous(said):
+        return own
+    if (
+        document.text[previous.end : start].strip()
+        or document.section_at(previous.start) != section
+    ):
+        return own
+    firsts = [*(first for first, _ in previous.context), previous.start]
+    near = [n for n in firsts if len(document.text[n:end].split()) <= _MOST_JOINED_WORDS]
+    return own._replace(context=((near[0], previous.end),) if near else (), standalone=False)
+
+
+def _parts(text: str, sentence: Range) -> list[Range]:
+    """The sentence, or else its clauses and words packed greedily."""
+    if len(text[slice(*sentence)].split()) <= _MOST_WORDS:
+        return [sentence]
+    parts: list[Range] = []
+    for clause in _CLAUSE.finditer(text, *sentence):
+        is_long = len(clause[0].split()) > _MOST_WORDS
+        for piece in _WORD.finditer(text, *clause.span()) if is_long else [clause]:
+            if parts and len(text[parts[-1][0] : piece.end()].split()) <= _MOST_WORDS:
+                parts[-1] = parts[-1][0], piece.end()
+            else:
+                parts.append(piece.span())
+    return parts
+
+
+class CandidateQuote(NamedTuple):
     passage: Passage
     document: Document
     candidate: Candidate
@@ -39,13 +110,13 @@ class Quote(NamedTuple):
         frame = " ".join(name for name in names if not text.startswith(name))
         return f"{frame}\n{text}" if frame else text
 
-    def overlaps(self, other: "Quote") -> bool:
+    def overlaps(self, other: "CandidateQuote") -> bool:
         ours, theirs = self.candidate, other.candidate
         same = self.document.id == other.document.id
         return same and ours.start < theirs.end and theirs.start < ours.end
 
 
-def apart(quotes: list[Quote], rows: Iterable[int]) -> list[int]:
+def apart(quotes: list[CandidateQuote], rows: Iterable[int]) -> list[int]:
     """Without the rows that overlap an earlier one."""
     kept: list[int] = []
     for row in rows:
@@ -55,7 +126,7 @@ def apart(quotes: list[Quote], rows: Iterable[int]) -> list[int]:
 
 
 class LaneQuotes(NamedTuple):
-    quotes: list[Quote]
+    quotes: list[CandidateQuote]
     # The passages in which the answer is looked for.
     leading: list[Passage]
     # The names that are compared, if any are.
@@ -80,7 +151,7 @@ class Quoter:
             own = [each for each in passages if each.document_id in side.documents]
             leading += [each for each in own[:_FURTHER] if each not in leading]
         compares = bool(sides) or len(years_in(result.lane.text)) > 1
-        quotes: dict[tuple[str, str, str], Quote] = {}
+        quotes: dict[tuple[str, str, str], CandidateQuote] = {}
         for passage in dict.fromkeys([*leading, *passages]):
             if len(quotes) >= most and passage not in leading:
                 break
@@ -90,7 +161,7 @@ class Quoter:
                 wording = " ".join(re.findall(r"\w+|[-+−<>](?=\d)", candidate.text.casefold()))
                 heading = document.section_at(candidate.start).heading.casefold()
                 key = wording, heading, document.id if compares else ""
-                quotes.setdefault(key, Quote(passage, document, candidate, chance))
+                quotes.setdefault(key, CandidateQuote(passage, document, candidate, chance))
         defining = dict.fromkeys(
             each.passage
             for each in quotes.values()

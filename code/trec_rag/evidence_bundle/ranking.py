@@ -1,30 +1,36 @@
-"""What the models make of each of a lane's quotes."""
+"""Ranking a lane's quotes with three linear models, and deciding whether the lane is answered.
 
+code/benchmarks/quality/fit_evidence.py fits their weights, leaving out one collection at a time.
+"""
+
+import json
 from collections.abc import Iterable
 from functools import cached_property
 from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from trec_rag.core import requests
-from trec_rag.core.bags import Scores
-from trec_rag.core.calibration import UNRELATED, Calibration
-from trec_rag.core.records import LaneResult, Passage
-from trec_rag.core.services import Reader, Scorer
-from trec_rag.core.subjects import (
+from trec_rag.core.protocols import Embedder, Reader, Scorer
+from trec_rag.core.records.retrieval import LaneResult, Passage
+from trec_rag.core.text import requests
+from trec_rag.core.text.lexical import terms
+from trec_rag.evidence_bundle.coverage import Coverage, agreement_of, likeness_of
+from trec_rag.evidence_bundle.quotes import LaneQuotes, apart
+from trec_rag.ranking.calibration import ANSWERED, UNRELATED, Calibration
+from trec_rag.ranking.subjects import (
     defines_identifier,
+    has_other_subject,
+    is_missing,
     year_share,
+    years_in,
 )
-from trec_rag.evidence_bundle.agreement import agreement_of, likeness_of
-from trec_rag.evidence_bundle.coverage import Coverage
-from trec_rag.evidence_bundle.features import (
-    WEIGHTS,
-    LeadFeatures,
-    NuggetFeatures,
-    weighted,
-)
-from trec_rag.evidence_bundle.quotes import LaneQuotes
+from trec_rag.ranking.term_matrix import Scores
+
+WEIGHTS_FILE = Path(__file__).with_name("weights.json")
+WEIGHTS = json.loads(WEIGHTS_FILE.read_bytes())
 
 # The reader's margin for text that it did not read: about that of text with no answer.
 UNREAD = -10.0
@@ -32,6 +38,64 @@ UNREAD = -10.0
 _DEFINITION_ODDS, _UNDER_TERM_ODDS = 500, 100
 # The power of a quote's odds of stating a nugget by which coverage is weighed.
 _ODDS_POWER = 0.3
+
+# The question sets have few shorter questions, so nothing is concluded from shortness.
+_USUAL_WORDS = 8
+_KEYWORDS = 2
+
+# From this logit, a passage is nearer an answer than it is unrelated.
+_RELEVANT = (ANSWERED + UNRELATED) / 2
+# Where the wording does not tell, a question is open if this many documents are relevant.
+_MANY_DOCUMENTS = 5
+# "What…" asks for a fact if the reader can answer it in this many words.
+_FACT_WORDS = 4
+# A fact gets this many quotes at most, each with at least this share of the best one's odds.
+_FOR_A_FACT, _LEAST_LEAD_ODDS = 3, 0.01
+# Below this share, a quote must also have one of the question's words other than its names.
+_CLOSE_ODDS = 0.2
+# Against the odds of the lane's best quote, had no other document agreed with it.
+_LEAST_NUGGET_ODDS = 0.5
+# After the lead, a quote must probably be a statement, and have this cosine to the lane.
+_LEAST_QUALITY, _LEAST_COSINE = 0.5, 0.2
+
+
+class LeadFeatures(NamedTuple):
+    """Of each quote, for its being the answer."""
+
+    # The cross-encoder's, on the quote under its title and heading, and on its passage.
+    logit: Scores
+    passage_logit: Scores
+    # The reader's log-odds of the best answer within the quote, against there being none,
+    # where they are positive.
+    margin: Scores
+    # The share of the question's years that the document's title or file name gives.
+    year: Scores
+
+
+class NuggetFeatures(NamedTuple):
+    """Of each quote, for its stating a nugget. The first two count down from the lane's best."""
+
+    logit: Scores
+    passage_score: Scores
+    # How far other documents say the same in their own words.
+    agreement: Scores
+
+
+class AnswerFeatures(NamedTuple):
+    """Of a lane, for its being answered at all."""
+
+    # The best among the leading passages.
+    passage_logit: float
+    margin: float
+    # The log of the number of the lane's words, since no passage meets all of a long question.
+    length: float
+    # 1 if no leading passage has one of the lane's names, and the best is about someone else.
+    other_subject: float
+
+
+def weighted(model: str, features: LeadFeatures | NuggetFeatures | AnswerFeatures) -> Scores:
+    scores: Scores = np.array([WEIGHTS[model][name] for name in features._fields]) @ features
+    return scores
 
 
 class LaneRanking:
@@ -117,3 +181,95 @@ class LaneRanking:
                 margins[row] = found.margins[best]
                 words[row] = len(text[int(found.starts[best]) : int(found.ends[best])].split())
         return margins, words
+
+
+def is_answered(ranking: LaneRanking) -> bool:
+    lead, asked = ranking.quotes[ranking.lead], set(terms(ranking.question))
+    # The scorer has learnt neither table rows nor bare keywords, so there the words decide.
+    is_look_up = lead.candidate.form == "row" or len(asked) <= _KEYWORDS
+    if is_look_up and asked and asked.issubset(terms(lead.under_headings)):
+        return True
+    return bool(weighted("answered", answer_features(ranking)) >= WEIGHTS["answered"]["threshold"])
+
+
+def answer_features(ranking: LaneRanking) -> AnswerFeatures:
+    question, source = ranking.question, ranking.quotes[ranking.lead].document
+    return AnswerFeatures(
+        passage_logit=ranking.passage_logits[ranking.leading].max(),
+        margin=max(ranking.margins.max(), UNREAD),
+        length=np.log(max(len(question.split()), _USUAL_WORDS)),
+        other_subject=bool(missing_names(ranking)) and has_other_subject(source, question),
+    )
+
+
+def missing_names(ranking: LaneRanking) -> list[str]:
+    passages = [(each.document_id, text) for each, text in ranking.leading_texts.items()]
+    return [
+        name.text
+        for name in ranking.result.names
+        if all(is_missing(name, ranking.question, *each) for each in passages)
+    ]
+
+
+def missing_years(ranking: LaneRanking) -> list[str]:
+    texts = " ".join(ranking.quotes[row].under_headings for row in ranking.leading)
+    return [year for year in years_in(ranking.question) if year not in texts]
+
+
+def is_open(ranking: LaneRanking, is_facet: bool) -> bool:
+    """Whether it wants many facts, and not one. One facet among several usually does."""
+    asked, row = ranking.result.lane.facet, ranking.lead
+    if requests.is_worded_as_fact(asked):
+        return False
+    if is_facet or requests.is_worded_openly(asked):
+        return True
+    is_looked_up = ranking.quotes[row].term or ranking.quotes[row].candidate.form != "sentence"
+    is_short = ranking.margins[row] > 0 and ranking.answer_words[row] <= _FACT_WORDS
+    if is_looked_up or (is_short and "what" in asked.lower()) or requests.asks_for_steps(asked):
+        return False
+    relevant = np.flatnonzero(ranking.passage_logits > _RELEVANT)
+    return len({ranking.quotes[row].document.id for row in relevant}) >= _MANY_DOCUMENTS
+
+
+def ordered(
+    ranking: LaneRanking, wants_many: bool, most: int, embedder: Embedder
+) -> tuple[list[int], int]:
+    """The best rows, none overlapping, and how many of them make the answer."""
+    quotes, scores = ranking.quotes, ranking.lead_scores
+    by_lead = sorted(ranking.scored, key=lambda row: -scores[row].round(4))
+    leads = apart(quotes, [by_lead[0], *_for_each_side(ranking, by_lead)])
+    if wants_many:
+        further = ranking.by_coverage(_worth_saying(ranking, embedder), leads)
+        answer = apart(quotes, [*leads, *islice(further, 2 * most)])
+    else:
+        answer = apart(quotes, [*leads, *_runners_up(ranking, by_lead)])[
+            : max(_FOR_A_FACT, len(leads))
+        ]
+    return apart(quotes, [*answer, *by_lead])[:most], min(len(answer), most)
+
+
+def _runners_up(ranking: LaneRanking, by_lead: list[int]) -> Iterable[int]:
+    names = terms(" ".join(name.text for name in ranking.result.names))
+    asked = set(terms(ranking.question)).difference(names)
+    for row in by_lead:
+        odds = np.exp(ranking.lead_scores[row] - ranking.lead_scores[by_lead[0]])
+        is_on_topic = not asked.isdisjoint(terms(ranking.quotes[row].candidate.text))
+        if odds >= _CLOSE_ODDS or (odds >= _LEAST_LEAD_ODDS and is_on_topic):
+            yield row
+
+
+def _for_each_side(ranking: LaneRanking, rows: list[int]) -> Iterable[int]:
+    for side in ranking.sides:
+        yield from islice((n for n in rows if ranking.quotes[n].document.id in side.documents), 1)
+
+
+def _worth_saying(ranking: LaneRanking, embedder: Embedder) -> NDArray[np.bool_]:
+    quotes = ranking.quotes
+    likely = weighted("nugget", ranking.nugget_features) >= np.log(_LEAST_NUGGET_ODDS)
+    # One outstanding passage must not put the other relevant ones out of reach.
+    likely |= ranking.passage_logits > _RELEVANT
+    rows = [row for row in ranking.scored if likely[row] and quotes[row].quality >= _LEAST_QUALITY]
+    vectors = embedder.embed([ranking.question, *(quotes[row].candidate.text for row in rows)])
+    worthy = np.zeros(len(quotes), bool)
+    worthy[rows] = vectors[1:] @ vectors[0] >= _LEAST_COSINE
+    return worthy

@@ -9,9 +9,9 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from itertools import takewhile
 
-from trec_rag.core.cells import ENDS_IN_DAY, TABLE_RULE, label_and_figures
-from trec_rag.core.documents import Block, BlockKind, Document
-from trec_rag.core.sentences import ENDS_SENTENCE, FENCE, LIST_MARKER
+from trec_rag.core.records.documents import Block, BlockKind, Document
+from trec_rag.core.text.layout import ENDS_IN_DAY, TABLE_RULE, label_and_figures
+from trec_rag.core.text.splitting import ENDS_SENTENCE, FENCE, LIST_MARKER
 
 # The `parent` of a row whose cells only spaces part: nothing marks where its table starts.
 SPACED = -1

@@ -1,22 +1,37 @@
-"""Evidence: for each lane, exact spans with its answer first, and whether it is answered."""
+"""Evidence: each lane's exact spans with its answer first, and the bundle of all the records."""
 
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from trec_rag.core import quality, requests
-from trec_rag.core.calibration import calibrate
-from trec_rag.core.documents import Document, Span
-from trec_rag.core.evidence import Evidence, Finding, Group, Searched
-from trec_rag.core.hashing import key_of
-from trec_rag.core.lexical import particulars, terms
-from trec_rag.core.records import LaneResult, Passage, SearchResult
-from trec_rag.core.services import Corpus, Embedder, Reader, Scorer
-from trec_rag.evidence_bundle import answered, ordering, summary
-from trec_rag.evidence_bundle.features import WEIGHTS
-from trec_rag.evidence_bundle.quotes import Quote, Quoter
-from trec_rag.evidence_bundle.ranking import LaneRanking
-from trec_rag.evidence_bundle.spans import leans_on_previous
+from trec_rag.core.protocols import Corpus, Embedder, Reader, Scorer
+from trec_rag.core.records.documents import Document, Span
+from trec_rag.core.records.evidence import (
+    Claims,
+    Evidence,
+    EvidenceBundle,
+    Finding,
+    Group,
+    Searched,
+    Submission,
+)
+from trec_rag.core.records.retrieval import LaneResult, Passage, SearchResult
+from trec_rag.core.storage.hashing import key_of
+from trec_rag.core.text import requests
+from trec_rag.core.text.lexical import particulars, terms
+from trec_rag.evidence_bundle import ranking as ordering
+from trec_rag.evidence_bundle.coverage import main_points, usual_length
+from trec_rag.evidence_bundle.quotes import CandidateQuote, Quoter, leans_on_previous
+from trec_rag.evidence_bundle.ranking import (
+    WEIGHTS,
+    LaneRanking,
+    is_answered,
+    missing_names,
+    missing_years,
+    ordered,
+)
+from trec_rag.ranking import quality
+from trec_rag.ranking.calibration import calibrate
 from trec_rag.runner.stage import Stage
 
 # For each span that the budget allows: how many quotes are compared, and how many shortlisted.
@@ -26,7 +41,7 @@ _SAME_FACT = 0.85
 
 
 class _Scored(NamedTuple):
-    quote: Quote
+    quote: CandidateQuote
     # No model scores the points of a summary.
     passage_logit: float = 0.0
     logit: float = 0.0
@@ -57,8 +72,8 @@ def gather(
         if not quotes:
             group = Group(lane=result.lane, findings=(), searched=_searched(result, [], corpus))
         elif result.is_summary:
-            chosen = [_Scored(quotes[row]) for row in summary.main_points(quotes, budget)]
-            answering = len(chosen) if sets_length else summary.usual_length(quotes)
+            chosen = [_Scored(quotes[row]) for row in main_points(quotes, budget)]
+            answering = len(chosen) if sets_length else usual_length(quotes)
             group = Group(
                 lane=result.lane,
                 findings=tuple(filter(None, _findings(chosen, embedder))),
@@ -68,7 +83,7 @@ def gather(
             shortlist = SHORTLIST_PER_SPAN * budget
             ranking = LaneRanking(result, found, scorer, calibrated, reader, shortlist)
             is_open = sets_length or ordering.is_open(ranking, has_facets)
-            rows, answering = ordering.ordered(ranking, is_open, budget, embedder)
+            rows, answering = ordered(ranking, is_open, budget, embedder)
             group = _group(ranking, rows, answering, corpus, embedder)
         groups.append(group)
     return Evidence(
@@ -88,8 +103,8 @@ def _group(
     chosen = [_Scored(ranking.quotes[n], *(each[n].round(3) for each in scores)) for n in rows]
     found = list(_findings(chosen, embedder))
     findings = tuple(filter(None, found))
-    answering = answering - found[:answering].count(None) if answered.is_answered(ranking) else 0
-    missing = answered.missing_names(ranking) + answered.missing_years(ranking)
+    answering = answering - found[:answering].count(None) if is_answered(ranking) else 0
+    missing = missing_names(ranking) + missing_years(ranking)
     searched = _searched(result, missing, corpus) if missing or not answering else None
     return Group(lane=result.lane, findings=findings, answering=answering, searched=searched)
 
@@ -176,3 +191,21 @@ def _excerpts(
 
 
 STAGE = Stage("evidence", gather, f"3-{key_of(WEIGHTS, quality.VERSION)[:12]}", ("nuggets",))
+
+
+def assemble(
+    search: SearchResult, evidence: Evidence, claims: Claims, submission: Submission
+) -> EvidenceBundle:
+    return EvidenceBundle(
+        topic=search.topic,
+        groups=evidence.groups,
+        passages=evidence.passages,
+        claims=claims.claims,
+        bodies=search.bodies,
+        events=search.events,
+        selections=submission.selections,
+        orderings=submission.orderings,
+    )
+
+
+BUNDLE_STAGE = Stage("bundle", assemble, version=1)

@@ -9,18 +9,19 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from itertools import groupby, takewhile
 from statistics import mode
+from typing import NamedTuple
 
-from trec_rag.core.cells import (
+from trec_rag.core.records.documents import Block, Document, Form, Place, Span
+from trec_rag.core.text.layout import (
     ONLY_DATES,
     YEAR,
     delimited_cells,
     is_figure,
     label_and_figures,
+    layout_of,
+    plain_text,
 )
-from trec_rag.core.documents import Block, Document, Form, Place, Span
-from trec_rag.core.layout import layout_of, plain_text
-from trec_rag.core.sentences import ENDS_LEAD_IN, FENCE, LIST_MARKER, Range, sentence_ranges
-from trec_rag.evidence_bundle.candidate import Candidate
+from trec_rag.core.text.splitting import ENDS_LEAD_IN, FENCE, LIST_MARKER, Range, sentence_ranges
 from trec_rag.evidence_bundle.segmentation import SPACED, blocks_between, is_prose
 
 # How far from the passage a structure is followed, in characters: about a page of a table.
@@ -40,6 +41,18 @@ _YEARS_IN_PROSE = re.compile(r"\d\d,? (?:and|to|through) ")
 _TOTAL = re.compile(r"total\b|net (?:cash|income|earnings|loss)|\w+ before\b", re.IGNORECASE)
 _INTRODUCES_TABLE = re.compile(r":$|\b(?:table|following)\b", re.IGNORECASE)
 _CAPTION = re.compile(r"\W*Table\b", re.IGNORECASE)
+
+
+class Candidate(NamedTuple):
+    start: int
+    end: int
+    # As the scorer reads it: on one line, with its context.
+    text: str
+    form: Form = "sentence"
+    # What it must be read under, though not next to it: a row's caption and column heads.
+    context: tuple[Range, ...] = ()
+    # It needs no earlier text to be understood.
+    standalone: bool = True
 
 
 def structures_in(document: Document, start: int, end: int) -> list[Candidate]:

@@ -14,11 +14,11 @@ from pydantic import Field
 
 from trec_rag.core import usage
 from trec_rag.core.chat import BadReply, Declined
-from trec_rag.core.documents import Record
 from trec_rag.core.errors import Halt
-from trec_rag.core.store import Store
+from trec_rag.core.records.documents import Record
+from trec_rag.core.storage.store import Store
 
-LEDGER_FILE = "spending.jsonl"
+SPENDING_FILE = "spending.jsonl"
 REJECTIONS_FILE = "rejected-replies.sqlite3"
 
 

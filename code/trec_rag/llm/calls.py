@@ -1,31 +1,69 @@
-"""The one retry loop, with each attempt paid for out of the budget."""
+"""A chat call with its retries. Each attempt is paid for out of the budget, and traced."""
 
 import random
 import re
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from trec_rag.core import usage
-from trec_rag.core.cache import Cache
+from trec_rag.core import tracing, usage
 from trec_rag.core.chat import ChatError, Declined, Message, size_of
-from trec_rag.core.chat_config import ChatModel
+from trec_rag.core.config.schema import ChatConfig
 from trec_rag.core.errors import InputError
-from trec_rag.core.hashing import key_of
 from trec_rag.core.network import is_loopback
+from trec_rag.core.storage.cache import Cache
+from trec_rag.core.storage.hashing import key_of
 from trec_rag.llm.budget import Budget
 from trec_rag.llm.dialect import Dialect, Request, as_asked, tools_as_json
-from trec_rag.llm.facts import Facts, served_facts
-from trec_rag.llm.failures import ContextTooSmall, Lost, RequestRefused, Transient, classify
-from trec_rag.llm.tally import current_tally
+from trec_rag.llm.server import (
+    ContextTooSmall,
+    Lost,
+    ModelInfo,
+    RequestRefused,
+    Transient,
+    classify,
+    served_facts,
+)
 
 if TYPE_CHECKING:
-    from trec_rag.llm.endpoint import Endpoint
+    from trec_rag.llm.endpoint import ChatEndpoint
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 120.0
 # The least that a prompt and a reply can do with.
 _LEAST_PROMPT_TOKENS, _LEAST_REPLY_TOKENS = 1700, 256
+
+
+class Tally:
+    def __init__(self, span: tracing.TraceSpan) -> None:
+        self.span = span
+        self.sums: dict[str, float] = {}
+
+    def add(self, name: str, amount: float) -> None:
+        self.sums[name] = self.sums.get(name, 0) + amount
+        self.span.set({name: self.sums[name]})
+
+
+_current: ContextVar[Tally | None] = ContextVar("tally", default=None)
+
+
+def current_tally() -> Tally:
+    return _current.get() or Tally(tracing.TraceSpan())
+
+
+@contextmanager
+def tallied_call(block: str, model: str) -> Iterator[Tally]:
+    with tracing.span(
+        f"chat {block}", "LLM", {"llm.model_name": model, "cache.hit": False}
+    ) as span:
+        token = _current.set(tally := Tally(span))
+        try:
+            yield tally
+        finally:
+            _current.reset(token)
 
 
 class Completion(NamedTuple):
@@ -38,7 +76,7 @@ class Completion(NamedTuple):
 
 class Caller:
     def __init__(
-        self, settings: ChatModel, block: str, cache: Cache, budget: Budget, may_list: bool
+        self, settings: ChatConfig, block: str, cache: Cache, budget: Budget, may_list: bool
     ) -> None:
         self._settings, self._block, self._cache, self._budget = settings, block, cache, budget
         self._may_list = may_list
@@ -46,23 +84,23 @@ class Caller:
         self._dialect = Dialect()
 
     @cached_property
-    def _endpoint(self) -> "Endpoint":
+    def _endpoint(self) -> "ChatEndpoint":
         # The SDK is slow to import, and a replay does not need it.
-        from trec_rag.llm.endpoint import Endpoint
+        from trec_rag.llm.endpoint import ChatEndpoint
 
-        return Endpoint(self._settings, self._block)
+        return ChatEndpoint(self._settings, self._block)
 
     @cached_property
-    def facts(self) -> Facts:
+    def facts(self) -> ModelInfo:
         """Asked afresh, since prices change, and remembered for replays."""
         settings, store = self._settings, self._cache.store("models")
         key = key_of(settings.base_url, settings.model_name)
-        unknown = None in dict(Facts().under(settings)).values()
+        unknown = None in dict(ModelInfo().under(settings)).values()
         if unknown and self._may_list and (listed := served_facts(self._endpoint, settings)):
             if not self._cache.offline:
                 store.put({key: listed.model_dump_json().encode()})
             return listed.under(settings)
-        return Facts.model_validate_json(store.get([key]).get(key, b"{}")).under(settings)
+        return ModelInfo.model_validate_json(store.get([key]).get(key, b"{}")).under(settings)
 
     @property
     def reply_tokens(self) -> int:

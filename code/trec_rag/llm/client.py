@@ -10,7 +10,6 @@ from functools import partial
 from pydantic import BaseModel
 
 from trec_rag.core import tracing, usage
-from trec_rag.core.cache import Cache
 from trec_rag.core.chat import (
     BYTES_PER_TOKEN,
     REPLY_IN_JSON,
@@ -24,16 +23,16 @@ from trec_rag.core.chat import (
     size_of,
     without_state,
 )
-from trec_rag.core.chat_config import ChatModel
+from trec_rag.core.config.schema import ChatConfig
 from trec_rag.core.errors import InputError
-from trec_rag.core.hashing import key_of
 from trec_rag.core.secrets import read_key
+from trec_rag.core.storage.cache import Cache
+from trec_rag.core.storage.hashing import key_of
 from trec_rag.llm import replies
 from trec_rag.llm.budget import Budget
-from trec_rag.llm.calls import Caller
+from trec_rag.llm.calls import Caller, tallied_call
 from trec_rag.llm.dialect import Request
-from trec_rag.llm.schema import portable_schema, response_format
-from trec_rag.llm.tally import tallied_call
+from trec_rag.llm.replies import portable_schema, response_format
 
 _INSTRUCTION_TOKENS = 1200
 # For a server that does not say how much it can read.
@@ -56,7 +55,7 @@ class _NotToBeCached(Exception):
 
 class ChatClient:
     def __init__(
-        self, settings: ChatModel, block: str, cache: Cache, budget: Budget, may_list: bool = True
+        self, settings: ChatConfig, block: str, cache: Cache, budget: Budget, may_list: bool = True
     ) -> None:
         self._settings, self._block, self._cache, self._budget = settings, block, cache, budget
         self._caller = Caller(settings, block, cache, budget, may_list)

@@ -8,8 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from trec_rag.core.chat import REPLY_IN_JSON, Message, as_json, without_state
-from trec_rag.llm.replies import json_in, text_of
-from trec_rag.llm.schema import closed_object, response_format
+from trec_rag.llm.replies import closed_object, json_in, response_format, text_of
 
 Request = dict[str, Any]
 
@@ -89,6 +88,7 @@ class _Adaptation(NamedTuple):
 
 
 _FORMAT = r"response.?(format|schema|mime)|json.(schema|object|mode)|structured output|grammar"
+
 # They are tried, and applied, in this order.
 _ADAPTATIONS = (
     _Adaptation(

@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from trec_rag.core.cache import Cache
-from trec_rag.core.chat_config import ChatModel
+from trec_rag.core.config.schema import ChatConfig
 from trec_rag.core.errors import Unavailable
-from trec_rag.core.hashing import key_of
+from trec_rag.core.protocols import Floats
 from trec_rag.core.secrets import read_key
-from trec_rag.core.services import Floats
+from trec_rag.core.storage.cache import Cache
+from trec_rag.core.storage.hashing import key_of
 from trec_rag.llm.budget import Budget
 from trec_rag.llm.calls import Caller
 from trec_rag.llm.dialect import Request
-from trec_rag.llm.failures import classify
+from trec_rag.llm.server import classify
 
 _TEXTS_AT_ONCE = 32
 
@@ -30,7 +30,7 @@ class _EmbeddingCaller(Caller):
 
 
 class EndpointEmbedder:
-    def __init__(self, settings: ChatModel, block: str, cache: Cache) -> None:
+    def __init__(self, settings: ChatConfig, block: str, cache: Cache) -> None:
         self._settings, self._block, self._cache = settings, block, cache
         self._caller = _EmbeddingCaller(settings, block, cache, Budget(None), may_list=False)
 

@@ -12,9 +12,9 @@ import httpx2
 import openai
 
 from trec_rag.core import usage
-from trec_rag.core.chat_config import ChatModel
+from trec_rag.core.config.schema import ChatConfig
 from trec_rag.core.network import is_loopback
-from trec_rag.llm.failures import Lost, Transient, classify
+from trec_rag.llm.server import Lost, Transient, classify
 
 _SENT_HEADERS = {
     "accept",
@@ -42,8 +42,8 @@ class _Deadline(httpx2.SyncByteStream):
         self._stream.close()
 
 
-class Endpoint:
-    def __init__(self, settings: ChatModel, block: str) -> None:
+class ChatEndpoint:
+    def __init__(self, settings: ChatConfig, block: str) -> None:
         self._block, self._seconds = block, settings.timeout_seconds
         self._key = os.environ.get(settings.key_name or "", "").strip()
         url, _, query = settings.base_url.partition("?")

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from trec_rag.core import usage
-from trec_rag.core.cache import Cache
 from trec_rag.core.errors import needs_extra
-from trec_rag.core.hashing import key_of
-from trec_rag.core.services import Floats
-from trec_rag.models.engines import BuiltInModel
+from trec_rag.core.protocols import Floats
+from trec_rag.core.storage.cache import Cache
+from trec_rag.core.storage.hashing import key_of
+from trec_rag.models.engines.proof import BuiltInModel
 from trec_rag.models.hub import EMBEDDER, ModelRef, download
 
 _WIDTH = 384

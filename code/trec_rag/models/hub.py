@@ -8,11 +8,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from trec_rag.core import usage
-from trec_rag.core.cache import Cache
-from trec_rag.core.config_blocks import DEFAULT_SCORER
-from trec_rag.core.documents import Record
+from trec_rag.core.config.schema import DEFAULT_SCORER
 from trec_rag.core.errors import InputError, TrecRagError, Unavailable
-from trec_rag.core.hashing import file_sha256, key_of
+from trec_rag.core.records.documents import Record
+from trec_rag.core.storage.cache import Cache
+from trec_rag.core.storage.hashing import file_sha256, key_of
 
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
@@ -39,11 +39,13 @@ class ModelRef(Record):
 SCORER = ModelRef(
     name=DEFAULT_SCORER, revision="233902d25c440f23af6f7d6e94d2946bac0bee0a", convertible=True
 )
+
 EMBEDDER = ModelRef(
     name="sentence-transformers/all-MiniLM-L6-v2",
     revision="1110a243fdf4706b3f48f1d95db1a4f5529b4d41",
     convertible=True,
 )
+
 READER = ModelRef(
     name="deepset/tinyroberta-squad2",
     revision="12b287c9df677e28b07f0a023850dba68c997dbf",

@@ -6,10 +6,10 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from trec_rag.core import usage
-from trec_rag.core.cache import Cache
-from trec_rag.core.hashing import key_of
-from trec_rag.core.services import Extracts, Pair
-from trec_rag.models.engines import BuiltInModel
+from trec_rag.core.protocols import Extracts, Pair
+from trec_rag.core.storage.cache import Cache
+from trec_rag.core.storage.hashing import key_of
+from trec_rag.models.engines.proof import BuiltInModel
 from trec_rag.models.hub import READER
 
 # In tokens, as the model was trained.

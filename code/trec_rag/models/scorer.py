@@ -9,15 +9,16 @@ from contextlib import suppress
 import numpy as np
 
 from trec_rag.core import tracing, usage
-from trec_rag.core.cache import Cache
-from trec_rag.core.config_blocks import Passage, Precision
-from trec_rag.core.documents import Record
+from trec_rag.core.config.schema import PassageConfig, Precision
 from trec_rag.core.errors import InputError, TrecRagError
-from trec_rag.core.hashing import key_of
-from trec_rag.core.services import Floats, Pair
-from trec_rag.models import devices, hub
-from trec_rag.models.engines import BuiltInModel, Engine, Engines
-from trec_rag.models.runtime import ENGINE_VERSION
+from trec_rag.core.protocols import Floats, Pair
+from trec_rag.core.records.documents import Record
+from trec_rag.core.storage.cache import Cache
+from trec_rag.core.storage.hashing import key_of
+from trec_rag.models import hub
+from trec_rag.models.engines import devices
+from trec_rag.models.engines.proof import BuiltInModel, Engine, Engines
+from trec_rag.models.engines.runtime import ENGINE_VERSION
 
 _WINDOW_OVERLAP = 0.125
 
@@ -29,7 +30,7 @@ class Pin(Record):
     precision: Precision
 
 
-def pin_scorer(settings: Passage, cache: Cache) -> Pin:
+def pin_scorer(settings: PassageConfig, cache: Cache) -> Pin:
     model = hub.resolve(settings.model, settings.revision, cache)
     # Offline, the precision that counts is the one that the cache was last filled at.
     key = _precision_key(model, settings)
@@ -43,26 +44,26 @@ def pin_scorer(settings: Passage, cache: Cache) -> Pin:
     return Pin(model=model, precision=precision)
 
 
-def wanted_precision(model: hub.ModelRef, settings: Passage) -> Precision:
+def wanted_precision(model: hub.ModelRef, settings: PassageConfig) -> Precision:
     if settings.precision != "auto":
         return settings.precision
     return devices.choose_precision(model, devices.choose_device(settings.device))
 
 
 def scoring_engines(
-    model: hub.ModelRef, precision: Precision, settings: Passage, cache: Cache
+    model: hub.ModelRef, precision: Precision, settings: PassageConfig, cache: Cache
 ) -> Engines:
     device = devices.scorer_device(settings.device, precision)
     return Engines(model, "scoring", precision, device, cache.root)
 
 
-def _precision_key(model: hub.ModelRef, settings: Passage) -> str:
+def _precision_key(model: hub.ModelRef, settings: PassageConfig) -> str:
     named = [] if settings.precision == "auto" else [settings.precision]
     return key_of("precision", model.revision, *named)
 
 
 class _Scorer(ABC):
-    def __init__(self, settings: Passage, cache: Cache) -> None:
+    def __init__(self, settings: PassageConfig, cache: Cache) -> None:
         self._settings, self._cache = settings, cache
         self._engine: Engine | None = None
         self._lock = threading.Lock()
@@ -118,7 +119,7 @@ class _Scorer(ABC):
 
 
 class CachedScorer(_Scorer):
-    def __init__(self, pin: Pin | None, settings: Passage, cache: Cache) -> None:
+    def __init__(self, pin: Pin | None, settings: PassageConfig, cache: Cache) -> None:
         """With no `pin`, it is pinned on first use, since a proof runs the model."""
         super().__init__(settings, cache)
         self._given = pin
@@ -158,7 +159,7 @@ class JudgeScorer(_Scorer):
     """The default scorer as the local judges use it, whatever the config names."""
 
     def __init__(self, cache: Cache) -> None:
-        super().__init__(Passage(overflow="windows"), cache)
+        super().__init__(PassageConfig(overflow="windows"), cache)
         self._model = BuiltInModel(hub.SCORER, "scoring", cache.root)
 
     @property
@@ -169,7 +170,7 @@ class JudgeScorer(_Scorer):
         return self._model.encoder()
 
 
-def _show_best(span: tracing.Span, pairs: Sequence[Pair], scores: Floats) -> None:
+def _show_best(span: tracing.TraceSpan, pairs: Sequence[Pair], scores: Floats) -> None:
     best, prefix = np.argsort(-scores)[: tracing.RESULTS_SHOWN], "reranker.output_documents"
     span.set(tracing.ranked(prefix, "score", scores[best].tolist()))
     span.text(lambda: tracing.ranked(prefix, "content", (pairs[n][1] for n in best)))

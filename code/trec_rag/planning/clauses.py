@@ -1,54 +1,199 @@
-"""Cutting a sentence into clauses and list items, at punctuation and closed-class words.
+"""Cutting a sentence into words, clauses and list items, at punctuation and closed-class words.
 
 Every piece is a range of the narrative, so nothing is reworded. In doubt, a piece stays whole.
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from trec_rag.core.lexical import FUNCTION_WORDS
-from trec_rag.planning.words import (
-    ANAPHORS,
-    ASKING,
-    AUXILIARIES,
-    COMMANDS,
-    CONJUNCTIONS,
-    DETERMINERS,
-    EXEMPLIFIERS,
-    FOCUSERS,
-    GENRES,
-    PERSONS,
-    PREPOSITIONS,
-    SUBORDINATORS,
-    WH_WORDS,
-    WISHES,
-    Tokens,
-    content,
-    has,
-    is_lexical,
-    opens_question,
-    segments,
-    trimmed,
-)
+from trec_rag.core.text.lexical import FUNCTION_WORDS
+from trec_rag.core.text.splitting import Range
 
-_NO_ITEM = (
-    FUNCTION_WORDS - DETERMINERS - {"and", "or", "more", "other", "just", "even", "our", "my"}
-)
-_NO_ITEM -= {"having", "being"}
-_NO_ITEM |= EXEMPLIFIERS | FOCUSERS | {"e.g.", "i.e.", "eg"}
 _ENDS_FRAME = {"me", "us", "you", "more", "about", "on", "of", "in", "into", "for", "to", "with"}
 _TELLING = {"explains", "explaining", "describes", "describing", "discusses", "discussing"}
-# 'Compare' and 'connect' say how their objects relate, so they stay.
-_FRAME_VERBS = COMMANDS - {"want", "compare", "connect"}
 _MODALS = {"can", "could", "would", "will"}
 _ADJECTIVE = re.compile(r"[\w-]+(?:al|ic|ive|ous|ble|ly|ed)")
 # In tokens.
 _LONGEST_FRAME, _LONGEST_ITEM = 14, 12
 
 
-class Listing(NamedTuple):
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+PERSONS = _words("i we you")
+
+ANAPHORS = _words("it its they them their this these those he she his her him")
+
+WH_WORDS = _words("what how why whether who whom which when where")
+
+AUXILIARIES = _words("is are was were do does did can could should would will has have must might")
+
+DETERMINERS = _words("the a an any some both its their his her these those")
+
+PREPOSITIONS = _words("about of on in into for to with from at around across between among by as")
+
+CONJUNCTIONS = _words("and or but plus")
+
+SUBORDINATORS = _words("if before after without while because so when unless")
+
+FOCUSERS = _words("especially particularly specifically")
+
+EXEMPLIFIERS = _words("including like")
+
+_LINKS = (
+    CONJUNCTIONS | FOCUSERS | _words("also then so first finally maybe please even additionally")
+)
+
+_SYNONYMS = {"as well as": "plus", "along with": "plus", "such as": "like", "\N{EN DASH}": "—"}
+
+_SYNONYMS |= dict.fromkeys(["focusing on", "covering", "concerning"], "including")
+
+# The words for the act of asking, which are no part of what is asked about.
+WISHES = _words(
+    "want need like wish hope hoping try trying seeking looking interested curious keen wondering "
+    "help helpful aim interest goal task mind worried"
+)
+
+VERBS = _words(
+    "know understand understanding learn learning explore exploring grasp researching studying "
+    "explain describe discuss tell give provide write writing include includes cover address "
+    "detail outline summarize analyze consider mention talk"
+)
+
+GENRES = _words(
+    "report post posts article essay overview analysis summary information response brief guide "
+    "memo paper"
+)
+
+ASKING = WISHES | VERBS | GENRES
+
+COMMANDS = VERBS | _words(
+    "want compare connect suggest recommend identify evaluate assess justify flag focus"
+)
+
+# Light verbs, adverbs and quantifiers, which no key phrase needs.
+_LIGHT = _words(
+    "say says saying keep keeps get gets getting make makes making take takes come came go goes "
+    "seem seems feel feels see think ask asks asking use using put give gives help helps "
+    "helping want wants worry considering planning preparing deciding debating "
+    "reviewing pitching still already instead later now today away often sometimes always "
+    "well maybe one ones few many lot every thing things kind kinds people main key"
+)
+
+_SUBJECTS = PERSONS | _words("they he she who can could should would will must might may")
+
+_BE = _words("am is are was were be being been i we keep keeps")
+
+_ADVERB_OR_NEGATION = re.compile(r"[a-z]{3,}[edglnst]ly|\w+n['’]t")
+
+_TOKEN = re.compile(
+    r"\([^()]*\)|\"[^\"]*\"|“[^”]*”|(?<!\S)'[^']*'(?!\w)|"
+    + "".join(rf"{phrase}\b|" for phrase in _SYNONYMS)
+    + r"(?:\w\.){2,}|\w+(?:(?:[-–'’./&+]|,(?=\d{3}))\w+)*[%+]*|\S"
+)
+
+
+class Token(NamedTuple):
+    """A word in lower case and without its clitic, a mark, or all that brackets or quotes hold."""
+
+    word: str
+    start: int
+    end: int
+    is_capitalized: bool
+
+
+Tokens = Sequence[Token]
+
+
+def tokens(text: str, start: int, end: int) -> list[Token]:
+    found = []
+    for match in _TOKEN.finditer(text, start, end):
+        word = re.sub(r"(?<=\w)['’](?:s|m|d|re|ve|ll)$", "", match[0])
+        # 'US', 'WHO' and the 'D' of a vitamin are no function words.
+        word = word if word.isupper() and word not in ("I", "A") else word.lower()
+        found.append(Token(_SYNONYMS.get(word, word), *match.span(), match[0][0].isupper()))
+    return found
+
+
+def span(words: Tokens) -> Range:
+    return words[0].start, words[-1].end
+
+
+def is_lexical(token: Token) -> bool:
+    is_closed_class = token.word in FUNCTION_WORDS or token.word in _LINKS | EXEMPLIFIERS
+    return not is_closed_class and any(map(str.isalnum, token.word))
+
+
+def content(words: Tokens) -> list[str]:
+    """The words that say what is asked about."""
+    return [token.word for token in words if is_lexical(token) and token.word not in ASKING]
+
+
+def phrases(words: Tokens) -> list[Tokens]:
+    """Likely noun phrases: runs of content words, less those that stand where a verb does."""
+    words = [token for token in words if not _ADVERB_OR_NEGATION.fullmatch(token.word)]
+    padded = ["", *(token.word for token in words), ""]
+    runs: list[list[Token]] = [[]]
+    for before, token, after in zip(padded, words, padded[2:], strict=False):
+        word, run = token.word, runs[-1]
+        is_verb = (
+            before in _SUBJECTS
+            or (before == "to" and not word.endswith(("ed", "ing", "al", "s")))
+            or (before in _BE and word.endswith(("ing", "ed")))
+            or (after in DETERMINERS | {"our", "how", "why", "whether", "what"})
+            or (bool(run) and word.endswith("ed") and not word.endswith("eed"))
+            or (not run and word in ASKING | COMMANDS)
+        )
+        is_name = token.is_capitalized and token is not words[0]
+        is_word = is_lexical(token) and word[0].isalnum()
+        if not is_word or (not is_name and (is_verb or word in _LIGHT)):
+            runs.append([])
+        elif run and token.start - run[-1].end > 2:
+            # An adverb stood between them.
+            runs.append([token])
+        else:
+            run.append(token)
+    return [run for run in runs if run]
+
+
+def trimmed(words: Tokens) -> Tokens:
+    """Without the conjunctions and marks that joined it to its neighbours."""
+    while words and words[0].word in _LINKS | EXEMPLIFIERS | set(",:;—-"):
+        words = words[1:]
+    while words and words[-1].word in CONJUNCTIONS | FOCUSERS | set(",:;—-.!?"):
+        words = words[:-1]
+    return words
+
+
+def segments(words: Tokens) -> list[Tokens]:
+    commas = [-1, *(n for n, token in enumerate(words) if token.word == ","), len(words)]
+    return [words[left + 1 : right] for left, right in pairwise(commas) if right > left + 1]
+
+
+def opens_question(words: Tokens) -> bool:
+    return has(trimmed(words)[:1], WH_WORDS | AUXILIARIES)
+
+
+def has(words: Tokens, wanted: Iterable[str]) -> bool:
+    return not {token.word for token in words}.isdisjoint(wanted)
+
+
+_NO_ITEM = (
+    FUNCTION_WORDS - DETERMINERS - {"and", "or", "more", "other", "just", "even", "our", "my"}
+)
+
+_NO_ITEM -= {"having", "being"}
+
+_NO_ITEM |= EXEMPLIFIERS | FOCUSERS | {"e.g.", "i.e.", "eg"}
+
+# 'Compare' and 'connect' say how their objects relate, so they stay.
+_FRAME_VERBS = COMMANDS - {"want", "compare", "connect"}
+
+
+class Enumeration(NamedTuple):
     # The words before the list, which all of its items depend on.
     stem: Tokens
     items: list[Tokens]
@@ -145,12 +290,12 @@ def is_indirect(sentence: Tokens) -> bool:
     return any(map(_addresses_reader, segments(sentence)))
 
 
-def listing(clause: Tokens, goes_on: bool) -> Listing:
+def listing(clause: Tokens, goes_on: bool) -> Enumeration:
     """A clause's longest list. The first item keeps a stem that cannot be cut from it.
 
     A list `goes_on` if the next clause may be its last item: 'costs, risks, and what to do'.
     """
-    whole = Listing([], [clause])
+    whole = Enumeration([], [clause])
     first, *rest = max(reversed(_series(clause)), key=len, default=[clause])
     if not rest or not content(first):
         return whole
@@ -168,7 +313,7 @@ def listing(clause: Tokens, goes_on: bool) -> Listing:
             # No comma comes before the last item: 'products, risks and revenue'.
             middle, last = [*middle, last[: joints[0]]], last[joints[0] + 1 :]
     if not middle and last[0].word in ("the", "any"):
-        return Listing([], [first, last])
+        return Enumeration([], [first, last])
     if not middle and not goes_on:
         return whole
     sizes = [len(each) for each in middle or [last]]
@@ -179,14 +324,14 @@ def listing(clause: Tokens, goes_on: bool) -> Listing:
     if _is_subject(first[:start]) or _shares_ending([first[-1:], *middle], _last_item(last)):
         return whole
     if start and len(content(stem)) < 3:
-        return Listing(stem, [first[start:], *middle, last])
+        return Enumeration(stem, [first[start:], *middle, last])
     if start and stem[-1].word not in PREPOSITIONS:
-        return Listing(stem, [trimmed(stem[:-1]), first[start:], *middle, last])
+        return Enumeration(stem, [trimmed(stem[:-1]), first[start:], *middle, last])
     # Cut short, a relation or a choice would be left with one side.
     is_choice = ("whether", "to") in pairwise(token.word for token in stem[-3:])
     if is_choice or has(first, ["between", "among", "compare"]):
         return whole
-    return Listing(stem, [first, *middle, last])
+    return Enumeration(stem, [first, *middle, last])
 
 
 def lists(sentence: Tokens) -> list[Tokens]:

@@ -1,17 +1,18 @@
-"""What a narrative asks for, as stretches of its own text."""
+"""What a narrative asks for, as stretches of its text, and the phrases that name its subject."""
 
 import re
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from trec_rag.core.lexical import terms
-from trec_rag.core.sentences import Range
-from trec_rag.core.services import Embedder
+import numpy as np
+
+from trec_rag.core.protocols import Embedder
+from trec_rag.core.text.lexical import terms
+from trec_rag.core.text.splitting import Range
 from trec_rag.planning import clauses
-from trec_rag.planning.roles import Role, Sentence, roles, sentences
-from trec_rag.planning.subject import key_phrases, missing, names
-from trec_rag.planning.words import (
+from trec_rag.planning.clauses import (
     ANAPHORS,
     EXEMPLIFIERS,
     FOCUSERS,
@@ -26,6 +27,21 @@ from trec_rag.planning.words import (
     span,
     tokens,
 )
+from trec_rag.planning.roles import NarrativeSentence, Role, roles, sentences
+
+_NAME = re.compile(r"(?<=\s)[A-Z]\S*(?: [A-Z\d]\S*)*")
+_NAME_WORD = re.compile(
+    r"(?<![\w'’])(?:(?:[A-Z]\.){2,}|(?:1[5-9]|20)\d\d\b|[a-z\d]?[A-Z][\w&+]*"
+    # A name may end in a number or a letter: 'Section 321', 'Vitamin D'.
+    r"(?:[.:]\w+|[- ](?:\d{1,3}|[B-HJ-Z])\b(?![-,.&]\w))*)"
+)
+_MID_SENTENCE = re.compile(r"(?:[\w,][^.?!:\n]{0,3}|(?:[A-Z]|vs)\. )(?<!\s[-*•] )\Z")
+_LONGEST = 4
+_MOST_CANDIDATES = 60
+# A further phrase must bring the subject this much closer to the text, by cosine.
+_WORTH_ADDING = 0.06
+# Head starts, by cosine: a word that is in every sentence, context over a question, and a name.
+_RECURRENCE, _CONTEXT, _PROPER_NAME = 0.15, 0.12, 0.04
 
 _LENGTH = re.compile(r"(?i),? (?:in|within|using|under)(?: \w+){0,3} [\d,–-]+ words\W*$")
 # Below this cosine, a question that refers to nothing earlier is about something else.
@@ -33,8 +49,110 @@ _UNRELATED = 0.25
 _MOST_NAMES = 5
 
 
+def names(text: str, start: int, end: int) -> list[Range]:
+    """The runs of capitalized words, and the years, in a stretch of a sentence."""
+    found: list[Range] = []
+    for match in _NAME_WORD.finditer(text, start, end):
+        word, (left, right) = match[0], match.span()
+        # A sentence's first word is capitalized anyway.
+        opens = not _MID_SENTENCE.search(text[max(0, left - 4) : left])
+        if opens and word[1:].islower() and not _is_name(word, text):
+            continue
+        if terms(word):
+            if found and text[found[-1][1] : left] in (" ", "-"):
+                left = found.pop()[0]
+            found.append((left, right))
+    return found
+
+
+def _is_name(word: str, text: str) -> bool:
+    """Whether it is capitalized within a sentence too, or owns something."""
+    return bool(re.search(rf"[a-z,] {re.escape(word)}\b|\b{re.escape(word)}['’]s ", text))
+
+
+def missing(wanted: Iterable[str], text: str) -> list[str]:
+    """The phrases that add a term to the text and to the longer phrases."""
+    phrases, said, kept = list(dict.fromkeys(wanted)), set(terms(text)), set()
+    for phrase in sorted(phrases, key=len, reverse=True):
+        if not said.issuperset(terms(phrase)):
+            kept.add(phrase)
+            said.update(terms(phrase))
+    return [phrase for phrase in phrases if phrase in kept]
+
+
+def key_phrases(
+    context: Sequence[str], questions: Sequence[str], embedder: Embedder, most: int = 2
+) -> list[str]:
+    """Greedy selection of the phrases whose embeddings' sum comes closest to the whole text's.
+
+    They are from the context, or said more than once, or from the first question. Without a
+    context that question is a facet like the others, so it gives at most the first phrase.
+    """
+    sentences = [*context, *questions]
+    counts = Counter(term for sentence in sentences for term in set(terms(sentence)))
+    shared = [phrase for sentence in context for phrase in _phrases(sentence)]
+    shared += [
+        phrase
+        for sentence in sentences
+        for phrase in _phrases(sentence, inner=True)
+        if min(counts[term] for term in terms(phrase)) > 1
+    ]
+    # A question about "the moon's phases" may be followed by one about its orbit.
+    # The items of a list are facets, and no subject.
+    lead = re.split("[,:]", "".join(questions[:1]))[0] if context else "".join(questions[:1])
+    opening = _phrases(re.sub(r"(?<=\w)['’]s? ", ", ", lead))
+    head_starts = dict.fromkeys(opening, 0.0) | dict.fromkeys(shared, _CONTEXT)
+    for phrase in head_starts:
+        recurrence = max(counts[term] for term in terms(phrase)) / len(sentences)
+        head_starts[phrase] += _RECURRENCE * recurrence
+        if _NAME.fullmatch(" " + phrase, 1):
+            head_starts[phrase] += _PROPER_NAME
+    phrases = sorted(head_starts, key=lambda phrase: -head_starts[phrase])[:_MOST_CANDIDATES]
+    if not phrases:
+        return []
+    whole_text, *each = embedder.embed([" ".join(sentences), *sentences[:32]])
+    target = 0.25 * whole_text + np.mean(each, axis=0)
+    target /= np.linalg.norm(target)
+    vectors = embedder.embed(phrases)
+    chosen = [int((vectors @ target + [head_starts[phrase] for phrase in phrases]).argmax())]
+    is_asked = bool(context) and "".join(questions[:1]).endswith("?")
+    while len(chosen) < most:
+        so_far = vectors[chosen].sum(axis=0)
+        sums = vectors + so_far
+        gains = sums @ target / np.linalg.norm(sums, axis=1)
+        gains -= so_far @ target / np.linalg.norm(so_far)
+        said = {term for number in chosen for term in terms(phrases[number])}
+        gains[
+            [
+                not (is_asked or each in shared) or not said.isdisjoint(terms(each))
+                for each in phrases
+            ]
+        ] = 0
+        if gains.max() < _WORTH_ADDING / (most - 1):
+            break
+        chosen.append(int(gains.argmax()))
+    return [phrases[number] for number in chosen]
+
+
+def _phrases(text: str, inner: bool = False) -> Iterator[str]:
+    """Names, and the ends of runs of content words, where English puts the noun."""
+    for phrase in phrases(tokens(text, 0, len(text))):
+        run = [text[token.start : token.end] for token in phrase]
+        # 'A 500-word essay' is a form, and no subject.
+        if any(word.endswith("-word") for word in run):
+            continue
+        size = len(run)
+        cuts = [
+            (start, end) for start in range(size) for end in range(start + 1, size + 1)[:_LONGEST]
+        ]
+        ends = [(start, size) for start in (0, size - 2) if 0 <= start >= size - _LONGEST]
+        found = [" ".join(run[start:end]) for start, end in (cuts if inner else ends)]
+        found += [name for name in _NAME.findall(" ".join(run)) if len(name.split()) <= _LONGEST]
+        yield from (re.sub("['’]s?$", "", phrase) for phrase in found if terms(phrase))
+
+
 @dataclass(frozen=True)
-class Facet:
+class FacetSpan:
     start: int
     end: int
     sentence: Range
@@ -67,7 +185,7 @@ class Narrative:
         self._setting = [each for each in self.background if each < last or not has_subject]
         self._is_one_request = len(requests) == 1 and not self._setting
         self._only_questions = not self._setting and all(each.is_question for each in requests)
-        unique: dict[tuple[str, ...], Facet] = {}
+        unique: dict[tuple[str, ...], FacetSpan] = {}
         for sentence in requests:
             for facet in self._facets(sentence):
                 words = " ".join([*facet.context, self.quote(facet.start, facet.end)])
@@ -92,13 +210,13 @@ class Narrative:
             for words in clauses.lists(tokens(self.text, *each))
         ]
 
-    def key_phrases(self, facet: Facet) -> list[str]:
+    def key_phrases(self, facet: FacetSpan) -> list[str]:
         """What the facet lacks to stand alone."""
         subject = [] if self._has_own_subject(facet) else self._subject
         wanted = [*subject, *self._antecedent(facet), *facet.context]
         return missing(wanted, self.quote(facet.start, facet.end))
 
-    def _antecedent(self, facet: Facet) -> list[str]:
+    def _antecedent(self, facet: FacetSpan) -> list[str]:
         """What an 'it' or a 'this' refers to, if the clause before has left the subject."""
         earlier = [each.clause for each in self.facets if each.clause < facet.clause]
         if not earlier or not has(tokens(self.text, *facet.clause)[:4], ANAPHORS):
@@ -149,7 +267,7 @@ class Narrative:
         recurring = [n for n in self.names(*self.on_subject) if sum(n in q for q in quotes) > 1]
         return [*list(dict.fromkeys(first + recurring))[:_MOST_NAMES], *self.names(*compared[:1])]
 
-    def _has_own_subject(self, facet: Facet) -> bool:
+    def _has_own_subject(self, facet: FacetSpan) -> bool:
         """In a row of questions, one may be about something else."""
         words = tokens(self.text, *facet.clause)
         if not self._only_questions or not self._subject or has(words, ANAPHORS):
@@ -168,7 +286,7 @@ class Narrative:
     def _is_name(self, item: Tokens) -> bool:
         return not missing([self.quote(*span(item))], " ".join(self.names(span(item))))
 
-    def _facets(self, sentence: Sentence) -> Iterator[Facet]:
+    def _facets(self, sentence: NarrativeSentence) -> Iterator[FacetSpan]:
         place = span(sentence.words)
         length = _LENGTH.search(self.text, *place)
         words = tokens(self.text, place[0], length.start()) if length else sentence.words
@@ -191,7 +309,7 @@ class Narrative:
                 is_question = sentence.is_question and asks and not is_indirect
                 if is_question and self.text[end : place[1]] == "?":
                     end += 1
-                yield Facet(start, end, place, span(clause), context, is_question)
+                yield FacetSpan(start, end, place, span(clause), context, is_question)
 
 
 def _title_topic(words: Tokens) -> Range:

@@ -3,9 +3,9 @@
 from pydantic import BaseModel
 
 from trec_rag.core.chat import BadReply, ChatError, Planner, Prompts
-from trec_rag.core.lexical import terms
-from trec_rag.core.records import Lane, Plan, Topic
-from trec_rag.core.services import Embedder
+from trec_rag.core.protocols import Embedder
+from trec_rag.core.records.retrieval import Lane, Plan, Topic
+from trec_rag.core.text.lexical import terms
 from trec_rag.planning.stage import heading_for, plan
 from trec_rag.runner.stage import Stage
 

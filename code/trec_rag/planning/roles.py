@@ -12,11 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trec_rag.core.lexical import terms
-from trec_rag.core.sentences import Range, is_list_item, sentence_ranges
-from trec_rag.core.services import Embedder, Floats
-from trec_rag.planning.clauses import lists
-from trec_rag.planning.words import (
+from trec_rag.core.protocols import Embedder, Floats
+from trec_rag.core.text.lexical import terms
+from trec_rag.core.text.splitting import Range, is_list_item, sentence_ranges
+from trec_rag.planning.clauses import (
     ASKING,
     COMMANDS,
     DETERMINERS,
@@ -28,6 +27,7 @@ from trec_rag.planning.words import (
     content,
     has,
     is_lexical,
+    lists,
     opens_question,
     segments,
     tokens,
@@ -42,20 +42,27 @@ class Role(StrEnum):
 
 
 _FOLDER = Path(__file__).with_name("examples")
+
 EXAMPLES = {role: (_FOLDER / f"{role}.txt").read_text("utf-8").splitlines() for role in Role}
+
 # In words. A whole sentence's embedding mostly shows its topic, and its opening what it does.
 _OPENINGS = (2, 5)
+
 _RIDGE = 0.5
+
 # To drop a request is worse than to keep an instruction, so opening and wording must both show one.
 _FORM = 1.45
+
 # A sentence with more terms that no instruction has is about a subject.
 _MOST_OTHER_TERMS = 10
+
 _ASIDE = re.compile(r" \([^()]*\)| before .*")
+
 # Of a list that has lost its line breaks.
 _MARKER = re.compile(r"(?<!\S)(?:[-*•]|\(?(?:\d|[a-h]|i{1,3})\)|\d\.)\s+")
 
 
-class Sentence(NamedTuple):
+class NarrativeSentence(NamedTuple):
     words: Tokens
     text: str
     # Whether a bullet or a number leads it.
@@ -75,7 +82,7 @@ class Sentence(NamedTuple):
         return is_phrase and len(capitals) > 4 and all(capitals)
 
 
-def sentences(text: str) -> Iterator[Sentence]:
+def sentences(text: str) -> Iterator[NarrativeSentence]:
     """The sentences, cut again wherever one part may ask and the other not."""
     # A dash marks an item only after a colon, and no marker comes alone.
     opening = min((text + "1. ").find("1. "), (text + ":").find(":"))
@@ -98,7 +105,7 @@ def sentences(text: str) -> Iterator[Sentence]:
         for left, right in zip(edges[::2], edges[1::2], strict=True):
             if any(map(str.isalpha, text[left:right])):
                 is_item = left in item_starts or is_list_item(text, left)
-                yield Sentence(
+                yield NarrativeSentence(
                     tokens(text, left, right), " ".join(text[left:right].split()), is_item
                 )
 
@@ -115,7 +122,7 @@ def _whole_sentences(text: str) -> list[Range]:
     return found
 
 
-def roles(sentences: Sequence[Sentence], embedder: Embedder) -> list[Role]:
+def roles(sentences: Sequence[NarrativeSentence], embedder: Embedder) -> list[Role]:
     if len(sentences) == 1 or all(each.is_question for each in sentences):
         return [Role.REQUEST] * len(sentences)
     guesses = _guesses(sentences, embedder)
@@ -137,7 +144,7 @@ def roles(sentences: Sequence[Sentence], embedder: Embedder) -> list[Role]:
     return roles
 
 
-def _checked(sentence: Sentence, guess: Role) -> Role | None:
+def _checked(sentence: NarrativeSentence, guess: Role) -> Role | None:
     """A request must have the form of one. None is for what only may be one."""
     words = trimmed(sentence.words)
     if sentence.is_question or guess is Role.FORM:
@@ -178,7 +185,7 @@ def _announces(words: Tokens) -> bool:
     return is_progressive and len(content(subject)) < 3
 
 
-def _guesses(sentences: Sequence[Sentence], embedder: Embedder) -> list[Role]:
+def _guesses(sentences: Sequence[NarrativeSentence], embedder: Embedder) -> list[Role]:
     # An aside, or the occasion for it, does not change what a sentence does.
     texts = [_ASIDE.sub("", each.text) for each in sentences]
     examples = EXAMPLES[Role.FORM]

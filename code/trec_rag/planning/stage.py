@@ -4,14 +4,13 @@ import re
 from dataclasses import replace
 from itertools import pairwise
 
-from trec_rag.core.hashing import key_of
-from trec_rag.core.records import NARRATIVE_LANE, Lane, Plan, Topic
-from trec_rag.core.sentences import sentence_ranges
-from trec_rag.core.services import Embedder
-from trec_rag.planning.facets import Facet, Narrative
+from trec_rag.core.protocols import Embedder
+from trec_rag.core.records.retrieval import NARRATIVE_LANE, Lane, Plan, Topic
+from trec_rag.core.storage.hashing import key_of
+from trec_rag.core.text.splitting import sentence_ranges
+from trec_rag.planning.clauses import is_lexical, tokens
+from trec_rag.planning.facets import FacetSpan, Narrative, key_phrases, missing
 from trec_rag.planning.roles import EXAMPLES
-from trec_rag.planning.subject import key_phrases, missing
-from trec_rag.planning.words import is_lexical, tokens
 from trec_rag.runner.stage import Stage
 
 _SHORT_QUESTION_WORDS = 12
@@ -101,7 +100,7 @@ def _parts(narrative: Narrative, most: int) -> list[str]:
     return [narrative.quote(ranges[a][0], ranges[b - 1][1]) for a, b in pairwise(edges)]
 
 
-def _grouped(facets: list[Facet], most: int) -> list[list[Facet]]:
+def _grouped(facets: list[FacetSpan], most: int) -> list[list[FacetSpan]]:
     """Neighbours share a lane, the shortest first: within lists, then sentences, then across."""
 
     def cost(place: int) -> tuple[bool, bool, int]:
@@ -115,7 +114,7 @@ def _grouped(facets: list[Facet], most: int) -> list[list[Facet]]:
     return groups
 
 
-def _title(narrative: Narrative, group: list[Facet]) -> str:
+def _title(narrative: Narrative, group: list[FacetSpan]) -> str:
     title = "; ".join(narrative.quote(each.start, each.end).rstrip("?") for each in group)
     return f"{title}?" if group[-1].is_question else title
 

@@ -4,15 +4,17 @@ import re
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from trec_rag.core.answers import Answer, Sentence
-from trec_rag.core.calibration import UNRELATED
-from trec_rag.core.evidence import Finding, Group, Handoff
-from trec_rag.core.lexical import particulars, terms
-from trec_rag.core.requests import requested_length
-from trec_rag.core.services import Embedder, Floats
-from trec_rag.rag.gaps import not_found, not_named
+from trec_rag.core.protocols import Embedder, Floats
+from trec_rag.core.records.answers import Answer, Sentence
+from trec_rag.core.records.evidence import Finding, Group, Handoff
+from trec_rag.core.text.lexical import particulars, terms
+from trec_rag.core.text.requests import requested_length
 from trec_rag.rag.shape import word_count
+from trec_rag.ranking.calibration import UNRELATED
 from trec_rag.runner.stage import Stage
+
+# These keep the whole message within the least word limit.
+_QUOTED_WORDS, _MOST_NAMED = 14, 2
 
 # A statement repeats another from this cosine, or with this share of its terms in the other.
 _SAME_MEANING, _SAME_TERMS = 0.84, 0.7
@@ -21,6 +23,33 @@ _NEAREST = 3
 _FEW = 3
 _NAME_OR_YEAR = re.compile(r"(?<=\s)[A-Z\d]\w+")
 _GAPS_HEADING = Sentence(kind="heading", text="Not answered")
+
+
+def not_found(group: Group) -> Sentence:
+    words = (group.lane.heading or group.lane.facet).split()
+    asked = " ".join(words[:_QUOTED_WORDS]) + ("…" if words[_QUOTED_WORDS:] else "")
+    searched = group.searched
+    if not searched:
+        said = [f"Not found: no evidence answers “{asked}”."]
+    elif not searched.passages:
+        said = [f"Not found: no document matches “{asked}”."]
+    else:
+        read = f"{_count(searched.passages, 'passage')} of {_count(searched.documents, 'document')}"
+        said = [f"Not found: “{asked}” has no answer in the best {read}."]
+    if searched:
+        suggestions = list(searched.suggestions.items())[:_MOST_NAMED]
+        said += [f"The nearest do not name {name}." for name in searched.missing_names[:1]]
+        said += [f"For “{typed}”, try “{nearest}”." for typed, nearest in suggestions]
+    nearest = group.findings[0].span if group.findings else None
+    return Sentence(kind="gap", text=" ".join(said), nearest=nearest)
+
+
+def not_named(name: str) -> Sentence:
+    return Sentence(kind="gap", text=f"The passages that were found do not name {name}.")
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 class _Statement(NamedTuple):

@@ -4,14 +4,13 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from trec_rag.core.answers import Change, Draft, Sentence
 from trec_rag.core.chat import ChatError, Helper, Writer, size_of
-from trec_rag.core.evidence import Group, Handoff
-from trec_rag.core.sentences import sentence_ranges
-from trec_rag.core.services import Embedder
-from trec_rag.rag.drafting import first_draft
+from trec_rag.core.protocols import Embedder
+from trec_rag.core.records.answers import Change, Draft, Sentence
+from trec_rag.core.records.evidence import Group, Handoff
+from trec_rag.core.text.splitting import sentence_ranges
+from trec_rag.rag.drafting import PROMPTS, Sources, first_draft
 from trec_rag.rag.shape import word_count
-from trec_rag.rag.sources import PROMPTS, Sources
 from trec_rag.runner.stage import Stage
 
 _MOST_REQUIREMENTS, _MOST_PROBLEMS, _MOST_EDITS = 12, 3, 10

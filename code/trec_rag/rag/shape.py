@@ -1,14 +1,19 @@
-"""The form of an answer: its headings, its tables and its length."""
+"""The form of an answer: its headings, tables and length, and the files that it is written to."""
 
+import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 
-from trec_rag.core.answers import Change, Sentence
-from trec_rag.core.cells import TABLE_RULE
+from trec_rag.core.records.answers import Answer, Change, Sentence
+from trec_rag.core.text.layout import TABLE_RULE
 
 _HEADING = re.compile(r"(#{1,6}) +(.+)")
 _LONGEST_HEADING = 16
 _WEAKEST_FIRST = {"NS": 0, "PS": 1, "FS": 2, None: 2}
+
+ANSWERS_FILE = "rag_output_trec_rag_2026.jsonl"
+DETAILS_FILE = "answers_with_spans.jsonl"
 
 
 def word_count(sentences: Sequence[Sentence]) -> int:
@@ -56,3 +61,17 @@ def within(sentences: Sequence[Sentence], most_words: int) -> tuple[list[Sentenc
         changes.append(Change(what="cut for length", before=kept.pop(min(order)[-1])))
         kept = tidy(kept)
     return kept, changes
+
+
+def write_answers(
+    folder: Path, answers: Iterable[Answer], team_id: str, run_id: str, run_desc: str
+) -> None:
+    with (
+        (folder / ANSWERS_FILE).open("wb") as submitted,
+        (folder / DETAILS_FILE).open("wb") as details,
+    ):
+        for answer in answers:
+            submitted.write(
+                json.dumps(answer.track_record(team_id, run_id, run_desc)).encode() + b"\n"
+            )
+            details.write(answer.model_dump_json().encode() + b"\n")

@@ -5,14 +5,13 @@ from statistics import fmean
 from typing import NamedTuple
 
 from trec_rag.core.errors import InputError, listing
-from trec_rag.core.files import safe_name
-from trec_rag.evaluation.kept import Kept
+from trec_rag.core.storage.files import safe_name
+from trec_rag.evaluation.result import SavedScores
 from trec_rag.evaluation.statistics import Paired, corrected, paired
 from trec_rag.reports.folder import INDEX, swap_in
 from trec_rag.reports.rendering import render
-from trec_rag.reports.scores import FAMILIES, KINDS, Kind, Scored, scores_of
-from trec_rag.reports.sealed import Sealed
-from trec_rag.reports.summary import row_of
+from trec_rag.reports.results import FinishedExperiment
+from trec_rag.reports.scores import FAMILIES, KINDS, Kind, Scored, row_of, scores_of
 
 _YARDSTICKS = ("qrels", "nugget_qrels", "nuggets", "rubrics", "plan")
 
@@ -35,7 +34,9 @@ class Test(NamedTuple):
         return {id: self.after[id] - value for id, value in self.before.items()}
 
 
-def write_comparison(baseline: Sealed, other: Sealed, output: Path | None = None) -> Path:
+def write_comparison(
+    baseline: FinishedExperiment, other: FinishedExperiment, output: Path | None = None
+) -> Path:
     sides = baseline, other
     for side in sides:
         side.check()
@@ -70,7 +71,9 @@ def write_comparison(baseline: Sealed, other: Sealed, output: Path | None = None
     return swap_in(output or other.folder / name, [(INDEX, page)])
 
 
-def _tests(baseline: Sealed, other: Sealed) -> tuple[list[Test], list[tuple[Kind, str]]]:
+def _tests(
+    baseline: FinishedExperiment, other: FinishedExperiment
+) -> tuple[list[Test], list[tuple[Kind, str]]]:
     olds, news = ({each.name: each for each in scores_of(side)} for side in (baseline, other))
     tests, unavailable = [], []
     for name, kind in KINDS.items():
@@ -92,10 +95,10 @@ def _tests(baseline: Sealed, other: Sealed) -> tuple[list[Test], list[tuple[Kind
     return [t._replace(result=r) for t, r in zip(tests, results, strict=True)], unavailable
 
 
-def _unlike(old: Kept, new: Kept) -> str:
+def _unlike(old: SavedScores, new: SavedScores) -> str:
     """Why the two cannot be compared, if so."""
 
-    def yardstick(each: Kept) -> dict[str, object]:
+    def yardstick(each: SavedScores) -> dict[str, object]:
         files = {role: each.inputs.get(role) for role in _YARDSTICKS}
         return {role: file and file.sha256 for role, file in files.items()} | {
             "judge": each.judge,

@@ -5,17 +5,16 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from trec_rag.core.errors import TrecRagError
-from trec_rag.core.hashing import file_sha256, key_of
+from trec_rag.core.storage.hashing import file_sha256, key_of
 from trec_rag.reports.folder import INDEX, is_current, swap_in
-from trec_rag.reports.scores import FAMILIES, scores_of
-from trec_rag.reports.sealed import Sealed
-from trec_rag.reports.summary import grouped_notes, row_of, stage_totals
+from trec_rag.reports.results import FinishedExperiment
+from trec_rag.reports.scores import FAMILIES, grouped_notes, row_of, scores_of, stage_totals
 
 _FOLDER = "report"
 _log = logging.getLogger(__name__)
 
 
-def write_report(sealed: Sealed, output: Path | None = None) -> Path:
+def write_report(sealed: FinishedExperiment, output: Path | None = None) -> Path:
     """The overview's path."""
     sealed.check()
     return swap_in(output or sealed.folder / _FOLDER, _pages(sealed), _made_from(sealed))
@@ -25,7 +24,7 @@ def report_after_run(
     folder: Path, ledgers: Path, handoff: Path | None = None
 ) -> tuple[Path | None, list[str]]:
     """The overview's path, and notes. `handoff` is the config's inputs.handoff_manifest."""
-    sealed = Sealed(folder, ledgers, handoff)
+    sealed = FinishedExperiment(folder, ledgers, handoff)
     try:
         if is_current(folder / _FOLDER, _made_from(sealed)):
             return folder / _FOLDER / INDEX, []
@@ -38,7 +37,7 @@ def report_after_run(
         return None, [f"No report was written: {why}{stale}"]
 
 
-def _made_from(sealed: Sealed) -> str:
+def _made_from(sealed: FinishedExperiment) -> str:
     """It leaves out what differs between two runs that give the same results."""
     package = Path(__file__).parent
     program = sorted([*package.glob("*.py"), *package.glob("templates/*")])
@@ -55,7 +54,7 @@ def _made_from(sealed: Sealed) -> str:
     )
 
 
-def _pages(sealed: Sealed) -> Iterator[tuple[str, str]]:
+def _pages(sealed: FinishedExperiment) -> Iterator[tuple[str, str]]:
     # A run whose report is current loads no template engine.
     from trec_rag.reports.rendering import page_name, render
     from trec_rag.reports.topic import topic_page

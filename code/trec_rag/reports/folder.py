@@ -8,10 +8,10 @@ from typing import Literal
 from filelock import FileLock
 from pydantic import ValidationError
 
-from trec_rag.core.documents import Record
 from trec_rag.core.errors import InputError, listing
-from trec_rag.core.files import OWN_FOLDER_MARK, move_into_place
-from trec_rag.core.hashing import has_digest, sha256
+from trec_rag.core.records.documents import Record
+from trec_rag.core.storage.files import OWN_FOLDER_MARK, move_into_place
+from trec_rag.core.storage.hashing import has_digest, sha256
 
 INDEX = "index.html"
 MANIFEST = "report-manifest.json"

@@ -1,20 +1,27 @@
 """A page that can be shared. Its template is given numbers and a few scanned fields, no more."""
 
+import html
 import json
+import os
+import re
 import zipfile
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 
 from trec_rag.core.errors import InputError, suggest
-from trec_rag.evaluation.kept import Kept
-from trec_rag.evaluation.result import Receipt
+from trec_rag.core.secrets import holds_secret
+from trec_rag.evaluation.result import JudgeUsage, SavedScores
 from trec_rag.reports.folder import INDEX, swap_in
-from trec_rag.reports.leaks import corpus_leaks, machine_leak
 from trec_rag.reports.rendering import render
-from trec_rag.reports.scores import FAMILIES, Scored, scores_of
-from trec_rag.reports.sealed import Sealed
-from trec_rag.reports.summary import row_of, stage_totals
+from trec_rag.reports.results import FinishedExperiment
+from trec_rag.reports.scores import FAMILIES, Scored, row_of, scores_of, stage_totals
 from trec_rag.submission.files import ARCHIVE_FILE
+
+# So many words in a row are a quotation and no coincidence.
+_QUOTED_WORDS = 6
+_PATH = re.compile(
+    r"""(?:^|[\s"'(=,;`]|:(?!//))(?:~|\.{1,2})?/[\w.]|\b[A-Za-z]:[\\/](?!/)|\\\\\w|\bfile:/"""
+)
 
 _SETTINGS = """
 submission.run_id submission.team_id submission.run_desc
@@ -27,7 +34,41 @@ generation.strategy generation.model generation.maximum_words generation.verify
 _FIGURES = ("depth", "spans", "words", "cited_documents", "seconds", "dollars")
 
 
-def write_public(sealed: Sealed, output: Path | None = None, omit: Collection[str] = ()) -> Path:
+def machine_leak(text: str) -> str:
+    """What the text, or page, gives away about this machine, if anything."""
+    text = html.unescape(re.sub(r"<script>.*</script>", "", text, flags=re.DOTALL))
+    if holds_secret(text):
+        return "a secret"
+    # A relative path looks like a model's name, and only the disk can tell them apart.
+    relative = re.findall(r"(?<![\w/.<-])[\w.-]+(?:/[\w.-]*\w)+", text)
+    return "a local path" if _PATH.search(text) or any(map(os.path.exists, relative)) else ""
+
+
+def corpus_leaks(fields: Mapping[str, str], documents: Iterable[tuple[str, str]]) -> dict[str, str]:
+    """What each field gives away of these ids and texts."""
+    phrases = {
+        " ".join(words[start : start + _QUOTED_WORDS]): key
+        for key, text in fields.items()
+        for words in [_words(text)]
+        for start in range(len(words) - _QUOTED_WORDS + 1)
+    }
+    leaks = {}
+    for id, text in documents:
+        for key, field in fields.items():
+            if id in field and re.search(rf"(?<![\w.-]){re.escape(id)}(?![\w-]|\.\w)", field):
+                leaks[key] = "a document's id"
+        flat = " ".join(_words(text)) if phrases else ""
+        leaks |= {key: "text of the corpus" for phrase, key in phrases.items() if phrase in flat}
+    return leaks
+
+
+def _words(text: str) -> list[str]:
+    return re.findall(r"\w+", text.casefold())
+
+
+def write_public(
+    sealed: FinishedExperiment, output: Path | None = None, omit: Collection[str] = ()
+) -> Path:
     sealed.check()
     scores = scores_of(sealed)
     fields = {key: sealed.settings[key] for key in _SETTINGS if key in sealed.settings}
@@ -62,20 +103,20 @@ def _figures_only(scored: Scored) -> Scored:
     if not (full := scored.result):
         return scored
     repaired = full.receipt and full.receipt.judge_repaired_answers
-    result = Kept(
+    result = SavedScores(
         kind=full.kind,
         complete=full.complete,
         metrics=full.metrics,
         unavailable=full.unavailable,
         topics={str(number): own for number, own in enumerate(full.topics.values())},
         inputs={},
-        receipt=Receipt(judge="", judge_repaired_answers=True) if repaired else None,
+        receipt=JudgeUsage(judge="", judge_repaired_answers=True) if repaired else None,
         notes=("The qrels are model-made.",) * getattr(full, "model_made_qrels", False),
     )
     return scored._replace(result=result.model_copy(update={"asked": scored.metrics}))
 
 
-def _refuse_leaks(fields: dict[str, str], sealed: Sealed) -> None:
+def _refuse_leaks(fields: dict[str, str], sealed: FinishedExperiment) -> None:
     leaks = corpus_leaks(fields, _documents(sealed))
     leaks |= {key: leak for key, text in fields.items() if (leak := machine_leak(text))}
     if leaks:
@@ -84,7 +125,7 @@ def _refuse_leaks(fields: dict[str, str], sealed: Sealed) -> None:
         raise InputError(f"No public report was written: {found}. Add {options}.")
 
 
-def _documents(sealed: Sealed) -> Iterator[tuple[str, str]]:
+def _documents(sealed: FinishedExperiment) -> Iterator[tuple[str, str]]:
     """Each id that the experiment met, with all the text that it holds of it."""
     for records in sealed.topics():
         yield from ((id, "") for id in (records.search.bodies if records.search else ()))

@@ -2,17 +2,73 @@
 
 import base64
 import hashlib
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from trec_rag.core.answers import NEAREST_LABEL, origin, source_name
-from trec_rag.core.files import safe_name
-from trec_rag.core.markup import Cited, html_of
-from trec_rag.reports import plots
+from trec_rag.core.records.answers import NEAREST_LABEL, origin, source_name
+from trec_rag.core.storage.files import safe_name
+from trec_rag.core.text.markup import Cited, html_of
+
+# Of the plotting area, in SVG units.
+WIDTH, HEIGHT = 300, 90
+_BINS = 20
 
 _TEMPLATES = Path(__file__).with_name("templates")
+
+
+class Bars(NamedTuple):
+    """Two SVG paths, for the bars that stand out and for the others, on a scale."""
+
+    strong: str
+    faint: str
+    low: float
+    high: float
+
+    def y(self, value: float) -> float:
+        return round(HEIGHT * (self.high - value) / ((self.high - self.low) or 1), 1)
+
+
+class Histogram(NamedTuple):
+    bars: Bars
+    low: float
+    high: float
+    mean: float
+
+    @property
+    def mean_x(self) -> float:
+        return round(WIDTH * (self.mean - self.low) / (self.high - self.low), 1)
+
+
+def bars(values: Sequence[tuple[float, bool]], low: float, high: float, base: float) -> Bars:
+    """Each value, and whether it stands out, as a bar from `base`."""
+    scale, step = Bars("", "", low, high), WIDTH / len(values)
+    width = step * 0.8 if step > 3 else step
+    paths = {True: "", False: ""}
+    for number, (value, strong) in enumerate(values):
+        if value != base:
+            foot, head = scale.y(base), scale.y(value)
+            paths[strong] += f"M{number * step:.2f} {foot}V{head}h{width:.2f}V{foot}z"
+    return Bars(paths[True], paths[False], low, high)
+
+
+def histogram(values: Iterable[float | None], least_high: float = 0) -> Histogram | None:
+    known = [value for value in values if value is not None]
+    if not known:
+        return None
+    low, high = min(0, *known), max(least_high, *known) or 1
+    counts = Counter(min(int(_BINS * (value - low) / (high - low)), _BINS - 1) for value in known)
+    heights = [(counts[bin], True) for bin in range(_BINS)]
+    return Histogram(bars(heights, 0, max(counts.values()), 0), low, high, sum(known) / len(known))
+
+
+def differences(deltas: Sequence[float]) -> Bars:
+    reach = max(map(abs, deltas)) or 1
+    return bars([(delta, delta > 0) for delta in sorted(deltas, reverse=True)], -reach, reach, 0)
 
 
 def render(template: str, **values: object) -> str:
@@ -56,7 +112,7 @@ def _environment() -> Environment:
         "style": (_TEMPLATES / "report.css").read_text(encoding="utf-8"),
         "script": script,
         "script_hash": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        "plots": plots,
+        "plots": {"bars": bars, "differences": differences, "histogram": histogram},
         "Cited": Cited,
         "NEAREST_LABEL": NEAREST_LABEL,
     }

@@ -1,23 +1,119 @@
-"""A topic's page."""
+"""A topic's page, with how far each lane and each document got on the way to the answer."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections import Counter
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
 
-from trec_rag.core.lexical import terms
-from trec_rag.reports.citations import Line, lines_of, other_changes
-from trec_rag.reports.funnel import Fate, fates, lane_funnels, trail
-from trec_rag.reports.records import TopicRecords
+from trec_rag.core.records.evidence import Finding, Selection
+from trec_rag.core.records.retrieval import Lane, LaneResult, Passage
+from trec_rag.core.text.lexical import terms
+from trec_rag.reports.answer import AnswerLine, lines_of, other_changes
 from trec_rag.reports.rendering import render
-from trec_rag.reports.scores import FAMILIES, Scored
-from trec_rag.reports.sealed import Sealed
-from trec_rag.reports.summary import Row, stage_totals
+from trec_rag.reports.results import FinishedExperiment, TopicRecords
+from trec_rag.reports.scores import FAMILIES, Scored, TopicRow, stage_totals
 
 # Past these, a document is listed only if it gave evidence.
 _LISTED = 150
 _LEAST_PLOTTED = 100
 
 
-def topic_page(sealed: Sealed, records: TopicRecords, row: Row, scores: Sequence[Scored]) -> str:
+class LaneFunnel(NamedTuple):
+    lane: Lane
+    # None without the search's record.
+    result: LaneResult | None
+    hits: int | None
+    # Each with the sentences that cite it.
+    findings: list[tuple[Finding, list[int]]]
+
+    @property
+    def cited(self) -> int:
+        return sum(bool(sentences) for _, sentences in self.findings)
+
+    @property
+    def scores(self) -> list[tuple[float, bool]]:
+        """Each scored passage's, and whether it gave evidence."""
+        scored = self.result.scored if self.result else ()
+        return [(p.score, any(_within(f, p) for f, _ in self.findings)) for p in scored]
+
+
+class Fate(NamedTuple):
+    """Of a document."""
+
+    choice: Selection
+    # In the run.
+    rank: int | None
+    title: str
+    passages: int
+    spans: int
+    sentences: list[int]
+
+
+def lane_funnels(records: TopicRecords) -> list[LaneFunnel]:
+    groups = records.handoff.groups if records.handoff else ()
+    findings = {
+        group.lane.id: [(each, records.cited_by(each.span)) for each in group.findings]
+        for group in groups
+    }
+    if not records.search:
+        return [LaneFunnel(group.lane, None, None, findings[group.lane.id]) for group in groups]
+    every = {each[0].span.id: each for own in findings.values() for each in own}.values()
+    funnels = []
+    for result in records.search.lanes:
+        own = findings.get(result.lane.id, [])
+        if records.research:
+            # An agent files evidence under needs. A search is credited with what it turned up.
+            own = [each for each in every if any(_within(each[0], p) for p in result.passages)]
+        events = [event for event in records.search.events if event.lane_id == result.lane.id]
+        hits = {id for event in events for id, _ in event.hits} or result.ranking
+        funnels.append(LaneFunnel(result.lane, result, len(hits), own))
+    return funnels
+
+
+def fates(records: TopicRecords) -> list[Fate]:
+    """The run's documents in its order, and then the others by their chance."""
+    if not (records.submission and records.handoff):
+        return []
+    order = next(iter(records.submission.orderings.values()), ())
+    ranks = {id: rank for rank, id in enumerate(order, 1)}
+    lanes = records.search.lanes if records.search else ()
+    passages = Counter({p.id: p.document_id for lane in lanes for p in lane.scored}.values())
+    spans = Counter(span.document_id for span in records.handoff.spans.values())
+    titles = {span.document_id: span.title for span in records.handoff.passages.values()}
+    found = [
+        Fate(
+            choice,
+            ranks.get(id := choice.document_id),
+            titles.get(id, ""),
+            passages[id],
+            spans[id],
+            list(dict.fromkeys(number for number, _ in records.citing.get(id, ()))),
+        )
+        for choice in records.submission.selections
+    ]
+    return sorted(found, key=lambda f: (f.rank or len(ranks) + 1, -(f.choice.chance or 0)))
+
+
+def trail(holders: Collection[str], known: dict[str, Fate]) -> dict[str, int]:
+    """How many of the documents that hold a fact reached each step."""
+    own = [known[id] for id in holders if id in known]
+    return {
+        "hold it": len(holders),
+        "retrieved": len(own),
+        "scored": sum(each.passages > 0 for each in own),
+        "gave evidence": sum(each.spans > 0 for each in own),
+        "cited": sum(bool(each.sentences) for each in own),
+    }
+
+
+def _within(finding: Finding, passage: Passage) -> bool:
+    span = finding.span
+    same = span.document_id == passage.document_id
+    return same and span.start < passage.end and passage.start < span.end
+
+
+def topic_page(
+    sealed: FinishedExperiment, records: TopicRecords, row: TopicRow, scores: Sequence[Scored]
+) -> str:
     id, answer, ids = records.topic.id, records.answer, sealed.topic_ids
     labels = {
         (each["sentence"], each["document_id"]): each["label"]
@@ -55,13 +151,16 @@ def topic_page(sealed: Sealed, records: TopicRecords, row: Row, scores: Sequence
     )
 
 
-def _details(sealed: Sealed, kind: str, name: str) -> Any:
+def _details(sealed: FinishedExperiment, kind: str, name: str) -> Any:
     result = sealed.evaluations.get(kind)
     return result.details.get(name) if result else None
 
 
 def _nuggets(
-    sealed: Sealed, records: TopicRecords, lines: list[Line], documents: list[Fate]
+    sealed: FinishedExperiment,
+    records: TopicRecords,
+    lines: list[AnswerLine],
+    documents: list[Fate],
 ) -> list[dict[str, Any]]:
     """The gold ones, with the sentence that is most like each and its documents' trail."""
     id = records.topic.id

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from rich import progress as bars
 from rich.console import Console
 
-from trec_rag.core.terminal import printable
+from trec_rag.core.text.escaping import printable
 
 
 class Progress:

@@ -12,12 +12,12 @@ from typing import Any, cast, get_type_hints
 
 from pydantic import JsonValue
 
-from trec_rag.core import origins
 from trec_rag.core.chat import Chat
-from trec_rag.core.config import Config
-from trec_rag.core.documents import Record
-from trec_rag.core.records import Result
-from trec_rag.core.services import Service
+from trec_rag.core.config.schema import Config
+from trec_rag.core.protocols import Service
+from trec_rag.core.records.documents import Record
+from trec_rag.core.records.retrieval import Result
+from trec_rag.core.storage import origins
 
 # Gives the service for a Protocol.
 Services = Callable[[type], Service]

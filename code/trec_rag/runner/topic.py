@@ -10,12 +10,12 @@ from typing import TypeVar
 from pydantic import JsonValue
 
 from trec_rag.core import tracing, usage
-from trec_rag.core.config import Config
-from trec_rag.core.documents import Record
+from trec_rag.core.config.schema import Config
 from trec_rag.core.errors import TrecRagError
-from trec_rag.core.hashing import key_of, sha256
-from trec_rag.core.records import Result, Topic
-from trec_rag.runner.ledger import Ledger
+from trec_rag.core.records.documents import Record
+from trec_rag.core.records.retrieval import Result, Topic
+from trec_rag.core.storage.hashing import key_of, sha256
+from trec_rag.runner.checkpoints import Checkpoints
 from trec_rag.runner.stage import Services, Stage
 
 R = TypeVar("R", bound=Record)
@@ -90,7 +90,7 @@ class TopicRun:
         `stages` stops it early, and a later call goes on from there.
         """
         self.to_do, records = [], {type(self.start): self.start}
-        with Ledger(self.folder, self.topic.id, rebuild=not pipeline.offline) as ledger:
+        with Checkpoints(self.folder, self.topic.id, rebuild=not pipeline.offline) as ledger:
             for number, stage in enumerate(pipeline.stages[:stages]):
                 on_stage(stage.name)
                 if self.has(stage.output):
@@ -106,7 +106,7 @@ class TopicRun:
         stage: Stage,
         pipeline: Pipeline,
         records: dict[type[Record], Record],
-        ledger: Ledger,
+        ledger: Checkpoints,
         compute: bool,
     ) -> Result | None:
         attempt = self.attempts.get(stage.name, 0)
@@ -150,7 +150,7 @@ class TopicRun:
 
     def load(self, kind: type[R]) -> R:
         """A finished result. They stay on disk, so memory does not grow with the topics."""
-        with Ledger(self.folder, self.topic.id) as ledger:
+        with Checkpoints(self.folder, self.topic.id) as ledger:
             if not (result := ledger.read(self._keys[kind], kind)):
                 raise TrecRagError(f"{ledger.store.path} changed during the run. Run this again.")
         return result

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping
 from itertools import islice
 from pathlib import Path
 
-from trec_rag.core.evidence import EvidenceBundle
-from trec_rag.core.services import Corpus
+from trec_rag.core.protocols import Corpus
+from trec_rag.core.records.evidence import EvidenceBundle
 
 RUN_FILE = "r_output_trec_rag_2026.tsv"
 ARCHIVE_FILE = "retrieval_with_text.jsonl.zip"

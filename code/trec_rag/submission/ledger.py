@@ -9,10 +9,10 @@ from typing import Literal
 from filelock import FileLock
 from pydantic import ValidationError
 
-from trec_rag.core.documents import Record
 from trec_rag.core.errors import InputError
-from trec_rag.core.files import write_atomically
-from trec_rag.core.hashing import file_sha256
+from trec_rag.core.records.documents import Record
+from trec_rag.core.storage.files import write_atomically
+from trec_rag.core.storage.hashing import file_sha256
 from trec_rag.submission.validation import read_submitted, run_id_of
 
 State = Literal["unchanged", "changed", "missing"]

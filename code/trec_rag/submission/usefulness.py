@@ -1,6 +1,8 @@
-"""Each document's chance of being useful.
+"""The default selection: each document's chance of being useful, and an order by set cover.
 
 No feature asks whether a document stands out from the rest, so all of them may be useful.
+
+What a facet's passages say is told by their stems, each weighted by how many of them use it.
 """
 
 import json
@@ -10,13 +12,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trec_rag.core import quality
-from trec_rag.core.bags import Scores
-from trec_rag.core.hashing import key_of
-from trec_rag.core.pool import Pool
-from trec_rag.core.records import NARRATIVE_LANE, SearchResult
-from trec_rag.core.services import Corpus
-from trec_rag.submission.relevance import Relevance, best_logits, calibrated_logits
+from trec_rag.core.protocols import Corpus
+from trec_rag.core.records.retrieval import NARRATIVE_LANE, LaneResult, SearchResult
+from trec_rag.core.storage.hashing import key_of
+from trec_rag.ranking import quality
+from trec_rag.ranking.calibration import UNRELATED, Calibration
+from trec_rag.ranking.passage_pool import PassagePool
+from trec_rag.ranking.quality import SPAM_BELOW
+from trec_rag.ranking.term_matrix import Matrix, Scores
+
+# A lane says nothing about a document that it did not score, but that it is like its weaker ones.
+_WEAK_PERCENTILE = 10
+_NEIGHBOURS, _NEIGHBOURS_WEIGHT = 10, 0.65
+# Neighbours are sought among this many of the best, which bounds the memory.
+_MOST_COMPARED = 1000
+# Relevance falls by e for this many standard deviations of the lanes' score.
+_SPREAD = 2.0
 
 # Fitted by code/benchmarks/quality/fit_usefulness.py.
 WEIGHTS_FILE = Path(__file__).with_name("usefulness_weights.json")
@@ -29,8 +40,98 @@ _LEAST_YIELD = 0.05
 # Even certain spam keeps this share, so that the best of it can be told from the rest.
 _LEAST_DISCOUNT = 0.1
 
+_STEMS = 300
+# A passage speaks to a facet from the first likeness, and wholly from the second.
+_PARTLY, _WHOLLY = 0.2, 0.65
+# The more sides a question has, the more a new point counts against relevance, up to this many.
+_MANY_SIDES = 3
 
-class Features(NamedTuple):
+# This many are put in order one by one. Past them little is left to add, and chance decides.
+_HEAD = 50
+# Of the ten most relevant, those with this much relevance, unless their chance is a small fraction.
+_BEST, _NEAR_BEST, _FAR_BELOW = 10, 0.3, 25
+# The lean selection ends with the last document that adds this share.
+_LITTLE = 0.002
+
+
+def fused_keys(lanes: Sequence[LaneResult], ids: Sequence[str]) -> dict[str, tuple[float, ...]]:
+    """The lanes' own scores, with nothing added. What a lane did not retrieve stands last."""
+    rankings = [dict(lane.ranking) for lane in lanes]
+    floors = [min(ranking.values(), default=0.0) for ranking in rankings]
+    rows = [[own.get(id, low) for id in ids] for own, low in zip(rankings, floors, strict=True)]
+    return {id: (score,) for id, score in zip(ids, _across(np.array(rows)).round(6), strict=True)}
+
+
+def _across(by_lane: Scores) -> Scores:
+    """Half the narrative's score, and a quarter each the subnarratives' best and mean."""
+    facets = by_lane[1:] if len(by_lane) > 1 else by_lane
+    scores: Scores = by_lane[0] / 2 + facets.max(axis=0) / 4 + facets.mean(axis=0) / 4
+    return scores
+
+
+def calibrated_logits(lane: LaneResult) -> Scores:
+    return Calibration(*lane.calibration)([each.logit for each in lane.scored])
+
+
+def best_logits(lane: LaneResult, ids: Sequence[str]) -> Scores:
+    logits = calibrated_logits(lane).tolist()
+    pairs = sorted(zip(logits, (each.document_id for each in lane.scored), strict=True))
+    best = {id: logit for logit, id in pairs}
+    # It takes several scored documents to vouch for the others.
+    return _or_weak(best, [*best.values(), UNRELATED], ids)
+
+
+def _lane_scores(lane: LaneResult, ids: Sequence[str]) -> Scores:
+    scores = dict(lane.ranking)
+    return _or_weak(scores, [scores[id] for id in {p.document_id for p in lane.scored}], ids)
+
+
+def _or_weak(scores: dict[str, float], scored: list[float], ids: Sequence[str]) -> Scores:
+    weak = np.percentile(scored, _WEAK_PERCENTILE)
+    return np.array([max(weak, scores.get(id, weak)) for id in ids])
+
+
+class Relevance:
+    """From 1 for the best of the head, the documents that were candidates for scoring, to 0."""
+
+    def __init__(self, lanes: Sequence[LaneResult], head: Sequence[str], vectors: Matrix) -> None:
+        self._lanes = lanes
+        scores = self._fused(head)
+        self._best, self._deviation = scores.max(), scores.std() or 1.0
+        rows = np.argsort(-scores, kind="stable")[:_MOST_COMPARED]
+        own = self._against_best(scores)
+        self._vectors, self._own = vectors[rows], own[rows]
+        likeness = (vectors @ self._vectors.T).toarray()
+        likeness[rows, np.arange(len(rows))] = 0
+        blended = self._with_neighbours(own, likeness)
+        self._top = blended.max()
+        self.head: Scores = blended / self._top
+
+    def of(self, ids: Sequence[str], vectors: Matrix) -> Scores:
+        likeness = (vectors @ self._vectors.T).toarray()
+        own = self._against_best(self._fused(ids))
+        scores: Scores = self._with_neighbours(own, likeness) / self._top
+        return scores
+
+    def _fused(self, ids: Sequence[str]) -> Scores:
+        return _across(np.array([_lane_scores(own, ids) for own in self._lanes]))
+
+    def _against_best(self, fused: Scores) -> Scores:
+        below = (fused - self._best) / self._deviation
+        scores: Scores = np.exp(below / _SPREAD)
+        return scores
+
+    def _with_neighbours(self, own: Scores, likeness: Scores) -> Scores:
+        # In a small corpus the ten nearest would be all the others.
+        count = min(_NEIGHBOURS, -(-likeness.shape[1] // _NEIGHBOURS))
+        likeness[likeness < np.sort(likeness, axis=1)[:, [-count]]] = 0
+        theirs = likeness @ self._own / np.maximum(likeness.sum(axis=1), 1e-9)
+        weight = _NEIGHBOURS_WEIGHT * count / _NEIGHBOURS
+        scores: Scores = (1 - weight) * own + weight * theirs
+        return scores
+
+
+class UsefulnessFeatures(NamedTuple):
     """Each has a value for every document of a pool."""
 
     # Of its two best passages to the examples of their closest facet.
@@ -46,7 +147,7 @@ class Features(NamedTuple):
         return chance
 
 
-class Reading:
+class TopicDocuments:
     """A topic's documents, read by their words alone, so that it takes no model."""
 
     def __init__(self, search: SearchResult, corpus: Corpus, size: int, overlap: int) -> None:
@@ -62,7 +163,7 @@ class Reading:
         self._relevance = Relevance(self._lanes, list(self.head.rows), self.head.document_vectors())
         self.relevance, self.likeness = self._relevance.head, self._likeness(self.head)
 
-    def _likeness(self, pool: Pool) -> Scores:
+    def _likeness(self, pool: PassagePool) -> Scores:
         """A row for each facet and a column for each passage."""
         rows = np.array([self.head.likeness(lane.examples, pool) for lane in self._facets])
         for row, lane in zip(rows, self._facets, strict=True):
@@ -73,7 +174,7 @@ class Reading:
                 row[scored] = np.maximum(row[scored], sure)
         return rows
 
-    def blocks(self, least_chance: float) -> Iterator[tuple[list[str], Features]]:
+    def blocks(self, least_chance: float) -> Iterator[tuple[list[str], UsefulnessFeatures]]:
         """The head, then ever deeper blocks, for as long as they hold useful documents."""
         features = self._features(self.head, self.likeness, self.relevance)
         yield list(self.head.rows), features
@@ -97,18 +198,108 @@ class Reading:
     def _deepest(self) -> int:
         return max(len(lane.ranking) for lane in self._lanes)
 
-    def _read(self, ids: Sequence[str], like: Pool | None) -> Pool:
+    def _read(self, ids: Sequence[str], like: PassagePool | None) -> PassagePool:
         documents = self._corpus.documents({id: self._bodies[id] for id in ids})
         self.quality |= {id: quality.page_quality(each) for id, each in documents.items()}
-        return Pool(documents, *self._cut, like)
+        return PassagePool(documents, *self._cut, like)
 
     def _down_to(self, depth: int) -> list[str]:
         return [id for lane in self._lanes for id, _ in lane.ranking[:depth]]
 
-    def _features(self, pool: Pool, by_facet: Scores, relevance: Scores) -> Features:
+    def _features(
+        self, pool: PassagePool, by_facet: Scores, relevance: Scores
+    ) -> UsefulnessFeatures:
         closest = by_facet.max(axis=0)
         likeness = [
             np.sort(closest[rows])[-2:].mean() if len(rows) else 0 for rows in pool.rows.values()
         ]
         logits = np.max([best_logits(lane, list(pool.rows)) for lane in self._facets], axis=0)
-        return Features(np.minimum(likeness, _MOST_LIKENESS), logits, np.log(relevance))
+        return UsefulnessFeatures(np.minimum(likeness, _MOST_LIKENESS), logits, np.log(relevance))
+
+
+def covering(
+    pool: PassagePool, likeness: Scores, chance: Scores, relevance: Scores, among: list[int]
+) -> Iterator[tuple[int, float]]:
+    """Documents by number, each with the share of all that could be said that it adds."""
+    weights, said = _stems(pool, likeness, chance)
+    said, relevance = said[among], relevance[among]
+    breadth = min(1, len(likeness) / _MANY_SIDES) ** 2
+    waiting = np.ones(len(among), dtype=bool)
+    while waiting.any():
+        adds = said @ weights
+        worth = ((adds + 1e-6) ** breadth * relevance).round(9)
+        best = int(np.where(waiting, worth, -1).argmax())
+        yield among[best], float(adds[best])
+        weights, waiting[best] = weights * (1 - said[best]), False
+
+
+def _stems(pool: PassagePool, likeness: Scores, chance: Scores) -> tuple[Scores, Scores]:
+    """The weight of each facet's stems, and how far each document says each of them."""
+    owners = np.repeat(np.arange(len(pool.rows)), list(map(len, pool.rows.values())))
+    all_weights, all_said = [], []
+    for speaks in np.clip((likeness - _PARTLY) / (_WHOLLY - _PARTLY), 0, 1):
+        weights = np.sqrt((speaks * chance[owners]) @ pool.vectors)
+        stems = np.argsort(-weights, kind="stable")[:_STEMS]
+        passages, columns = pool.vectors[:, stems].nonzero()
+        said = np.zeros((len(pool.rows), len(stems)))
+        np.maximum.at(said, (owners[passages], columns), speaks[passages])
+        all_weights.append(weights[stems] / (weights[stems].sum() or 1))
+        all_said.append(said)
+    return np.concatenate(all_weights) / len(likeness), np.hstack(all_said)
+
+
+class Choice(NamedTuple):
+    # Of each document that was read.
+    chances: dict[str, float]
+    # All of those, the selected ones first.
+    order: list[str]
+    selected: int
+    spam: frozenset[str] = frozenset()
+
+    def reasons(self, least_chance: float) -> tuple[dict[str, str], dict[str, str]]:
+        """Why each document was selected, and why each other one that was read was not."""
+        likely = {id for id, chance in self.chances.items() if chance >= least_chance}
+        taken, rest = self.order[: self.selected], self.order[self.selected :]
+        admitted = {id: "probably useful" if id in likely else "the most relevant" for id in taken}
+        left_out = {id: "adds little" if id in likely else "probably not useful" for id in rest}
+        admitted |= {id: f"{admitted[id]}, though probably spam" for id in self.spam & {*taken}}
+        left_out |= dict.fromkeys(self.spam - likely - {*taken}, "probably spam")
+        return admitted, left_out
+
+
+def choose(reading: TopicDocuments, least_chance: float, lean: bool) -> Choice:
+    blocks = [(ids, features.chance) for ids, features in reading.blocks(least_chance)]
+    chances = {
+        id: p
+        for ids, chance in blocks
+        for id, p in zip(ids, (chance * reading.discounts(ids)).round(4).tolist(), strict=True)
+    }
+    head, undiscounted = blocks[0]
+    discounts = reading.discounts(head)
+    chance = np.array([chances[id] for id in head])
+    likely = chance >= least_chance
+    # A vague question gets low logits everywhere. The best documents are still the ones to read.
+    best = np.argsort(-reading.relevance, kind="stable")[:_BEST]
+    near_best = (reading.relevance[best] >= _NEAR_BEST) & (
+        undiscounted[best] >= undiscounted[best].max() / _FAR_BELOW
+    )
+    # That holds for spam only if the topic has nothing better.
+    if max(chances.values()) >= least_chance:
+        near_best &= discounts[best] == 1
+    likely[best] |= near_best
+    steps = covering(
+        reading.head,
+        reading.likeness,
+        chance,
+        reading.relevance * discounts,
+        np.flatnonzero(likely).tolist(),
+    )
+    first = [(head[number], adds) for (number, adds), _ in zip(steps, range(_HEAD), strict=False)]
+    ordered = dict.fromkeys(
+        [*(id for id, _ in first), *sorted(chances, key=lambda id: -chances[id])]
+    )
+    selected = len({id for id, _ in first} | {id for id, p in chances.items() if p >= least_chance})
+    if lean:
+        selected = max((n for n, (_, adds) in enumerate(first, 1) if adds >= _LITTLE), default=1)
+    spam = frozenset(id for id in chances if reading.quality[id] < SPAM_BELOW)
+    return Choice(chances, list(ordered), selected, spam)

@@ -2,7 +2,7 @@
 
 import base64
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +14,9 @@ from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import Status, StatusCode
 
-from trec_rag.core.errors import Unreadable
+from trec_rag.core.errors import InputError, Unreadable
 from trec_rag.core.secrets import Scrubber
-from trec_rag.traces.lines import logged_rows
+from trec_rag.core.storage.files import file_kind, read_lines
 
 # Ours hold one span each, so that they can be joined into requests of any size.
 Message = ExportTraceServiceRequest
@@ -24,6 +24,47 @@ Message = ExportTraceServiceRequest
 _SCOPE = InstrumentationScope("trec-rag", version="1")
 _PROJECT = "openinference.project.name"
 _ID_BYTES = {"traceId": 16, "spanId": 8, "parentSpanId": 8}
+
+
+def logged_rows(path: Path, notes: list[str]) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each object, with its place for an error message."""
+    if path.is_file() and not path.stat().st_size:
+        return
+    any_read = False
+    for number, line in enumerate(read_lines(path), 1):
+        if line.isspace():
+            continue
+        where = f"{path}, line {number}"
+        try:
+            row = json.loads(line.lstrip("\ufeff"))
+        except (ValueError, RecursionError):
+            if any_read and not line.endswith("\n"):
+                notes.append(f"{where}: the last line is cut off, and was left out.")
+                return
+            row = None
+        if not isinstance(row, dict):
+            raise Unreadable("not a JSON object; the file must hold one {…} a line", where)
+        any_read = True
+        yield where, row
+
+
+def files_in(paths: Sequence[Path], usual: Sequence[str]) -> list[Path]:
+    """Files as they are given, and a folder's from the first of its `usual` subfolders."""
+    found = []
+    for path in paths:
+        if not path.is_dir():
+            found.append(path)
+            continue
+        folder = next((path / name for name in usual if (path / name).is_dir()), path)
+        inside = [
+            each
+            for each in sorted(folder.iterdir())
+            if file_kind(each) == ".jsonl" and not each.name.startswith(".")
+        ]
+        if not inside:
+            raise InputError(f"{folder} holds no .jsonl file. Name the files, or their folder.")
+        found += inside
+    return list(dict.fromkeys(found))
 
 
 class Encoder:

@@ -1,23 +1,63 @@
-"""Recording the spans of one command."""
+"""Recording the spans of one command, and where they are sent."""
 
+import os
 import shlex
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
 
 from pydantic import BaseModel
 
 from trec_rag.core import tracing
-from trec_rag.core.errors import needs_extra
-from trec_rag.core.files import make_own_folder
-from trec_rag.core.telemetry_config import Telemetry
-from trec_rag.traces.destination import destination_of, project_of
+from trec_rag.core.config.schema import TelemetryConfig, traces_url
+from trec_rag.core.errors import InputError, needs_extra
+from trec_rag.core.secrets import read_key
+from trec_rag.core.storage.files import make_own_folder
+
+_ENDPOINT, _KEY = "PHOENIX_COLLECTOR_ENDPOINT", "PHOENIX_API_KEY"
 
 if TYPE_CHECKING:
-    from trec_rag.traces.recorder import Recorder
+    from trec_rag.traces.exporting import Recorder
+
+
+@dataclass(frozen=True)
+class Destination:
+    url: str
+    key: str = field(repr=False)
+
+
+def project_of(settings: TelemetryConfig) -> str:
+    return settings.project or _variable("PHOENIX_PROJECT_NAME") or "trec-rag"
+
+
+def destination_of(settings: TelemetryConfig) -> Destination | None:
+    """None if no endpoint is named: there is no implicit one."""
+    if not (endpoint := settings.endpoint or _variable(_ENDPOINT)):
+        return None
+    try:
+        url = traces_url(endpoint)
+    except ValueError as error:
+        raise InputError(f"{_ENDPOINT}: {error}.") from None
+    # The Phoenix key was meant for the server that is named beside it.
+    beside = _variable(_KEY) and _same_server(url, _variable(_ENDPOINT))
+    name = settings.api_key_env or (_KEY if beside else None)
+    return Destination(url, read_key(name, "The collector"))
+
+
+def _same_server(one: str, other: str) -> bool:
+    try:
+        return urlsplit(one.lower())[:2] == urlsplit(other.lower())[:2]
+    except ValueError:
+        return False
+
+
+def _variable(name: str) -> str:
+    return os.environ.get(name, "").strip()
 
 
 class TraceReceipt(BaseModel):
@@ -37,14 +77,14 @@ class TraceReceipt(BaseModel):
 
 @contextmanager
 def record(
-    settings: Telemetry, folder: Path | None, offline: bool
+    settings: TelemetryConfig, folder: Path | None, offline: bool
 ) -> Iterator[TraceReceipt | None]:
     """`folder` is the experiment's. With tracing off, OpenTelemetry is not imported."""
     if not settings.enabled:
         yield None
         return
     with needs_extra("tracing"):
-        from trec_rag.traces.recorder import Recorder
+        from trec_rag.traces.exporting import Recorder
 
     # A config that was handed to a worker process has not been read there.
     if settings.api_key_env:
@@ -78,7 +118,7 @@ def _new_file(folder: Path | None) -> Path | None:
 
 
 def _notes(
-    receipt: TraceReceipt, recorder: "Recorder", settings: Telemetry, offline: bool
+    receipt: TraceReceipt, recorder: "Recorder", settings: TelemetryConfig, offline: bool
 ) -> Iterator[str]:
     if not receipt.spans:
         yield "No span was recorded. Is OTEL_SDK_DISABLED set?"

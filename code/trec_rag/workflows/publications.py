@@ -6,14 +6,19 @@ from pathlib import Path
 
 from pydantic import JsonValue
 
-from trec_rag.core.answers import Answer
-from trec_rag.core.evidence import EvidenceBundle, Handoff
-from trec_rag.core.hashing import key_of
-from trec_rag.core.publish import ANSWERS_MANIFEST, RETRIEVAL_MANIFEST, Publication, read_manifest
-from trec_rag.core.services import Corpus
-from trec_rag.handoff.file import FILE_NAME as HANDOFF_FILE
-from trec_rag.handoff.file import write_handoff
-from trec_rag.rag.file import ANSWERS_FILE, write_answers
+from trec_rag.core.protocols import Corpus
+from trec_rag.core.records.answers import Answer
+from trec_rag.core.records.evidence import EvidenceBundle, Handoff
+from trec_rag.core.storage.hashing import key_of
+from trec_rag.experiment.publish import (
+    ANSWERS_MANIFEST,
+    RETRIEVAL_MANIFEST,
+    Publication,
+    read_manifest,
+)
+from trec_rag.handoff.stage import FILE_NAME as HANDOFF_FILE
+from trec_rag.handoff.stage import write_handoff
+from trec_rag.rag.shape import ANSWERS_FILE, write_answers
 from trec_rag.runner.topic import Pipeline, TopicRun
 from trec_rag.submission.files import write_retrieval_files
 from trec_rag.workflows.stages import ANSWERING

@@ -6,22 +6,20 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from trec_rag.core import tracing
-from trec_rag.core.answers import Answer, notebook_html, origin, sources_html
-from trec_rag.core.config import Config
-from trec_rag.core.documents import Record, Span
+from trec_rag.core.config.schema import Config
 from trec_rag.core.errors import InputError
-from trec_rag.core.evidence import Handoff
-from trec_rag.core.files import write_atomically
-from trec_rag.core.publish import PAGE_OPENING, check_output
-from trec_rag.core.records import Result, SearchResult
-from trec_rag.core.research import Research
-from trec_rag.core.topics import make_topic
-from trec_rag.corpus.local import LocalCorpus
+from trec_rag.core.formats.topics import make_topic
+from trec_rag.core.records.answers import Answer, notebook_html, origin, sources_html
+from trec_rag.core.records.documents import Record, Span
+from trec_rag.core.records.evidence import Handoff
+from trec_rag.core.records.research import Research
+from trec_rag.core.records.retrieval import Result, SearchResult
+from trec_rag.core.storage.files import PAGE_OPENING, check_output, write_atomically
+from trec_rag.corpus.local.corpus import LocalCorpus
 from trec_rag.runner.progress import Progress
 from trec_rag.runner.topic import Pipeline
 from trec_rag.traces.recording import record
-from trec_rag.workflows.corpora import local_corpus
-from trec_rag.workflows.services import Services
+from trec_rag.workflows.services import Services, local_corpus
 from trec_rag.workflows.stages import stages_for
 
 R = TypeVar("R", bound=Result)
@@ -70,7 +68,7 @@ def answer_question(
     ]
     answer = answer.model_copy(update={"sentences": tuple(sentences)})
     if html:
-        from trec_rag.reports.question import answer_page
+        from trec_rag.reports.answer import answer_page
 
         write_atomically(html, answer_page(answer, list(made[Handoff].passages.values())))
     return answer

@@ -7,24 +7,29 @@ from typing import Literal
 
 from pydantic import ValidationError
 
-from trec_rag.core.cache import Cache, cache_root
 from trec_rag.core.chat import Agent, Extractor, Helper, Planner, Writer
-from trec_rag.core.config import Config
-from trec_rag.core.documents import Record
+from trec_rag.core.config.schema import Config
 from trec_rag.core.errors import InputError
-from trec_rag.core.files import write_atomically
-from trec_rag.core.hashing import key_of
-from trec_rag.core.services import Corpus, Embedder, Reader, Scorer, Service, Verifier
+from trec_rag.core.protocols import Corpus, Embedder, Reader, Scorer, Service, Verifier
+from trec_rag.core.records.documents import Record
+from trec_rag.core.storage.cache import Cache, cache_root
+from trec_rag.core.storage.files import write_atomically
+from trec_rag.core.storage.hashing import key_of
+from trec_rag.core.storage.origins import origin_of
 from trec_rag.corpus.cached import Backend, CachedCorpus
-from trec_rag.llm.budget import LEDGER_FILE, Budget
+from trec_rag.corpus.local.corpus import LocalCorpus
+from trec_rag.corpus.local.dense import DenseCorpus
+from trec_rag.corpus.local.sources import distinct
+from trec_rag.corpus.published import PublishedRun
+from trec_rag.corpus.pyserini.lucene import LuceneIndex, lucene_commits
+from trec_rag.judges.support import LocalVerifier
+from trec_rag.llm.budget import SPENDING_FILE, Budget
 from trec_rag.llm.client import ChatClient
 from trec_rag.models.embedder import CachedEmbedder
 from trec_rag.models.reader import CachedReader
 from trec_rag.models.scorer import CachedScorer, Pin, pin_scorer
-from trec_rag.models.verifier import LocalVerifier
 from trec_rag.runner.progress import Progress
 from trec_rag.runner.stage import Stage
-from trec_rag.workflows.corpora import open_backend
 
 _CHAT_BLOCKS: dict[type, str] = {
     Planner: "planning",
@@ -34,6 +39,72 @@ _CHAT_BLOCKS: dict[type, str] = {
     Agent: "agent",
 }
 _PINS_FILE = "experiment.json"
+
+
+def open_backend(config: Config, cache: Cache) -> Backend:
+    retrieval = config.retrieval
+    if retrieval.mode == "sparse":
+        return _sparse_backend(config, cache)
+    if retrieval.index or retrieval.run:
+        kind = "a hosted index (retrieval.index)" if retrieval.index else "a run (retrieval.run)"
+    elif isinstance(corpus := _sparse_backend(config, cache), LocalCorpus):
+        return DenseCorpus(corpus, CachedEmbedder(cache), retrieval.mode)
+    else:
+        kind = f"a Lucene index ({retrieval.sources[0]})"
+    raise InputError(
+        f"retrieval.mode is '{retrieval.mode}', but {kind} has no vectors. Set it to 'sparse', "
+        "or give the documents' own files as retrieval.corpus."
+    )
+
+
+def _sparse_backend(config: Config, cache: Cache) -> Backend:
+    retrieval = config.retrieval
+    paths = distinct(retrieval.sources)
+    if retrieval.index and (paths or retrieval.run):
+        other = "corpus" if paths else "run"
+        raise InputError(f"retrieval.index and retrieval.{other} are both set. Keep one.")
+    if retrieval.index:
+        _refuse_only(config, "a hosted index (retrieval.index)")
+        # The HTTP libraries would slow the start of every local question.
+        from trec_rag.corpus.pyserini.client import HostedIndex
+
+        return HostedIndex(retrieval.index, retrieval.corpus_epoch, cache)
+    if retrieval.run and not paths:
+        raise InputError("retrieval.run needs its documents archive as retrieval.corpus.")
+    if not paths:
+        raise InputError(
+            "No corpus is named. Give --corpus, or set retrieval.corpus or retrieval.index."
+        )
+    if retrieval.run:
+        if len(paths) > 1:
+            raise InputError(
+                "retrieval.run cannot be searched together with other sources. Give its "
+                "documents archive alone as retrieval.corpus."
+            )
+        _refuse_only(config, "a published run (retrieval.run)")
+        cache.set_origin(origin_of([retrieval.run, paths[0]]))
+        return PublishedRun(retrieval.run, paths[0], cache)
+    if len(paths) == 1 and lucene_commits(paths[0]):
+        _refuse_only(config, f"a Lucene index ({paths[0]})")
+        cache.set_origin(origin_of(paths))
+        return LuceneIndex(paths[0])
+    topics = config.topics.path
+    return LocalCorpus(paths, cache, [topics] if topics and topics.exists() else [], retrieval.only)
+
+
+def local_corpus(backend: Backend) -> LocalCorpus | None:
+    """The files and the index behind a backend, if it has any."""
+    if isinstance(backend, DenseCorpus):
+        return backend.local
+    return backend if isinstance(backend, LocalCorpus) else None
+
+
+def _refuse_only(config: Config, kind: str) -> None:
+    if config.retrieval.only:
+        raise InputError(
+            f"--only (retrieval.only) cannot narrow the search of {kind}. Leave it out, or give "
+            "the documents' own files as the corpus."
+        )
 
 
 class _Pins(Record):
@@ -98,7 +169,7 @@ class Services:
 
     @cached_property
     def budget(self) -> Budget:
-        ledger = self._experiment / LEDGER_FILE if self._experiment else None
+        ledger = self._experiment / SPENDING_FILE if self._experiment else None
         return Budget(self.config.execution.max_cost_usd, ledger)
 
     def chat(self, block: str) -> ChatClient:

@@ -2,17 +2,17 @@
 
 from trec_rag.agentic import results as agent_results
 from trec_rag.agentic import stage as agent
-from trec_rag.canonicalization import llm as written_claims
 from trec_rag.canonicalization import stage as quoted_claims
-from trec_rag.core.config import Config
+from trec_rag.canonicalization import stage as written_claims
+from trec_rag.core.config.schema import Config
 from trec_rag.core.errors import InputError
-from trec_rag.core.evidence import EvidenceBundle
-from trec_rag.core.records import Result
-from trec_rag.core.research import Research
-from trec_rag.evidence_bundle import bundle
+from trec_rag.core.records.evidence import EvidenceBundle
+from trec_rag.core.records.research import Research
+from trec_rag.core.records.retrieval import Result
+from trec_rag.evidence_bundle import stage as bundle
 from trec_rag.evidence_bundle import stage as evidence
 from trec_rag.handoff import stage as handoff
-from trec_rag.passage_search import retrieval
+from trec_rag.passage_search import stage as retrieval
 from trec_rag.passage_search import stage as search
 from trec_rag.planning import llm as written_plan
 from trec_rag.planning import stage as local_plan
@@ -49,7 +49,7 @@ def stages_for(command: str, config: Config) -> list[Stage]:
         return finding[:1]
     if command in _LAST_STAGE:
         return finding[: [stage.name for stage in finding].index(_LAST_STAGE[command]) + 1]
-    stages = [*finding, *[selecting, bundle.STAGE] * (command != "ask"), handoff.STAGE]
+    stages = [*finding, *[selecting, bundle.BUNDLE_STAGE] * (command != "ask"), handoff.STAGE]
     if command in ("run", "ask") or (command == "agentic" and agent_writes):
         stages += agent_results.ANSWERING if agent_writes else answering
     return stages
@@ -62,7 +62,13 @@ def starts_from_handoff(command: str, config: Config) -> bool:
 def _fixed(config: Config) -> tuple[list[Stage], Stage]:
     """The stages from a topic to its claims, and the one that selects its documents."""
     plan = written_plan.STAGE if config.planning.chats else local_plan.STAGE
-    return [plan, retrieval.STAGE, search.STAGE, evidence.STAGE, _claims(config)], selection.STAGE
+    return [
+        plan,
+        retrieval.HITS_STAGE,
+        search.STAGE,
+        evidence.STAGE,
+        _claims(config),
+    ], selection.STAGE
 
 
 def _agentic(config: Config) -> tuple[list[Stage], Stage]:
@@ -79,7 +85,7 @@ def _agentic(config: Config) -> tuple[list[Stage], Stage]:
 
 
 def _claims(config: Config) -> Stage:
-    return written_claims.STAGE if config.nuggets.chats else quoted_claims.STAGE
+    return written_claims.CHAT_STAGE if config.nuggets.chats else quoted_claims.STAGE
 
 
 def made_by(command: str, config: Config) -> type[Result]:

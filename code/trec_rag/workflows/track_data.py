@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from filelock import FileLock
 
-from trec_rag.core import files
 from trec_rag.core.errors import InputError, TrecRagError, suggest
+from trec_rag.core.storage import files
 
 
 class Repository(NamedTuple):
@@ -27,8 +27,10 @@ REPOSITORIES = {
         "https://github.com/castorini/RAGDoll", "1f0671908ab6dc581a61648463e3566ba413b480"
     ),
 }
+
 # These are ours, so they differ from the repository's without anyone having changed them.
 _OWN_FILES = {"README.md", ".gitignore"}
+
 # Git sets these for its hooks, where they point at the user's own repository.
 _REPOSITORY_VARIABLES = {"GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY"}
 

@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from trec_rag.core.documents import Document
 from trec_rag.core.errors import Unreadable
+from trec_rag.core.records.documents import Document
 from trec_rag.corpus.readers import html
 
 

@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 from fpdf import FPDF
 
-from trec_rag.core.documents import Document
 from trec_rag.core.errors import Unreadable
+from trec_rag.core.records.documents import Document
 from trec_rag.corpus.readers import pdf
 
 BODY, HEADING, NOTE, CODE = (

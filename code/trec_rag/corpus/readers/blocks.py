@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from trec_rag.core import limits
-from trec_rag.core.documents import Block, BlockKind, Document, Section
 from trec_rag.core.errors import Unreadable
-from trec_rag.core.sentences import ENDS_SENTENCE
+from trec_rag.core.records.documents import Block, BlockKind, Document, Section
+from trec_rag.core.text.splitting import ENDS_SENTENCE
 
 SEPARATOR = "\n\n"
 _SUPERSCRIPTS = str.maketrans("0123456789+-−–", "⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻⁻⁻")

@@ -12,12 +12,11 @@ from mammoth import documents
 from selectolax.lexbor import LexborHTMLParser
 
 from trec_rag.core import limits
-from trec_rag.core.documents import Document
 from trec_rag.core.errors import Unreadable
-from trec_rag.core.files import check_parts, read_bytes
+from trec_rag.core.records.documents import Document
+from trec_rag.core.storage.files import check_parts, read_bytes
 from trec_rag.corpus.readers.blocks import build
-from trec_rag.corpus.readers.html import main_content
-from trec_rag.corpus.readers.html_blocks import blocks_of
+from trec_rag.corpus.readers.html import blocks_of, main_content
 
 _LISTING_STYLES = ["toc ", "Code", "Source Code", "HTML Preformatted", "Preformatted Text"]
 _STYLE_MAP = "\n".join(

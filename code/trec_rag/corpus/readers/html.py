@@ -1,17 +1,30 @@
-"""Web pages: the main content, without what surrounds it."""
+"""Web pages: the main content as blocks of text, without what surrounds it."""
 
 import re
 from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from selectolax.lexbor import LexborHTMLParser, LexborNode, SelectolaxError
 
 from trec_rag.core import limits
-from trec_rag.core.documents import Document
 from trec_rag.core.errors import Unreadable
-from trec_rag.core.files import read_bytes, read_text
-from trec_rag.corpus.readers.blocks import build
-from trec_rag.corpus.readers.html_blocks import blocks_of
+from trec_rag.core.records.documents import BlockKind, Document, Section
+from trec_rag.core.storage.files import read_bytes, read_text
+from trec_rag.corpus.readers.blocks import TextBlock, build, ends_sentence, superscript
+
+_HEADINGS = {"h1", "h2", "h3", "h4", "h5", "h6"}
+_BLOCKS = _HEADINGS | {
+    *("address", "article", "aside", "blockquote", "body", "caption", "center", "dd", "details"),
+    *("div", "dl", "dt", "fieldset", "figcaption", "figure", "footer", "form", "header", "hr"),
+    *("legend", "li", "main", "ol", "p", "pre", "section", "summary", "table", "td", "th", "tr"),
+    "ul",
+}
+_WORD = re.compile(r"[^\W\d_]+")
+_MOST_TERMS = 12
+# Merged cells are filled out with empty ones, up to this many columns.
+_MOST_COLUMNS = 50
 
 _MAIN = "main, [role=main]"
 _NEVER_CONTENT = """
@@ -43,6 +56,224 @@ _NO_DEPTH = frozenset(
     b"a area base br col dd dt embed hr img input li link meta option p param path rp rt source "
     b"td th tr track use wbr".split()
 )
+
+
+def blocks_of(root: LexborNode) -> list[TextBlock]:
+    writer = _Writer()
+    for node, entering in _walk(root):
+        if entering:
+            writer.enter(node)
+        else:
+            writer.leave(node)
+    writer.end_block()
+    return writer.blocks
+
+
+def _walk(root: LexborNode) -> Iterator[tuple[LexborNode, bool]]:
+    """Each node on the way in and on the way out. Pages nest too deeply for recursion."""
+    stack = [(root, True)]
+    while stack:
+        node, entering = stack.pop()
+        yield node, entering
+        if entering and node.is_element_node:
+            stack.append((node, False))
+            stack.extend((child, True) for child in [*node.iter(include_text=True)][::-1])
+
+
+@dataclass
+class _Table:
+    group: int
+    rows: int = 0
+    # Of the row being read: its first block, and the blocks of each cell.
+    start: int = 0
+    cells: list[range] = field(default_factory=list)
+    # For each column, the first row that no cell from above reaches into.
+    free_from: dict[int, int] = field(default_factory=dict)
+
+    def add_cell(self, node: LexborNode, end: int) -> None:
+        start = self.cells[-1].stop if self.cells else self.start
+        while self.free_from.get(len(self.cells), 0) > self.rows:
+            self.cells.append(range(start, start))
+        first = len(self.cells)
+        self.cells.append(range(start, end))
+        for column in range(first, min(first + _extent(node, "colspan"), _MOST_COLUMNS)):
+            self.free_from[column] = self.rows + _extent(node, "rowspan")
+            if column > first:
+                self.cells.append(range(end, end))
+
+
+def _extent(cell: LexborNode, attribute: str) -> int:
+    value = cell.attrs.sget(attribute).strip()
+    return int(value) if value.isdecimal() and len(value) < 6 else 1
+
+
+class _Writer:
+    def __init__(self) -> None:
+        self.blocks: list[TextBlock] = []
+        self._pieces: list[str] = []
+        self._unlinked_characters = 0
+        self._open_links = 0
+        # The heading, term or listing being read, which is one block whatever it holds.
+        self._whole: LexborNode | None = None
+        self._section = self._last_opened = Section(0, "")
+        self._sections_around_lists: list[Section] = []
+        self._tables: list[_Table] = []
+        self._lists: list[int] = []
+        # The terms read since the last description. They share the next one.
+        self._terms: list[str] = []
+
+    def enter(self, node: LexborNode) -> None:
+        tag = node.tag
+        if node.is_text_node:
+            self._write(node)
+        elif tag == "a":
+            self._open_links += "href" in node.attrs
+        elif tag == "br" and not self._whole and self._pieces[-1:] == ["\n"]:
+            self.end_block()
+        elif tag == "br":
+            self._pieces.append("\n")
+        elif tag in _BLOCKS and not self._whole:
+            self.end_block()
+            if tag in _HEADINGS or tag in {"dt", "pre"}:
+                self._whole = node
+            elif tag == "dl":
+                self._sections_around_lists.append(self._section)
+            elif tag == "dd":
+                self._terms = []
+            elif tag in {"ul", "ol"}:
+                self._lists.append(node.mem_id)
+            elif tag == "table":
+                self._tables.append(_Table(node.mem_id))
+            elif tag == "tr" and self._tables:
+                self._tables[-1].start, self._tables[-1].cells = len(self.blocks), []
+
+    def leave(self, node: LexborNode) -> None:
+        tag = node.tag
+        if tag == "a":
+            self._open_links -= "href" in node.attrs
+        elif self._whole and self._whole.mem_id == node.mem_id:
+            self._end_whole(node)
+        elif self._whole and tag in _BLOCKS:
+            self._pieces.append("\n")
+        elif tag in _BLOCKS:
+            self.end_block()
+            if tag == "dl":
+                around = self._sections_around_lists.pop()
+                self._section = around if self._section.is_term else self._section
+                self._terms = []
+            elif tag in {"ul", "ol"}:
+                self._lists.pop()
+            elif tag == "table":
+                self._tables.pop()
+            elif tag in {"td", "th"} and self._tables:
+                self._tables[-1].add_cell(node, len(self.blocks))
+            elif tag == "tr" and self._tables:
+                self._end_row(node, self._tables[-1])
+
+    def end_block(self) -> None:
+        unlinked = self._unlinked_characters
+        text = " ".join(self._take().split())
+        # What is mostly link and no sentence is an entry in a menu or an index.
+        is_prose = unlinked > (0 if ends_sentence(text) else len(text) / 2)
+        self._add(text, is_prose, "item" if self._lists else "paragraph")
+
+    def _write(self, node: LexborNode) -> None:
+        text = node.text_content or ""
+        if text.isspace() and not self._whole and self._pieces[-1:] in ([], ["\n"]):
+            return
+        if not self._open_links and _WORD.search(text):
+            self._unlinked_characters += len(text)
+        if len(text) < 5 and node.parent and node.parent.tag == "sup":
+            text = superscript(text)
+        self._pieces.append(text if self._whole else text.replace("\n", " "))
+
+    def _take(self) -> str:
+        text = "".join(self._pieces).replace("\xad", "").replace("\u200b", "")
+        self._pieces, self._unlinked_characters = [], 0
+        return text
+
+    def _add(self, text: str, is_prose: bool, kind: BlockKind) -> None:
+        if text:
+            opens = None if self._section is self._last_opened else self._section
+            group = self._lists[0] if kind == "item" else 0
+            self.blocks.append(TextBlock(text, is_prose, opens, kind, group))
+            self._last_opened = self._section
+            if kind != "term":
+                self._terms = []
+
+    def _end_whole(self, node: LexborNode) -> None:
+        self._whole = None
+        text = self._take()
+        text = text.strip("\n").rstrip() if node.tag == "pre" else " ".join(text.split())
+        if node.tag in _HEADINGS and text:
+            self._section = Section(0, text)
+        elif node.tag == "dt" and _is_term(text) and not self._is_label(node, text):
+            self._add_term(text)
+            return
+        self._add(text, is_prose=False, kind="code" if node.tag == "pre" else "paragraph")
+
+    def _add_term(self, text: str) -> None:
+        earlier = self._terms if len(self._terms) < _MOST_TERMS else []
+        self._terms = [*earlier, text]
+        self._section = Section(0, ", ".join(self._terms), is_term=True)
+        if earlier:
+            first = -len(earlier)
+            self.blocks[first] = self.blocks[first]._replace(opens=self._section)
+            self.blocks.append(TextBlock(text, is_prose=False, continues=True))
+            self._last_opened = self._section
+        else:
+            self._add(text, is_prose=False, kind="term")
+
+    def _is_label(self, node: LexborNode, text: str) -> bool:
+        """True of "Returns:" and the like, which belong to the term that encloses them."""
+        in_term = any(section.is_term for section in self._sections_around_lists[-1:])
+        list_class = node.parent.attrs.sget("class") if node.parent else ""
+        return "field-list" in list_class or (in_term and text.endswith(":"))
+
+    def _end_row(self, node: LexborNode, table: _Table) -> None:
+        blocks = [
+            block._replace(is_prose=block.is_prose and _reads_as_sentence(block.text))
+            for block in self.blocks[table.start :]
+        ]
+        table.rows += 1
+        self._terms = []
+        if not blocks or not table.cells:
+            return
+        # Tables also lay out pages, and then their cells hold sections, code or other tables.
+        plain = all(block.kind in ("paragraph", "item") for block in blocks)
+        plain = plain and not any(block.opens for block in blocks[1:])
+        is_head = plain and _is_head(node, first=table.rows == 1)
+        first = blocks[0]._replace(kind="head" if is_head else "row", group=table.group)
+        one_each = len(blocks) > 1 and all(len(cell) <= 1 for cell in table.cells)
+        if plain and (not any(block.is_prose for block in blocks) or (one_each and is_head)):
+            cells = [" ".join(self.blocks[index].text for index in cell) for cell in table.cells]
+            # Empty cells are kept, so that each cell stays under its head.
+            text = " | ".join(cells) if cells[0] and cells[-1] else f"| {' | '.join(cells)} |"
+            blocks = [first._replace(text=text, is_prose=False)]
+        elif plain and one_each:
+            blocks = [first, *(block._replace(continues=True) for block in blocks[1:])]
+        self.blocks[table.start :] = blocks
+
+
+def _is_head(row: LexborNode, first: bool) -> bool:
+    """True of a row of `th` cells, and of a first row in bold type."""
+    cells = [cell for cell in row.iter() if cell.text(strip=True)]
+    if row.parent and row.parent.tag == "thead":
+        return True
+    return all(cell.tag == "th" or (first and _is_bold(cell)) for cell in cells)
+
+
+def _is_bold(cell: LexborNode) -> bool:
+    bold = "".join(node.text(strip=True) for node in cell.css("b, strong"))
+    return bold == cell.text(strip=True)
+
+
+def _is_term(text: str) -> bool:
+    return bool(_WORD.search(text) or re.match(r"-\d", text))
+
+
+def _reads_as_sentence(text: str) -> bool:
+    return len(_WORD.findall(text)) >= (3 if ends_sentence(text) else 10) or "。" in text
 
 
 def read(path: Path) -> Document:

@@ -9,8 +9,8 @@ from markdown_it import MarkdownIt
 from markdown_it.token import Token
 
 from trec_rag.core import limits
-from trec_rag.core.documents import Block, Document, Section
 from trec_rag.core.errors import Unreadable
+from trec_rag.core.records.documents import Block, Document, Section
 from trec_rag.corpus.readers.text import text_of
 
 _PARSER = MarkdownIt("commonmark", {"inline_definitions": True}).enable("table")

@@ -29,7 +29,7 @@ class Word(NamedTuple):
     last_y: float
 
 
-class Line(NamedTuple):
+class PdfLine(NamedTuple):
     text: str
     page: int
     left: float
@@ -59,7 +59,7 @@ class Page:
         self._upright = max(angles, key=angles.__getitem__, default=0)
         self._cos, self._sin = math.cos(self._upright), math.sin(self._upright)
 
-    def lines(self) -> list[Line]:
+    def lines(self) -> list[PdfLine]:
         words = _without_line_numbers([self._word(found) for found in self._found])
         # Text at an angle is a stamp, a watermark or the label of an axis.
         rows = [row for row in self._rows(words) if self._angle(row[0].at) == self._upright]
@@ -77,13 +77,13 @@ class Page:
                 size = self._size(word.at)
         return rows
 
-    def _line(self, row: list[Word]) -> Line:
+    def _line(self, row: list[Word]) -> PdfLine:
         worded = [word for word in row if len(word.text) > 1] or row
         samples = {worded[(len(worded) - 1) * step // 4] for step in range(5)}
         size = sorted(self._size(word.at) for word in samples)[len(samples) // 2]
         baseline = sorted(word.y for word in row)[len(row) // 2]
         fonts = {self._font(word.at) for word in samples}
-        return Line(
+        return PdfLine(
             text=self._text(row, baseline, size),
             page=self._number,
             left=row[0].left,

@@ -1,0 +1,244 @@
+"""The tools that reach the corpus, and the handles under which an agent sees passages."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+
+from pydantic import BaseModel
+
+from trec_rag.agentic.conversation import ToolRefused, ToolResult, Tools
+from trec_rag.core.chat import size_of
+from trec_rag.core.errors import Unavailable
+from trec_rag.core.protocols import Corpus
+from trec_rag.core.records.documents import Document, Span
+from trec_rag.core.records.research import Quote
+from trec_rag.core.records.retrieval import (
+    NARRATIVE_LANE,
+    Lane,
+    Passage,
+    Plan,
+    RetrievalEvent,
+    Retrieved,
+    SearchResult,
+    Topic,
+)
+from trec_rag.core.text.splitting import sentence_ranges
+from trec_rag.passage_search.stage import retrieve
+
+_CITATION = re.compile(r"(S\d{1,6})(?:\.(\d{1,6})(?:[-–](\d{1,6}))?)?")
+_TYPED = re.compile(r"\s*\[S\d+(?:[.,;–-] ?S?\d+)*\]")
+
+PAGE, _PER_DOCUMENT, _LONGEST_QUERY = 10, 2, 1000
+
+
+class Snippet:
+    def __init__(self, passage: Passage, document: Document) -> None:
+        self.id, self._document = passage.id, document
+        self.span = document.span(passage.start, passage.end)
+        ranges = sentence_ranges(self.span.quote) or [(0, len(self.span.quote))]
+        self.sentences = [(passage.start + start, passage.start + end) for start, end in ranges]
+
+    def quote(self, first: int, last: int) -> Quote:
+        span = self._document.span(self.sentences[first - 1][0], self.sentences[last - 1][1])
+        return Quote(span=span, passage_id=self.id)
+
+    def shown(self, handle: str) -> dict[str, object]:
+        text, span = self._document.text, self.span
+        said = {n: " ".join(text[a:b].split()) for n, (a, b) in enumerate(self.sentences, 1)}
+        row = {"handle": handle, "title": span.title[:200], "section": span.place.section[:200]}
+        return {key: value for key, value in row.items() if value} | {"sentences": said}
+
+
+class Snippets:
+    def __init__(self) -> None:
+        self._by_handle: dict[str, Snippet] = {}
+        self.handles: dict[str, str] = {}
+
+    @property
+    def next_handle(self) -> str:
+        return f"S{len(self.handles) + 1}"
+
+    @property
+    def passages(self) -> dict[str, Span]:
+        return {snippet.id: snippet.span for snippet in self._by_handle.values()}
+
+    def citations(self) -> list[str]:
+        """Each snippet's and each sentence's."""
+        return [
+            f"{handle}.{number}" if number else handle
+            for handle, snippet in self._by_handle.items()
+            for number in range(len(snippet.sentences) + 1)
+        ]
+
+    def add(self, snippet: Snippet) -> None:
+        self._by_handle[self.next_handle] = snippet
+        self.handles[snippet.id] = self.next_handle
+
+    def get(self, handle: str) -> Snippet:
+        if handle not in self._by_handle:
+            known = f"use S1 to S{len(self.handles)}" if self.handles else "search first"
+            raise ToolRefused(f"'{handle[:20]}' is no snippet that you were shown; {known}")
+        return self._by_handle[handle]
+
+    def resolve(self, citation: str) -> Quote:
+        """'S3' is a whole snippet, 'S3.2' its second sentence, and 'S3.2-4' three of them."""
+        if not (parts := _CITATION.fullmatch(citation.strip(" []"))):
+            raise ToolRefused(f"'{citation[:20]}' is not in the form S3, S3.2 or S3.2-4")
+        snippet = self.get(parts[1])
+        count = len(snippet.sentences)
+        first, last = (int(parts[2]), int(parts[3] or parts[2])) if parts[2] else (1, count)
+        if not 1 <= first <= last <= count:
+            raise ToolRefused(
+                f"'{citation}' is out of range: {parts[1]} has sentences 1 to {count}"
+            )
+        return snippet.quote(first, last)
+
+    def quotes(self, citations: Iterable[str], errors: list[str]) -> tuple[Quote, ...]:
+        """Those that resolve. Why the others do not is added to `errors`."""
+        found = []
+        for citation in (part for each in citations for part in re.split("[,;]", each)):
+            try:
+                found.append(self.resolve(citation))
+            except ToolRefused as error:
+                errors.append(str(error))
+        return tuple(dict.fromkeys(found))
+
+
+def plain(text: str) -> str:
+    """A model's sentence on one line, without the handles that it typed into it."""
+    return "" if _CITATION.fullmatch(text.strip()) else " ".join(_TYPED.sub("", text).split())
+
+
+@dataclass
+class PassageSearcher:
+    """Shared by a topic's agents. What it gives never depends on who asked first."""
+
+    topic: Topic
+    corpus: Corpus
+    documents_per_query: int
+    rank: Callable[[Plan, Retrieved], SearchResult]
+    _results: dict[str, SearchResult] = field(default_factory=dict)
+
+    def search(self, query: str) -> SearchResult:
+        if query not in self._results:
+            plan, depth = self._plan(query), self.documents_per_query
+            hits = retrieve(plan, self.corpus, query_sources=(), documents_per_query=depth)
+            if hits.reasons:
+                raise Unavailable(hits.reasons[0].removeprefix(f"lane {NARRATIVE_LANE} "))
+            self._results[query] = self.rank(plan, hits)
+        return self._results[query]
+
+    def within(self, document_id: str, body: str, focus: str) -> tuple[Passage, ...]:
+        event = RetrievalEvent(lane_id=NARRATIVE_LANE, query=focus, hits=((document_id, 1.0),))
+        hits = Retrieved(events=(event,), bodies={document_id: body})
+        return self.rank(self._plan(focus), hits).lanes[0].scored
+
+    def joined(self, queries: Iterable[str]) -> SearchResult:
+        """A lane for each distinct query that was searched. The first is the narrative."""
+        lanes, events = [], []
+        bodies: dict[str, str] = {}
+        for number, query in enumerate(dict.fromkeys(queries)):
+            result, id = self._results[query], f"q{number}" if number else NARRATIVE_LANE
+            lane = Lane(id=id, text=query, facet=query)
+            lanes.append(result.lanes[0].model_copy(update={"lane": lane}))
+            events.append(result.events[0].model_copy(update={"lane_id": id}))
+            bodies |= result.bodies
+        return SearchResult(
+            topic=self.topic,
+            status="complete",
+            reasons=(),
+            events=tuple(events),
+            lanes=tuple(lanes),
+            bodies=bodies,
+        )
+
+    def _plan(self, query: str) -> Plan:
+        return Plan(topic=self.topic, lanes=(Lane(id=NARRATIVE_LANE, text=query, facet=query),))
+
+
+class Search(BaseModel):
+    """Search the corpus. Gives the best passages as snippets with numbered sentences."""
+
+    query: str
+
+
+class MoreSnippets(BaseModel):
+    """Further snippets of the document that a snippet (such as S3) is from, ranked for `focus`.
+    Begin with cursor 0, and go on with the `next_cursor` that comes back."""
+
+    snippet: str
+    focus: str
+    cursor: int = 0
+
+
+TOOLS: Tools = {"search": Search, "more_snippets": MoreSnippets}
+
+
+class CorpusTools:
+    """One agent's view of the corpus. A page of results takes at most `room` bytes."""
+
+    def __init__(self, searcher: PassageSearcher, room: int) -> None:
+        self._searcher, self._room = searcher, room
+        self.snippets = Snippets()
+        self.queries: list[str] = []
+        self.used: Counter[str] = Counter()
+        self._bodies: dict[str, str] = {}
+        self._listings: dict[tuple[str, str], list[Passage]] = {}
+
+    def search(self, call: Search) -> ToolResult:
+        query = _checked(call.query)
+        self.used["searches"] += 1
+        return self.results(query)
+
+    def results(self, query: str) -> ToolResult:
+        """The untouched narrative comes this way, whatever its length."""
+        found = self._searcher.search(query)
+        self.queries.append(query)
+        self._bodies |= found.bodies
+        taken: Counter[str] = Counter()
+        best = []
+        for passage in found.lanes[0].scored:
+            taken[passage.document_id] += 1
+            best += [passage] * (taken[passage.document_id] <= _PER_DOCUMENT)
+        return self._page(best)[0]
+
+    def more_snippets(self, call: MoreSnippets) -> ToolResult:
+        id = self.snippets.get(call.snippet.partition(".")[0].strip()).span.document_id
+        focus = _checked(call.focus)
+        if (id, focus) not in self._listings:
+            ranked = self._searcher.within(id, self._bodies[id], focus)
+            self._listings[id, focus] = [p for p in ranked if p.id not in self.snippets.handles]
+        listing = self._listings[id, focus]
+        if not 0 <= call.cursor <= len(listing):
+            raise ToolRefused(f"the cursor must be from 0 to {len(listing)}")
+        self.used["snippet_pages"] += 1
+        outcome, count = self._page(listing[call.cursor :])
+        end = call.cursor + count
+        outcome.shown["next_cursor"] = end if end < len(listing) else None
+        return outcome
+
+    def _page(self, passages: Sequence[Passage]) -> tuple[ToolResult, int]:
+        bodies = {p.document_id: self._bodies[p.document_id] for p in passages[:PAGE]}
+        documents = self._searcher.corpus.documents(bodies)
+        rows: list[object] = []
+        seen = []
+        for passage in passages[:PAGE]:
+            if passage.id in self.snippets.handles:
+                seen.append(self.snippets.handles[passage.id])
+                continue
+            snippet = Snippet(passage, documents[passage.document_id])
+            row = snippet.shown(self.snippets.next_handle)
+            if rows and size_of([*rows, row]) > self._room:
+                break
+            self.snippets.add(snippet)
+            rows.append(row)
+        shown = {"snippets": rows} | ({"already_shown": seen} if seen else {})
+        summary = f"{len(rows)} new snippets, {len(seen)} shown before"
+        return ToolResult(dict(shown), summary, is_new=bool(rows)), len(rows) + len(seen)
+
+
+def _checked(query: str) -> str:
+    if not 0 < len(query.strip()) <= _LONGEST_QUERY:
+        raise ToolRefused(f"give a query of 1 to {_LONGEST_QUERY} characters")
+    return " ".join(query.split())

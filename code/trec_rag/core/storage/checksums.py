@@ -1,0 +1,47 @@
+"""Checksums for a folder that is written once and then only read, such as an index."""
+
+import json
+from pathlib import Path
+
+from trec_rag.core.storage.cache import Cache
+from trec_rag.core.storage.hashing import file_sha256, key_of
+
+_FILE = "checksums.json"
+
+
+def write_checksums(folder: Path) -> None:
+    (folder / _FILE).write_bytes(_checksums(folder))
+
+
+def has_checksums(folder: Path) -> bool:
+    return (folder / _FILE).exists()
+
+
+def is_intact(folder: Path) -> bool:
+    """It reads every byte. A folder that was stored without checksums passes."""
+    if not has_checksums(folder):
+        return folder.is_dir()
+    return (folder / _FILE).read_bytes() == _checksums(folder)
+
+
+def seems_intact(folder: Path, cache: Cache) -> bool:
+    """It reads the files only if one was written to since they last passed."""
+    if not folder.is_dir():
+        return False
+    stats = [path.stat() for path in sorted(folder.glob("[!.]*"))]
+    key = key_of(
+        [(each.st_ino, each.st_size, each.st_ctime_ns, each.st_mtime_ns) for each in stats]
+    )
+    passed = cache.store("checks")
+    if passed.get([key]):
+        return True
+    intact = is_intact(folder)
+    if intact and not cache.offline:
+        passed.put({key: b""})
+    return intact
+
+
+def _checksums(folder: Path) -> bytes:
+    # Hidden files are locks.
+    paths = sorted(path for path in folder.glob("[!.]*") if path.name != _FILE)
+    return json.dumps({path.name: file_sha256(path) for path in paths}).encode()

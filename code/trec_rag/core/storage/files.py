@@ -1,0 +1,264 @@
+"""Reading text as people save it, and writing files whole and never over a user's own."""
+
+import gzip
+import io
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import uuid
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import IO, Any
+
+import chardet
+
+from trec_rag.core import limits
+from trec_rag.core.errors import InputError, Unreadable
+from trec_rag.core.storage.hashing import sha256
+
+_COMPRESSED = {".gz", ".zst", ".zstd"}
+_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
+_SAMPLE_BYTES = 1 << 22
+_BROKEN_STREAM = (OSError, EOFError, zlib.error)
+_OPENING_BYTES = 4096
+# Every page that we have ever written has this policy and this icon, also once a browser saved it.
+PAGE_OPENING = (
+    r".*default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'sha256-"
+    r'.*<link rel="icon" href="data:,"'
+)
+
+# Its input closes when we end, even by SIGKILL. It forks because Ray kills a worker's children.
+_CLEANER = """
+import os, pathlib, shutil, sys
+if os.name == "posix" and os.fork():
+    sys.exit()
+sys.stdin.read()
+for folder in pathlib.Path(sys.argv[1]).glob(sys.argv[2] + "*"):
+    shutil.rmtree(folder, ignore_errors=True)
+"""
+
+
+def file_kind(path: Path) -> str:
+    """The extension that says what a file holds: '.jsonl' for 'a.JSONL.gz'."""
+    inner = Path(path.stem) if path.suffix.lower() in _COMPRESSED else path
+    return inner.suffix.lower()
+
+
+def read_bytes(path: Path, most: int) -> bytes:
+    """A file's content, decompressed."""
+    with _reading(path) as file:
+        data = file.read(most + 1)
+    if len(data) > most:
+        raise Unreadable(f"larger than {most:,} bytes; split it", path)
+    return data
+
+
+def read_text(path: Path, most: int = limits.DOCUMENT_CHARACTERS) -> str:
+    with _reading_text(path) as file:
+        text = file.read(most + 1)
+    if len(text) > most:
+        raise Unreadable(f"longer than {most:,} characters; split it", path)
+    return text
+
+
+def check_expansion(packed: int, unpacked: int, path: Path) -> None:
+    if unpacked > max(limits.EXPANSION * packed, limits.EXPANSION_ALLOWANCE_BYTES):
+        reason = f"unpacks to over {limits.EXPANSION} times its size; store it uncompressed"
+        raise Unreadable(reason, path)
+
+
+def check_parts(packed: int, parts: int, noun: str, path: Path) -> None:
+    """`parts` counts the lines or tags that `packed` compressed bytes have unpacked to."""
+    if parts > max(limits.PARTS_PER_PACKED_BYTE * packed, limits.PARTS_ALLOWANCE):
+        raise Unreadable(
+            f"unpacks to over {limits.PARTS_PER_PACKED_BYTE} {noun} for each of its bytes; "
+            "remove what is empty or repeated, or store it uncompressed",
+            path,
+        )
+
+
+def read_lines(path: Path) -> Iterator[str]:
+    with _reading_text(path) as file:
+        while line := file.readline(limits.LINE_CHARACTERS + 1):
+            if len(line) > limits.LINE_CHARACTERS:
+                raise Unreadable(f"a line is over {limits.LINE_CHARACTERS:,} characters", path)
+            yield line
+
+
+@contextmanager
+def _reading_text(path: Path) -> Iterator[IO[str]]:
+    with _reading(path) as file:
+        sample = file.read(_SAMPLE_BYTES)
+        found = chardet.detect(sample, max_bytes=_SAMPLE_BYTES, include_encodings=_ENCODINGS)
+        if not found["encoding"]:
+            raise Unreadable("not a text file", path)
+        # Pipes and compressed streams cannot go back, so the sample is read again from memory.
+        whole = io.BufferedReader(_Rewound(sample, file, path), 1 << 20)
+        try:
+            yield io.TextIOWrapper(whole, found["encoding"])
+        except UnicodeError as error:
+            raise Unreadable("mixed or unknown text encoding; save it as UTF-8", path) from error
+
+
+class _Rewound(io.RawIOBase):
+    def __init__(self, head: bytes, rest: IO[bytes], path: Path) -> None:
+        self._head, self._rest, self._path = io.BytesIO(head), rest, path
+        self._packed = path.stat().st_size if path.suffix.lower() in _COMPRESSED else 0
+        self._unpacked = self._lines = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
+        data = self._head.read(len(buffer)) or self._rest.read(len(buffer))
+        self._unpacked += len(data)
+        if self._packed:
+            check_expansion(self._packed, self._unpacked, self._path)
+            self._lines += max(data.count(b"\n"), data.count(b"\r"))
+            check_parts(self._packed, self._lines, "lines", self._path)
+        buffer[: len(data)] = data
+        return len(data)
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[IO[bytes]]:
+    suffix = path.suffix.lower()
+    opener: Any = gzip.open if suffix == ".gz" else _open_zstd if suffix in _COMPRESSED else open
+    try:
+        with opener(path, "rb") as file:
+            yield file
+    except FileNotFoundError as error:
+        raise InputError(f"{path}: no such file. Check the path.") from error
+    except _BROKEN_STREAM as error:
+        raise Unreadable(
+            f"cannot be read ({getattr(error, 'strerror', 0) or error})", path
+        ) from error
+
+
+@contextmanager
+def _open_zstd(path: Path, mode: str) -> Iterator[IO[bytes]]:
+    # The zstandard package's reader takes a file that is cut short for a whole one.
+    import pyarrow
+
+    with path.open(mode) as file, pyarrow.CompressedInputStream(file, "zstd") as stream:
+        yield stream
+
+
+def safe_name(name: str) -> str:
+    """A file name for untrusted text. Different texts get different names."""
+    if re.fullmatch(r"[A-Za-z0-9][\w-]{0,63}", name, re.ASCII):
+        return name
+    return re.sub(r"[^A-Za-z0-9]+", "_", name)[:40] + "." + sha256(name)[:12]
+
+
+@contextmanager
+def scratch_folder(parent: Path) -> Iterator[Path]:
+    """A hidden folder to build in, on the file system of what it will be renamed to."""
+    folder = parent / f".partial-{uuid.uuid4().hex}"
+    folder.mkdir(parents=True)
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def remove_scratch_folders(parent: Path) -> None:
+    """Clear what killed processes left. Only the holder of the folder's lock may call this."""
+    for folder in parent.glob(".partial-*"):
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def move_into_place(source: Path, target: Path) -> None:
+    for path in [source] if source.is_file() else filter(Path.is_file, source.rglob("*")):
+        # Only Windows needs a file open for writing to sync it, and it may be read-only.
+        with path.open("rb" if os.name == "posix" else "rb+") as file:
+            os.fsync(file.fileno())
+    target.parent.mkdir(parents=True, exist_ok=True)
+    source.replace(target)
+    if os.name == "posix":
+        folder = os.open(target.parent, os.O_RDONLY)
+        os.fsync(folder)
+        os.close(folder)
+
+
+def write_atomically(path: Path, text: str) -> None:
+    with scratch_folder(path.parent) as scratch:
+        (scratch / path.name).write_bytes(text.encode())
+        move_into_place(scratch / path.name, path)
+
+
+# Folders that hold this file are never indexed.
+OWN_FOLDER_MARK = ".trec-rag"
+
+
+def holds_other_files(folder: Path) -> bool:
+    ours = not folder.is_dir() or (folder / OWN_FOLDER_MARK).exists()
+    return not ours and any(not path.name.startswith(".") for path in folder.iterdir())
+
+
+def make_own_folder(folder: Path, mode: int = 0o777) -> None:
+    """A folder that holds a user's files stays unmarked, so that they can still be indexed."""
+    try:
+        folder.mkdir(mode, parents=True, exist_ok=True)
+        if not (folder / OWN_FOLDER_MARK).exists() and not holds_other_files(folder):
+            (folder / OWN_FOLDER_MARK).touch()
+    except OSError as error:
+        raise InputError(f"{folder}: cannot write there ({error.strerror}).") from error
+
+
+def check_output(path: Path, option: str, opening: str, inputs: Iterable[Path | None] = ()) -> None:
+    """Refuse an output that would replace anything but an empty file or an earlier output.
+
+    An earlier output is known by `opening`, a regular expression that matches its first bytes.
+    Call this before the work, so that a refusal costs nothing.
+    """
+    if not path.exists():
+        return
+    remedy = f"Choose another {option}."
+    if any(each and each.exists() and path.samefile(each) for each in inputs):
+        raise InputError(f"{path} is one of the inputs, and would be replaced. {remedy}")
+    if not path.is_file():
+        raise InputError(f"{path} is a folder or a device, not a file. {remedy}")
+    if path.stat().st_size and not _opens_with(path, opening):
+        raise InputError(f"{path} exists, and this command did not write it. {remedy}")
+
+
+def is_own_page(path: Path) -> bool:
+    try:
+        return _opens_with(path, PAGE_OPENING)
+    except OSError:
+        return False
+
+
+def _opens_with(path: Path, opening: str) -> bool:
+    with path.open("rb") as file:
+        start = file.read(_OPENING_BYTES).decode("utf-8-sig", "replace")
+    return bool(re.match(opening, start, re.DOTALL))
+
+
+@contextmanager
+def temporary_folder() -> Iterator[Path]:
+    parent = tempfile.gettempdir()
+    prefix, _ = _start_cleaner(parent, os.getpid())
+    with tempfile.TemporaryDirectory(prefix=prefix, dir=parent) as folder:
+        yield Path(folder)
+
+
+@cache
+def _start_cleaner(parent: str, process_id: int) -> tuple[str, subprocess.Popen[bytes]]:
+    """Gives the prefix of the folders that it will remove. The cache keeps its input open."""
+    prefix = f"trec-rag-{uuid.uuid4().hex[:12]}-"
+    return prefix, subprocess.Popen(
+        [sys.executable, "-I", "-S", "-c", _CLEANER, parent, prefix],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        # A signal to our process group must not reach it.
+        start_new_session=True,
+    )

@@ -1,0 +1,1 @@
+"""A corpus of files on this machine, and its index."""

@@ -1,0 +1,152 @@
+"""A corpus on this machine: source files whose index keeps itself current, or a built index."""
+
+import threading
+from collections.abc import Callable, Collection, Sequence
+from functools import cached_property
+from pathlib import Path
+
+import tantivy
+
+from trec_rag.core.errors import InputError, listing
+from trec_rag.core.records.retrieval import Topic
+from trec_rag.core.storage.cache import Cache
+from trec_rag.core.storage.checksums import seems_intact
+from trec_rag.core.storage.hashing import key_of
+from trec_rag.core.storage.origins import origin_of
+from trec_rag.corpus.local import indexing
+from trec_rag.corpus.local.eviction import index_folder
+from trec_rag.corpus.local.index import (
+    Index,
+    IndexManifest,
+    damaged,
+    read_index_manifest,
+    readable_manifest,
+)
+from trec_rag.corpus.local.selection import GlobFilter
+from trec_rag.corpus.local.sources import distinct, list_corpus
+from trec_rag.corpus.local.spelling import Speller
+from trec_rag.corpus.pyserini.lucene import lucene_commits
+
+
+def refuse_indexes(paths: Sequence[Path]) -> None:
+    """Among several sources. An index has BM25 statistics of its own, which do not merge."""
+    for path in paths if len(paths) > 1 else ():
+        if (lucene := lucene_commits(path)) or read_index_manifest(path):
+            raise InputError(
+                f"{path} is a {'Lucene' if lucene else 'built'} index, which cannot be searched "
+                "together with other sources. Give it alone, or name the files that it was "
+                "built from."
+            )
+
+
+class LocalCorpus:
+    seconds_per_search = 0.0
+
+    def __init__(
+        self,
+        paths: Path | Sequence[Path],
+        cache: Cache,
+        exclude: Collection[Path] = (),
+        only: Sequence[str] = (),
+    ) -> None:
+        paths = [paths] if isinstance(paths, Path) else distinct(paths)
+        refuse_indexes(paths)
+        self._paths, self.cache = paths, cache
+        self._lock = threading.Lock()
+        self._opened: tuple[Index, IndexManifest] | None = None
+        self._built = read_index_manifest(paths[0])
+        self.is_built = self._built is not None
+        # The names of the sources that add files.
+        self.source_names: tuple[str, ...] = ()
+        if self._built:
+            self.folder, names = paths[0], list(self._built.files)
+            origin = origin_of(paths)
+        else:
+            self._sources = list_corpus(paths, exclude)
+            self.source_names = tuple(self._sources.sources)
+            origin = origin_of(self._sources.sources.values())
+            self.folder = index_folder(cache, origin)
+            names = [file.name for file in self._sources.files]
+        cache.set_origin(origin)
+        self.selection = GlobFilter(only, names, self.locate) if only else None
+
+    @cached_property
+    def digest(self) -> str:
+        """Known without building the index, which a replay from the cache does not need."""
+        if manifest := self._opened[1] if self._opened else self._built:
+            return manifest.digest
+        known = readable_manifest(self.folder)
+        return indexing.content_digest(indexing.file_states(self._sources, known))
+
+    @cached_property
+    def identity(self) -> dict[str, str]:
+        # The same files may be read otherwise as several sources than as one folder.
+        several = len(self.source_names) > 1
+        digest = key_of(self.digest, self.source_names) if several else self.digest
+        identity = {"retrieval.corpus": f"sha256:{digest}"}
+        if self.selection:
+            identity["retrieval.only"] = f"sha256:{key_of(self.selection.portable_globs)}"
+        return identity
+
+    def locate(self, name: str) -> str:
+        """The absolute path of the file with this name in the corpus."""
+        if self._built:
+            return f"{self._built.root.as_posix().rstrip('/')}/{name}"
+        return self._sources.locate(name)
+
+    def open(self, on_progress: Callable[[int], None] | None = None) -> tuple[Index, IndexManifest]:
+        with self._lock:
+            if not self._opened:
+                self._opened = self._load(self._built) if self._built else self._update(on_progress)
+            if self._opened[1].digest != self.digest:
+                named = listing(map(str, self._paths))
+                raise InputError(f"{named} changed while it was being read. Run this again.")
+            return self._opened
+
+    def _load(self, manifest: IndexManifest) -> tuple[Index, IndexManifest]:
+        if not seems_intact(self.folder / manifest.generation, self.cache):
+            raise damaged(self.folder, "its files are not as they were written")
+        indexing.log_files(self.cache, manifest, self.locate)
+        return Index(self.folder, manifest), manifest
+
+    def _update(self, on_progress: Callable[[int], None] | None) -> tuple[Index, IndexManifest]:
+        self.cache.make_root()
+        with indexing.locked(self.folder):
+            try:
+                manifest = indexing.update_index(
+                    self._sources, self.folder, self.cache, on_progress
+                )
+            except InputError:
+                # The files have changed, so the old index will never be searched again.
+                indexing.discard(self._sources, self.folder, self.cache)
+                raise
+            return Index(self.folder, manifest), manifest
+
+    @cached_property
+    def _selected(self) -> tantivy.Query | None:
+        index, manifest = self.open()
+        return self.selection.query(index, manifest, self.cache) if self.selection else None
+
+    def selected_ids(self) -> list[str] | None:
+        """None if every document is searched."""
+        return self.open()[0].ids(self._selected) if self._selected else None
+
+    def prepare(self, on_progress: Callable[[int], None]) -> list[str]:
+        manifest = self.open(on_progress)[1]
+        # A glob that matches nothing is refused now, before any work.
+        _ = self._selected
+        return indexing.notes_on(manifest)
+
+    def search(
+        self, query: str, depth: int, topic: Topic | None = None
+    ) -> list[tuple[str, float, bytes]]:
+        index = self.open()[0]
+        if query == "":
+            return [(id, 1.0, index.body(id)) for id in index.ids(self._selected, depth)]
+        return index.search(query, depth, self._selected)
+
+    def suggestions(self, text: str) -> dict[str, str]:
+        return Speller(self.open()[0]).suggestions(text)
+
+    def body(self, id: str) -> bytes:
+        return self.open()[0].body(id)

@@ -1,0 +1,206 @@
+"""The part of a local corpus that `retrieval.only` selects.
+
+A glob is a path if it leads to files of the corpus from the working directory. Otherwise it is a
+name, and matches any run of whole components of a file's name or of an id, as in .gitignore.
+"""
+
+import json
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from difflib import get_close_matches
+from functools import cache, cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+import tantivy
+
+from trec_rag.core.errors import InputError, listing
+from trec_rag.core.storage.cache import Cache
+from trec_rag.core.storage.hashing import key_of
+from trec_rag.corpus.local.index import Index, IndexManifest
+from trec_rag.corpus.local.sources import file_id, holds_rows
+
+# Before a file's exact name in the corpus, as in git's pathspecs. It is the same on any machine.
+_EXACT = ":/"
+_TOKEN = re.compile(r"\*\*/|\*+|\[[!^]?[^\]!^][^\]]*\]|\{[^{},]*(?:,[^{},]*)+\}|.", re.DOTALL)
+_WILDCARDS = {"**/": "(?:.*/)?", "?": "[^/]", " ": "(?: |%20)"}
+# This bounds the time that an error message takes.
+_NAMES_COMPARED = 10_000
+
+_IdsByFile = dict[str, list[str]]
+
+
+class _Match(NamedTuple):
+    glob: str
+    files: frozenset[str]
+    # A path, which never stands for an id.
+    is_path: bool
+
+
+class GlobFilter:
+    """Made from the files' names alone, so that a replay from the cache needs no index."""
+
+    def __init__(
+        self, globs: Sequence[str], names: Iterable[str], locate: Callable[[str], str]
+    ) -> None:
+        self._names, self._locate = frozenset(names), locate
+        self._has_rows = any(map(holds_rows, self._names))
+        self._matches = [self._match(glob) for glob in dict.fromkeys(globs)]
+
+    @property
+    def portable_globs(self) -> list[str]:
+        """Globs that select the same wherever the corpus and the working directory are."""
+        globs = {match.glob for match in self._matches if not match.is_path}
+        exact = {_EXACT + name for match in self._matches if match.is_path for name in match.files}
+        return sorted(globs | exact)
+
+    def query(self, index: Index, manifest: IndexManifest, kept: Cache) -> tantivy.Query:
+        """It matches the selected documents. Each glob must select some."""
+
+        @cache
+        def ids_by_file() -> _IdsByFile:
+            key = key_of("ids by file", manifest.digest, manifest.generation)
+            stored = kept.fetch(
+                "parsed_files", key, lambda: json.dumps(index.ids_by_file()).encode()
+            )
+            return dict(json.loads(stored))
+
+        queries = []
+        for match in self._matches:
+            if not (found := self._queries(match, index, ids_by_file)):
+                raise InputError(self._nothing_matches(match.glob, index, manifest.skipped))
+            queries += found
+        return tantivy.Query.boolean_query([(tantivy.Occur.Should, query) for query in queries])
+
+    def _match(self, glob: str) -> _Match:
+        if glob.startswith(_EXACT) and (name := glob.removeprefix(_EXACT)) in self._names:
+            return _Match(glob, frozenset([name]), is_path=True)
+        named = _named(glob, self._names)
+        # As a path, 'd*' would take in all of a corpus called docs.
+        may_be_path = "/" in glob or not (named or re.search(r"[*?]", glob))
+        if may_be_path and not glob.startswith("*") and (files := self._under(glob)):
+            return _Match(glob, files, is_path=True)
+        return _Match(glob, named, is_path=False)
+
+    def _under(self, glob: str) -> frozenset[str]:
+        path = Path(os.path.expanduser(glob))  # noqa: PTH111 - pathlib's raises for '~name'
+        for written in dict.fromkeys([os.path.normpath(path.absolute()), os.path.realpath(path)]):
+            # A name that holds brackets is tried as it stands first.
+            for pattern in (re.escape(written.rstrip("/")), _translate(written.rstrip("/"))):
+                matches = re.compile(f"{pattern}(?:/|$)").match
+                if found := [name for name, place in self._places.items() if matches(place)]:
+                    return frozenset(found)
+        return frozenset()
+
+    @cached_property
+    def _places(self) -> dict[str, str]:
+        return {name: self._locate(name) for name in self._names}
+
+    def _queries(
+        self, match: _Match, index: Index, ids_by_file: Callable[[], _IdsByFile]
+    ) -> list[tantivy.Query]:
+        queries = []
+        if self._has_rows and not match.is_path:
+            by_id = index.with_ids_like(_name_pattern(match.glob))
+            if index.has_any(by_id):
+                queries.append(by_id)
+        # In a corpus of one file, a glob that fits both its name and some ids means those ids.
+        if match.files and not (queries and len(self._names) == 1):
+            by_file = self._in_files(match.files, index, ids_by_file)
+            if index.has_any(by_file):
+                queries.append(by_file)
+        return queries
+
+    def _in_files(
+        self, files: frozenset[str], index: Index, ids_by_file: Callable[[], _IdsByFile]
+    ) -> tantivy.Query:
+        if files == self._names:
+            return tantivy.Query.all_query()
+        if index.knows_files:
+            return index.in_files(files)
+        # Only the documents themselves say which file of rows they came from.
+        ids = [file_id(name) for name in files if not holds_rows(name)]
+        for name in filter(holds_rows, files):
+            ids += ids_by_file().get(name, [])
+        return index.with_ids(ids)
+
+    def _nothing_matches(self, glob: str, index: Index, skipped: dict[str, str]) -> str:
+        opening = f"--only '{glob}' (retrieval.only) matches no file or id of the corpus."
+        if left_out := sorted(_named(glob.rstrip("/").rpartition("/")[2], skipped)):
+            reasons = (f"{name} ({skipped[name]})" for name in left_out)
+            return f"{opening} Skipped: {listing(reasons, most=3)}."
+        names = sorted(self._names - skipped.keys())
+        if self._has_rows:
+            names += index.ids(most=_NAMES_COMPARED)
+        names = list(dict.fromkeys(names))
+        if near := _nearest(glob, names):
+            return f"{opening} The nearest names are {listing(near[:5])}."
+        return f"{opening} It has names such as {listing(names[:5])}."
+
+
+def _named(glob: str, names: Iterable[str]) -> frozenset[str]:
+    matches = re.compile(_name_pattern(glob)).fullmatch
+    if "%" in glob:
+        return frozenset(name for name in names if matches(name) or matches(file_id(name)))
+    found = frozenset(filter(matches, names))
+    if found or re.search(r"[*?]", glob):
+        return found
+    # A file may be named without its extension.
+    matches = re.compile(rf"(?is)(?:.*/)?{re.escape(glob)}(?:\.[a-z]\w*){{1,2}}").fullmatch
+    return frozenset(filter(matches, names))
+
+
+def _name_pattern(glob: str) -> str:
+    glob = glob.rstrip("/") or glob
+    pattern = _translate(glob)
+    if "[" in glob or "{" in glob:
+        pattern += "|" + "".join(map(_escaped, glob))
+    return f"(?is)(?:.*/)?(?:{pattern})(?:/.*)?"
+
+
+def _translate(glob: str) -> str:
+    """As a regular expression that both Python and Tantivy read. `*` stops at a slash."""
+    return "".join(_translated_tokens(glob))
+
+
+def _translated_tokens(glob: str) -> Iterator[str]:
+    for token in _TOKEN.findall(glob):
+        if token in _WILDCARDS:
+            yield _WILDCARDS[token]
+        elif token[0] == "*":
+            yield ".*" if token[1:] else "[^/]*"
+        elif token[0] == "{" and token[1:]:
+            yield f"(?:{'|'.join(map(_translate, token[1:-1].split(',')))})"
+        elif token[0] == "[" and token[1:]:
+            yield _character_class(token)
+        else:
+            yield _escaped(token)
+
+
+def _character_class(token: str) -> str:
+    negated = token[1] in "!^"
+    members = re.sub(r"[\\\[&~|^]", r"\\\g<0>", token[2 if negated else 1 : -1])
+    pattern = f"[{'^/' if negated else ''}{members}]"
+    if "--" not in members:
+        with suppress(re.error):
+            return re.compile(pattern).pattern
+    # It is no class, as in 'report [2024-01].pdf'.
+    return "".join(map(_escaped, token))
+
+
+def _escaped(character: str) -> str:
+    return f"\\{character}" if character in r"\.+*?()|[]{}^$" else character
+
+
+def _nearest(glob: str, names: Sequence[str]) -> list[str]:
+    """By difflib's ratio between the glob's last component and the start of any of a name's."""
+    typed = re.sub(r"[*?]", "", glob.rstrip("/").rpartition("/")[2]).lower()
+    starts: dict[str, list[str]] = {}
+    for name in names[:_NAMES_COMPARED]:
+        for part in name.lower().split("/"):
+            for key in dict.fromkeys([part, part[: len(typed)]]):
+                starts.setdefault(key, []).append(name)
+    near = (name for key in get_close_matches(typed, starts) for name in starts[key])
+    return list(dict.fromkeys(near))

@@ -1,0 +1,1 @@
+"""Pyserini's indexes: behind its REST server, or as Lucene files."""

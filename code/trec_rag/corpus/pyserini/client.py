@@ -1,0 +1,196 @@
+"""An index behind a Pyserini REST server. Requests are paced, logged and retried."""
+
+import json
+import math
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from email.utils import mktime_tz, parsedate_tz
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+import requests
+from filelock import FileLock
+from pydantic import BaseModel, ConfigDict, FiniteFloat
+from requests_ratelimiter import Limiter, Rate, SQLiteBucket
+
+from trec_rag.core import usage
+from trec_rag.core.errors import InputError, TrecRagError, Unavailable
+from trec_rag.core.formats.tables import well_formed
+from trec_rag.core.records.retrieval import Topic
+from trec_rag.core.storage.cache import Cache
+from trec_rag.core.storage.files import safe_name
+from trec_rag.corpus.pyserini.endpoint import IndexEndpoint, RequestLog, read_endpoint
+from trec_rag.corpus.pyserini.formats import body_of, capped, with_bodies
+
+LONGEST_WAIT = 120
+
+Reply = TypeVar("Reply", bound=BaseModel)
+
+TIMEOUT = 30
+# After each failed attempt. A server that sheds load asks for one second, but judges by the
+# last minute, so together these outlast a minute.
+PAUSES = (3.0, 8.0, 20.0, 40.0, 3.0)
+_LONGEST_RETRY_AFTER = 7 * 24 * 3600
+
+
+@contextmanager
+def turn(endpoint: IndexEndpoint, ledger: RequestLog) -> Iterator[None]:
+    """One request at a time, so that none slips out between a refusal and its record."""
+    stem = ledger.path.with_name(safe_name(endpoint.origin))
+    stem.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{stem}.lock"):
+        _sit_out_wait(endpoint.origin, ledger)
+        if endpoint.interval:
+            rate = Rate(1, math.ceil(1000 * endpoint.interval))
+            with Limiter(SQLiteBucket.init_from_file([rate], db_path=f"{stem}.pace")) as limiter:
+                limiter.try_acquire()
+        yield
+
+
+def _sit_out_wait(origin: str, ledger: RequestLog) -> None:
+    while wait := ledger.waits().get(origin):
+        left = wait.not_before - time.time()
+        if left > LONGEST_WAIT:
+            raise Unavailable(
+                f"{origin} asked for a pause ({wait.reason}), of which {left:,.0f} s are left. "
+                "Run this again then, or see `trec-rag pending`."
+            )
+        # In short steps, because the user may clear it.
+        time.sleep(min(max(left, 0), 1))
+
+
+class _TryAgain(Exception):
+    def __init__(self, reason: str, after: float = 0) -> None:
+        self.reason, self.after = reason, after
+
+
+class RestClient:
+    def __init__(self, endpoint: IndexEndpoint, ledger: RequestLog) -> None:
+        self._endpoint, self._ledger = endpoint, ledger
+
+    def get(self, route: str, shape: type[Reply], **parameters: str | int) -> Reply:
+        url = f"{self._endpoint.url}/{route}"
+        for pause in PAUSES:
+            with turn(self._endpoint, self._ledger):
+                usage.count("network_calls")
+                attempt = self._ledger.begin(url, str(parameters.get("query", "")))
+                try:
+                    reply = self._read(self._send(url, parameters), shape)
+                except _TryAgain as failure:
+                    reason = failure.reason
+                    self._ledger.hold(self._endpoint.origin, max(pause, failure.after), reason)
+                    self._ledger.finish(attempt, reason)
+                except TrecRagError as error:
+                    self._ledger.finish(attempt, str(error))
+                    raise
+                else:
+                    self._ledger.finish(attempt, "ok")
+                    return reply
+        raise Unavailable(
+            f"{self._endpoint.origin} failed {len(PAUSES)} times ({reason}). Run this again later."
+        )
+
+    def _send(self, url: str, parameters: dict[str, str | int]) -> requests.Response:
+        with requests.Session() as session:
+            # A proxy has no business with this machine's own servers.
+            session.trust_env = not self._endpoint.is_loopback
+            try:
+                return session.get(
+                    url, params=parameters, auth=self._sign, timeout=TIMEOUT, allow_redirects=False
+                )
+            except requests.RequestException as error:
+                # Its message quotes the request, or whatever the server sent.
+                raise _TryAgain(type(error).__name__) from None
+
+    def _sign(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
+        """A plain header would be replaced by a login from .netrc."""
+        if self._endpoint.token:
+            request.headers["Authorization"] = f"Bearer {self._endpoint.token}"
+        return request
+
+    def _read(self, response: requests.Response, shape: type[Reply]) -> Reply:
+        status = response.status_code
+        if status == 200:
+            try:
+                # Pydantic's own parser refuses the halves of emoji that web text holds.
+                return shape.model_validate(json.loads(response.content))
+            except (ValueError, RecursionError):
+                raise _TryAgain("HTTP 200, but not a Pyserini reply") from None
+        said = self._complaint(response)
+        if status in (408, 429) or status >= 500:
+            raise _TryAgain(said, min(_retry_after(response), _LONGEST_RETRY_AFTER))
+        message = f"{self._endpoint.url} answered {said}."
+        if status in (401, 403):
+            raise InputError(f"{message} Set PYSERINI_API_TOKEN to a token that it accepts.")
+        if response.is_redirect:
+            raise InputError(f"{message} Redirects are not followed: correct INDEX_URL.")
+        if "Document not found" in said:
+            raise TrecRagError(f"{message} If the index has changed, raise retrieval.corpus_epoch.")
+        raise InputError(f"{message} Check INDEX_URL and the config's retrieval block.")
+
+    def _complaint(self, response: requests.Response) -> str:
+        said = f"HTTP {response.status_code}"
+        with suppress(ValueError, KeyError, TypeError):
+            said += f": {response.json()['error']}"
+        if token := self._endpoint.token:
+            said = said.replace(token, "[token]")
+        return well_formed(" ".join(said.split())[:200].rstrip("."))
+
+
+def _retry_after(response: requests.Response) -> float:
+    """The header holds seconds or a date."""
+    given = response.headers.get("Retry-After", "")
+    with suppress(ValueError, OverflowError):
+        date = parsedate_tz(given)
+        return max(0.0, mktime_tz(date) - time.time() if date else float(given))
+    return 0.0
+
+
+class _Stored(BaseModel):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    docid: str
+    doc: Any = None
+
+
+class _Candidate(_Stored):
+    score: FiniteFloat
+
+
+class _Found(BaseModel):
+    candidates: list[_Candidate]
+
+
+class HostedIndex:
+    def __init__(self, index: str, epoch: str, cache: Cache, least_interval: float = 0) -> None:
+        endpoint = read_endpoint(index)
+        endpoint = replace(endpoint, interval=max(endpoint.interval, least_interval))
+        self._url, self._notes = endpoint.url, endpoint.notes
+        self._client = RestClient(endpoint, RequestLog(cache.root))
+        self.seconds_per_search = endpoint.interval
+        self.identity = {"retrieval.index": endpoint.url, "retrieval.corpus_epoch": epoch}
+
+    def prepare(self, on_progress: Callable[[int], None]) -> list[str]:
+        # No trial request: a run whose searches are all cached needs no server.
+        return list(self._notes)
+
+    def restate(self, query: str, topic: Topic | None) -> tuple[str, None]:
+        return capped(query), None
+
+    def search(
+        self, query: str, depth: int, topic: Topic | None = None
+    ) -> list[tuple[str, float, bytes]]:
+        if not query.strip():
+            return []
+        found = self._client.get("search", _Found, query=query, hits=depth).candidates
+        return with_bodies(((each.docid, each.score, each.doc) for each in found), self._url)
+
+    def suggestions(self, text: str) -> dict[str, str]:
+        return {}
+
+    def body(self, id: str) -> bytes:
+        if body := body_of(id, self._client.get(f"doc/{quote(id, safe='')}", _Stored).doc):
+            return body
+        raise TrecRagError(f"{self._url} no longer holds the text of '{id}'.")

@@ -1,0 +1,1 @@
+"""Bundles, which carry a topic's results between machines."""

@@ -1,0 +1,1 @@
+"""Running workers on rented hosts."""

@@ -1,0 +1,136 @@
+"""The files that travel to a rented host: the code, the plan, and a small local corpus."""
+
+import base64
+import hashlib
+import os
+import shutil
+import subprocess
+import zipfile
+from collections.abc import Iterable, Sequence
+from functools import cache
+from importlib.metadata import distribution
+from pathlib import Path
+
+from trec_rag.core.config.schema import Config
+from trec_rag.core.errors import InputError, listing
+from trec_rag.core.storage.hashing import file_sha256, key_of
+from trec_rag.corpus.local.index import read_index_manifest
+from trec_rag.corpus.local.sources import distinct, list_corpus
+from trec_rag.corpus.pyserini.lucene import lucene_commits
+
+ROOT = Path(__file__).parents[2]
+# Source, prompts and fitted weights.
+CODE_SUFFIXES = (".py", ".md", ".json")
+
+_CORPUS_BYTES = 100_000_000
+_REMEDY = "Use a hosted index, or execution.backend: ray, whose workers need no corpus."
+
+
+def package_files() -> list[Path]:
+    def is_ours(path: Path) -> bool:
+        parts = path.relative_to(ROOT).parts
+        return path.is_file() and not any(part.startswith((".", "__pycache__")) for part in parts)
+
+    return sorted(filter(is_ours, ROOT.rglob("*")))
+
+
+@cache
+def code_version() -> str:
+    """The same for a checkout and for a wheel made from it."""
+    code = [path for path in package_files() if path.suffix in CODE_SUFFIXES]
+    return key_of({path.relative_to(ROOT).as_posix(): file_sha256(path) for path in code})[:16]
+
+
+def write_wheel(folder: Path, files: Iterable[Path]) -> Path:
+    """From the code that is running, so it needs no checkout, build backend or network."""
+    installed = distribution("trec-rag")
+    stem = f"trec_rag-{installed.version}"
+    members = {path.relative_to(ROOT.parent).as_posix(): path.read_bytes() for path in files}
+    about = {
+        "METADATA": installed.read_text("METADATA") or "",
+        "entry_points.txt": installed.read_text("entry_points.txt") or "",
+        "WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+    }
+    members |= {f"{stem}.dist-info/{name}": text.encode() for name, text in about.items()}
+    record = f"{stem}.dist-info/RECORD"
+    lines = [f"{name},sha256={_digest(data)},{len(data)}\n" for name, data in members.items()]
+    members[record] = "".join([*lines, f"{record},,\n"]).encode()
+    path = folder / f"{stem}-py3-none-any.whl"
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as wheel:
+        for name, data in members.items():
+            wheel.writestr(name, data)
+    return path
+
+
+def _digest(data: bytes) -> str:
+    return base64.urlsafe_b64encode(hashlib.sha256(data).digest()).decode().rstrip("=")
+
+
+def corpus_files(config: Config) -> dict[Path, Path]:
+    """Each file to send, by its place among the inputs. Only what would be indexed goes."""
+    retrieval = config.retrieval
+    if not (sources := distinct(retrieval.sources)):
+        return {}
+    corpus = sources[0]
+    if retrieval.run:
+        files = {
+            Path("corpus", corpus.name): corpus,
+            Path("run", retrieval.run.name): retrieval.run,
+        }
+    elif built := [path for path in sources if read_index_manifest(path) or lucene_commits(path)]:
+        raise InputError(f"{built[0]} is a built index, which does not travel. {_REMEDY}")
+    else:
+        found = list_corpus(sources, [config.topics.path] if config.topics.path else [])
+        # With several sources, the files' names start with their source's already.
+        (name, path), *others = found.sources.items()
+        if len(retrieval.sources) == 1:
+            name = corpus.name
+        folder = Path("corpus", name if path.is_dir() and not others else "")
+        files = {folder / file.name: file.path for file in found.files}
+    paths = list(files.values())
+    if private := _ignored(paths) | {path for path in paths if path.name.startswith(".env")}:
+        names = listing(sorted(map(str, private)))
+        raise InputError(f"Git ignores {names}, and no ignored file travels. {_REMEDY}")
+    if sum(path.stat().st_size for path in paths) > _CORPUS_BYTES:
+        raise InputError(f"{listing(map(str, sources))} is over {_CORPUS_BYTES:,} bytes. {_REMEDY}")
+    return files
+
+
+def code_files() -> list[Path]:
+    files = package_files()
+    ignored = _ignored(files)
+    # The whole package is ignored where it is installed in a checkout's virtual environment.
+    if ROOT / "__init__.py" in ignored:
+        return files
+    if code := sorted(str(path) for path in ignored if path.suffix in CODE_SUFFIXES):
+        raise InputError(f"Git ignores {listing(code)}, and no ignored file travels. Move it away.")
+    return [path for path in files if path not in ignored]
+
+
+def write_payload(folder: Path, plan: Path, code: list[Path], inputs: dict[Path, Path]) -> Path:
+    """Gives the wheel."""
+    files = {Path(plan.name): plan} | {"inputs" / name: path for name, path in inputs.items()}
+    for name, source in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(source, folder / name)
+    return write_wheel(folder, code)
+
+
+def _ignored(paths: Sequence[Path]) -> set[Path]:
+    """By the repository that holds each file, or the file that it links to."""
+    by_repository: dict[Path, dict[bytes, Path]] = {}
+    for path in paths:
+        for real in {path.parent.resolve() / path.name, path.resolve()}:
+            if root := next((each for each in real.parents if (each / ".git").exists()), None):
+                by_repository.setdefault(root, {})[os.fsencode(real)] = path
+    ignored = set()
+    for root, names in by_repository.items():
+        if not shutil.which("git"):
+            raise InputError(f"Install git, which says what is ignored in {root}.")
+        command = ["git", "-C", str(root), "check-ignore", "-z", "--stdin"]
+        done = subprocess.run(command, input=b"\0".join(names), capture_output=True)
+        if done.returncode > 1:
+            said = done.stderr.decode(errors="replace").strip()
+            raise InputError(f"Git cannot say what is ignored in {root}: {said}")
+        ignored |= {names[name] for name in done.stdout.split(b"\0") if name}
+    return ignored

@@ -1,0 +1,1 @@
+"""Running topics on a Ray cluster."""

@@ -1,0 +1,254 @@
+"""How much of what a narrative asks for the handoff's claims answer. It needs no gold data."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import product
+from pathlib import Path
+from statistics import fmean, median
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from pydantic import BaseModel, create_model
+
+from trec_rag.core.chat import BadReply, Chat, size_of
+from trec_rag.core.config.loading import load_config
+from trec_rag.core.errors import InputError, listing
+from trec_rag.core.records.evidence import Handoff
+from trec_rag.core.storage.cache import Cache
+from trec_rag.core.storage.hashing import key_of
+from trec_rag.core.text.splitting import ENDS_SENTENCE
+from trec_rag.evaluation.answers.obligations import CoveragePlan, frozen_plan
+from trec_rag.evaluation.formats.answers import population
+from trec_rag.evaluation.judging.judge import PROMPTS, Judge, Judging, LocalJudge
+from trec_rag.evaluation.result import Evaluation, Scores, inputs_of, means, shown
+from trec_rag.handoff.stage import FILE_NAME, read_handoff
+from trec_rag.models.embedder import CachedEmbedder
+from trec_rag.models.scorer import JudgeScorer
+
+# Cuts on the best claim's logit, fitted by code/benchmarks/coverage_judge.py.
+PARTIAL_FROM, FULL_FROM = -1.0, 2.0
+_CANDIDATES, _MOST_SHOWN = 12, 5
+
+_JUDGED = ("required_coverage", "strict_full_rate", "supplemental_coverage")
+_EVIDENCE = ("median_sentence_words", "fragment_rate")
+_SHORTEST_SENTENCE = 5
+PathLike = str | os.PathLike[str]
+Labels = dict[str, list[dict[str, Any]]]
+
+
+class Case(NamedTuple):
+    asked: str
+    question: str
+    claims: Sequence[str]
+
+
+# 1, 0.5 or 0, and the places of the claims that earn it.
+Verdict = tuple[float, list[int]]
+
+
+class Covered(BaseModel):
+    label: Literal["full", "partial", "unsupported"]
+    claims: list[str]
+
+
+class ClaimMatcher:
+    def __init__(self, cache: Cache) -> None:
+        self._embedder = CachedEmbedder(cache)
+        self._scorer = JudgeScorer(cache)
+
+    def judge(self) -> LocalJudge[Case, Verdict]:
+        models = key_of(self._embedder.identity, self._scorer.identity, PARTIAL_FROM, FULL_FROM)
+        return LocalJudge(
+            "local coverage judge",
+            {"models": models},
+            lambda cases: list(map(self._verdict, cases)),
+        )
+
+    def logits(self, case: Case) -> dict[int, float]:
+        """For the closest claims, best first. A claim must fit both the request and its subject."""
+        vectors = self._embedder.embed([case.question, *case.claims])
+        closest = np.argsort(-(vectors[1:] @ vectors[0]), kind="stable")[:_CANDIDATES].tolist()
+        scores = [
+            self._scorer.score([(query, case.claims[n]) for n in closest])
+            for query in (case.asked, case.question)
+        ]
+        return dict(
+            sorted(
+                zip(closest, np.minimum(*scores).tolist(), strict=True), key=lambda each: -each[1]
+            )
+        )
+
+    def _verdict(self, case: Case) -> Verdict:
+        logits = self.logits(case)
+        for value, cut in ((1.0, FULL_FROM), (0.5, PARTIAL_FROM)):
+            if earning := [place for place, logit in logits.items() if logit >= cut]:
+                return value, earning[:_MOST_SHOWN]
+        return 0.0, []
+
+
+def ask_coverage(chat: Chat, cases: Sequence[Case]) -> list[Verdict]:
+    """For the obligations of one topic, which share its claims."""
+    claims = {f"C{number}": text for number, text in enumerate(cases[0].claims, 1)}
+    items = {f"item_{number}": case.question for number, case in enumerate(cases, 1)}
+    data = {"claims": claims, **items}
+    if size_of(data) > chat.room:
+        raise BadReply("a topic's claims do not fit; raise evaluation.context_tokens")
+    fields: dict[str, Any] = dict.fromkeys(items, (Covered, ...))
+    reply = chat.ask(
+        PROMPTS("coverage"), data, create_model("Coverage", **fields), {"claims": list(claims)}
+    )
+    verdicts = []
+    for _, found in reply:
+        value = {"full": 1.0, "partial": 0.5, "unsupported": 0.0}[found.label]
+        places = [int(handle[1:]) - 1 for handle in dict.fromkeys(found.claims) if handle in claims]
+        # A label that rests on no real claim is not support.
+        verdicts.append((value, places[:_MOST_SHOWN]) if value and places else (0.0, []))
+    return verdicts
+
+
+class CoverageComparison(Evaluation):
+    """`metrics` and `topics` are the other experiment's."""
+
+    baseline_metrics: Scores
+    baseline_topics: dict[str, Scores]
+    worse: list[dict[str, Any]]
+
+    def rows(self) -> list[list[str]]:
+        rows = [
+            [name, shown(self.baseline_metrics[name]), shown(value)]
+            for name, value in self.metrics.items()
+        ]
+        return [[self.mean_label(), "baseline", "other"], *rows]
+
+    def remarks(self) -> list[str]:
+        worse = [
+            f"Worse: {w['topic']}: “{' '.join(w['quote'].split())}” "
+            f"{w['before']:g} → {w['after']:g}"
+            for w in self.worse
+        ]
+        return [*(worse or ["No obligation got worse."] * self.complete), *super().remarks()]
+
+
+def evaluate_coverage(
+    experiment: PathLike,
+    other: PathLike | None = None,
+    *,
+    plan: PathLike | None = None,
+    topics: Sequence[str] = (),
+    judge: Judge | None = None,
+) -> Evaluation:
+    """An experiment is its config, folder or handoff. With `other`, the two are compared."""
+    paths = [_handoff_path(Path(each)) for each in (experiment, other) if each]
+    sides = [{each.topic.id: each for each in read_handoff(path)} for path in paths]
+    ids = population(list(sides[0]), topics, paths[0])
+    known = [
+        {id: each.topic for id, each in side.items() if id in ids or not topics} for side in sides
+    ]
+    if known[0] != known[-1]:
+        raise InputError(
+            f"{paths[0]} and {paths[1]} have different topics. Narrow them with --topic."
+        )
+    plan_path = Path(plan) if plan else paths[0].parent / "evaluation" / "coverage-plan.json"
+    with Judging(judge) as judging:
+        frozen = frozen_plan(plan_path, [each.topic for each in sides[0].values()], judging)
+        labels = [_labels([side[id] for id in ids], frozen, judging) for side in sides]
+    scores = [
+        {id: _scores(own[id], side[id]) for id in ids}
+        for own, side in zip(labels, sides, strict=True)
+    ]
+    # Both sides are averaged over the same topics.
+    unjudged = [
+        id for id in ids if any(each["label"] is None for own in labels for each in own[id])
+    ]
+    for side, id in product(scores, unjudged):
+        side[id] |= dict.fromkeys(_JUDGED)
+    left_out = [f"Not wholly judged, so left out: {listing(unjudged)}."] * bool(unjudged)
+    metrics = [means(each, _JUDGED + _EVIDENCE) for each in scores]
+    reasons = {"supplemental_coverage": "the plan has no supplemental obligation"} | dict.fromkeys(
+        _EVIDENCE, "there is no evidence"
+    )
+    result = Evaluation(
+        kind="coverage",
+        complete=judging.complete,
+        metrics=metrics[-1],
+        topics=scores[-1],
+        unavailable={
+            n: reasons.get(n, "nothing was judged") for n, v in metrics[-1].items() if v is None
+        },
+        inputs=inputs_of(handoff=paths[-1], baseline=paths[0] if other else None, plan=plan_path),
+        receipt=judging.receipt(repaired=False),
+        notes=(
+            f"The plan, by {frozen.made_by}, is frozen in {plan_path}.",
+            *left_out,
+            *judging.notes,
+        ),
+        details={"obligations": labels[-1]},
+    )
+    if not other:
+        return result
+    worse = [
+        {
+            "topic": id,
+            "quote": new["quote"],
+            "before": old["label"],
+            "after": new["label"],
+            "lost": old["claims"],
+        }
+        for id in ids
+        for old, new in zip(labels[0][id], labels[1][id], strict=True)
+        if None not in (old["label"], new["label"]) and new["label"] < old["label"]
+    ]
+    return CoverageComparison(
+        **dict(result), baseline_metrics=metrics[0], baseline_topics=scores[0], worse=worse
+    )
+
+
+def _handoff_path(path: Path) -> Path:
+    folder = load_config(path).output_dir if path.suffix.lower() in (".yaml", ".yml") else path
+    return folder if folder.is_file() else folder / FILE_NAME
+
+
+def _labels(handoffs: list[Handoff], plan: CoveragePlan, judging: Judging) -> Labels:
+    claims = {h.topic.id: list(dict.fromkeys(claim.text for claim in h.claims)) for h in handoffs}
+    batches = [
+        [Case(each.asked, each.question, own) for each in plan.topics[id].obligations]
+        for id, own in claims.items()
+        if own and plan.topics[id].obligations
+    ]
+    verdicts = iter(
+        judging.judge(batches, ask_coverage, lambda: ClaimMatcher(judging.cache).judge())
+    )
+    labels: Labels = defaultdict(list)
+    for id, own in claims.items():
+        for obligation in plan.topics[id].obligations:
+            value, places = (next(verdicts) or (None, [])) if own else (0.0, [])
+            labels[id].append(
+                obligation.model_dump() | {"label": value, "claims": [own[n] for n in places]}
+            )
+    return labels
+
+
+def _scores(labels: list[dict[str, Any]], handoff: Handoff) -> Scores:
+    scores: Scores = dict.fromkeys(_JUDGED + _EVIDENCE)
+    if all(each["label"] is not None for each in labels):
+        facets = defaultdict(list)
+        for each in labels:
+            facets[each["facet"] if each["required"] else None].append(each["label"])
+        supplemental, required = facets.pop(None, []), list(facets.values())
+        scores["required_coverage"] = fmean(map(fmean, required)) if required else None
+        scores["strict_full_rate"] = (
+            fmean(v == 1 for own in required for v in own) if required else None
+        )
+        scores["supplemental_coverage"] = fmean(supplemental) if supplemental else None
+    if sentences := [span.sentence for span in handoff.spans.values()]:
+        scores["median_sentence_words"] = median(len(each.split()) for each in sentences)
+        scores["fragment_rate"] = fmean(map(_is_fragment, sentences))
+    return scores
+
+
+def _is_fragment(sentence: str) -> bool:
+    """Apart from the pipeline's own filter, so that a change to that shows here."""
+    unfinished = not ENDS_SENTENCE.search(sentence) or re.match(r"[a-z]+ ", sentence)
+    return bool(unfinished) or len(sentence.split()) < _SHORTEST_SENTENCE

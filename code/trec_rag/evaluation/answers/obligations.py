@@ -1,0 +1,159 @@
+"""A frozen plan of what each narrative asks for, in its own words."""
+
+import re
+from collections.abc import Sequence
+from itertools import groupby
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ValidationError
+
+from trec_rag.core import usage
+from trec_rag.core.chat import BadReply, Chat
+from trec_rag.core.errors import InputError, TrecRagError
+from trec_rag.core.protocols import Embedder
+from trec_rag.core.records.documents import Record
+from trec_rag.core.records.retrieval import Topic
+from trec_rag.core.storage.files import read_text, write_atomically
+from trec_rag.evaluation.judging.judge import PROMPTS, Judging
+from trec_rag.models.embedder import CachedEmbedder
+from trec_rag.planning.facets import Narrative, missing
+from trec_rag.planning.stage import with_key_phrases
+
+_OPTIONAL = re.compile(r"(?i)\b(?:if possible|if you can|optionally|ideally|as a bonus|curious)\b")
+
+
+class Obligation(Record):
+    facet: int
+    start: int
+    end: int
+    quote: str
+    # What is asked, alone and then with its subject.
+    asked: str
+    question: str
+    required: bool
+
+
+class TopicPlan(Record):
+    narrative: str
+    obligations: tuple[Obligation, ...]
+
+
+class CoveragePlan(Record):
+    version: Literal[1] = 1
+    made_by: str
+    topics: dict[str, TopicPlan]
+
+
+class Asked(BaseModel):
+    quote: str
+    question: str
+    importance: Literal["required", "supplemental"]
+
+
+class Facet(BaseModel):
+    obligations: list[Asked]
+
+
+class Facets(BaseModel):
+    facets: list[Facet]
+
+
+def frozen_plan(path: Path, topics: Sequence[Topic], judging: Judging) -> CoveragePlan:
+    """The plan in the file, which is made first if there is none."""
+    if not path.exists():
+        write_atomically(path, _make(topics, judging).model_dump_json(indent=1))
+    try:
+        plan = CoveragePlan.model_validate_json(read_text(path))
+    except ValidationError:
+        raise InputError(f"{path} is not a coverage plan. Name another file with --plan.") from None
+    for topic in topics:
+        own = plan.topics.get(topic.id)
+        if not own or own.narrative != topic.narrative:
+            raise InputError(
+                f"{path} was not frozen for the narrative of '{topic.id}'. Name a new --plan."
+            )
+        if any(own.narrative[each.start : each.end] != each.quote for each in own.obligations):
+            raise InputError(
+                f"{path}: an obligation of '{topic.id}' is not a span of its narrative."
+            )
+    return plan
+
+
+def _make(topics: Sequence[Topic], judging: Judging) -> CoveragePlan:
+    made: Sequence[list[Obligation] | None]
+    if judging.is_local:
+        embedder = CachedEmbedder(judging.cache)
+        made = [_by_rule(topic.narrative, embedder) for topic in topics]
+    else:
+        made = judging.judge([[topic.narrative] for topic in topics], _by_model)
+    if not all(made):
+        raise TrecRagError(f"The plan could not be frozen. {' '.join(judging.notes)}")
+    plans = zip(topics, made, strict=True)
+    return CoveragePlan(
+        made_by="the local planner" if judging.is_local else judging.receipt().judge,
+        topics={
+            t.id: TopicPlan(narrative=t.narrative, obligations=tuple(own or ())) for t, own in plans
+        },
+    )
+
+
+def _by_rule(narrative: str, embedder: Embedder) -> list[Obligation]:
+    """Each clause that asks is a facet, and each item of its list an obligation."""
+    read, found = Narrative(narrative, embedder), []
+    for number, (_, items) in enumerate(groupby(read.facets, lambda each: each.clause), 1):
+        for item in items:
+            required = not _OPTIONAL.search(narrative, *item.sentence)
+            span = (item.start, item.start + len(narrative[item.start : item.end].rstrip("?")))
+            quote = read.quote(item.start, item.end)
+            asked = with_key_phrases(quote, missing(item.context, quote))
+            question = with_key_phrases(quote, read.key_phrases(item))
+            found.append(_obligation(narrative, number, span, asked, question, required))
+    if not found:
+        return [_obligation(narrative, 1, (0, len(narrative)), narrative, narrative, True)]
+    everything_optional = not any(each.required for each in found)
+    return (
+        [each.model_copy(update={"required": True}) for each in found]
+        if everything_optional
+        else found
+    )
+
+
+def _by_model(chat: Chat, batch: Sequence[str]) -> list[list[Obligation]]:
+    (narrative,) = batch
+    facets = chat.ask(PROMPTS("obligations"), {"narrative": narrative}, Facets).facets
+    found = [
+        _obligation(
+            narrative, facet, span, each.question, each.question, each.importance == "required"
+        )
+        for facet, own in enumerate(facets, 1)
+        for each in own.obligations
+        if (span := _find(each.quote, narrative, 0, len(narrative)))
+    ]
+    if dropped := sum(len(own.obligations) for own in facets) - len(found):
+        usage.note(f"{dropped} obligations that did not quote “{narrative[:40]}…” were left out.")
+    if not any(each.required for each in found):
+        raise BadReply("no required obligation quotes the narrative")
+    return [found]
+
+
+def _find(words: str, text: str, start: int, end: int) -> tuple[int, int] | None:
+    pattern = r"\s+".join(re.sub("['’]", "['’]", re.escape(word)) for word in words.split())
+    found = re.compile(pattern, re.IGNORECASE).search(text, start, end) if pattern else None
+    return found.span() if found else None
+
+
+def _obligation(
+    narrative: str, facet: int, span: tuple[int, int], asked: str, question: str, required: bool
+) -> Obligation:
+    start, end = span
+    quote = narrative[start:end]
+    return Obligation(
+        facet=facet,
+        start=start,
+        end=end,
+        quote=quote,
+        asked=asked,
+        question=question,
+        required=required,
+    )

@@ -1,0 +1,1 @@
+"""Reading answers, qrels and gold nuggets."""

@@ -1,0 +1,1 @@
+"""Judges, and the text that they are shown."""

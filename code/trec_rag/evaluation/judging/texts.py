@@ -1,0 +1,168 @@
+"""What a judge reads of a document: the writer's own passages, or the corpus's best windows."""
+
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+from trec_rag.core.errors import InputError
+from trec_rag.core.records.documents import Document, Span
+from trec_rag.core.records.evidence import Handoff
+from trec_rag.core.storage.cache import Cache
+from trec_rag.core.storage.hashing import file_sha256
+from trec_rag.core.text.splitting import chunk
+from trec_rag.corpus.local.corpus import LocalCorpus
+from trec_rag.corpus.published import read_archive
+from trec_rag.corpus.pyserini.formats import body_of
+from trec_rag.evaluation.formats.answers import SubmittedAnswer, population, read_answers
+from trec_rag.evaluation.judging.judge import Judging
+from trec_rag.evaluation.result import Input, inputs_of
+from trec_rag.experiment.publish import ANSWERS_MANIFEST, read_manifest, seal_of
+from trec_rag.handoff.stage import FILE_NAME as HANDOFF_FILE
+from trec_rag.handoff.stage import read_handoff_file
+from trec_rag.ranking.term_matrix import TermMatrix
+
+WINDOW_CHARACTERS = 1000
+
+# A corpus's path, or those of its several sources.
+Sources = str | Path | Sequence[str | Path] | None
+
+_WINDOWS_PER_SENTENCE = 3
+
+
+def paths_of(corpus: Sources) -> list[Path]:
+    if not corpus:
+        return []
+    return [Path(corpus)] if isinstance(corpus, str | Path) else [Path(path) for path in corpus]
+
+
+def read_documents(
+    paths: Sequence[Path], ids: Collection[str], cache: Cache
+) -> tuple[dict[str, Document], Input]:
+    """Those of the documents that the corpus has, and its paths and hash."""
+    corpus, *others = paths
+    if not others and corpus.suffix.lower() == ".zip" and corpus.is_file():
+        bodies = {id: body_of(id, fields) for id, fields in read_archive(corpus) if id in ids}
+        digest = file_sha256(corpus)
+    else:
+        local, bodies = LocalCorpus(paths, cache), {}
+        index, manifest = local.open()
+        digest = manifest.digest
+        for id in ids:
+            with suppress(InputError):
+                bodies[id] = index.body(id)
+    found = {id: Document.model_validate_json(body) for id, body in bodies.items() if body}
+    return found, Input(path=", ".join(map(str, paths)), sha256=digest)
+
+
+class Windows:
+    """The parts of a document that match a text best, since its opening may say nothing of it."""
+
+    def __init__(self, document: Document) -> None:
+        self._title = document.title
+        chunks = chunk(document, WINDOW_CHARACTERS, 0)
+        self._texts = [document.text[each.start : each.end] for each in chunks]
+
+    @cached_property
+    def _bags(self) -> TermMatrix:
+        return TermMatrix(self._texts)
+
+    def best(self, text: str, most: int) -> str:
+        """Under the title, in the document's order."""
+        rows = list(range(len(self._texts)))
+        if len(rows) > most:
+            scores = self._bags.bm25(text).round(4)
+            rows = sorted(sorted(rows, key=lambda row: -scores[row])[:most])
+        return "\n\n".join(filter(None, [self._title, *(self._texts[row] for row in rows)]))
+
+
+def bound_handoffs(answers: Path, handoff: Path) -> dict[str, Handoff]:
+    if not (seal := seal_of(answers, ANSWERS_MANIFEST)):
+        manifest = read_manifest(answers.with_name(ANSWERS_MANIFEST))
+        edited = manifest and answers.name in manifest.files
+        problem = "was changed after it was sealed" if edited else f"has no {ANSWERS_MANIFEST} seal"
+        raise InputError(
+            f"{answers} {problem}, so no handoff is bound to it. "
+            "Pass --corpus to judge it against the documents."
+        )
+    remedy = "Name the right one with --handoff, or pass --corpus."
+    if not handoff.is_file():
+        raise InputError(f"There is no handoff at {handoff}. {remedy}")
+    found = read_handoff_file(handoff)
+    if not found.is_source_of(seal):
+        raise InputError(f"{answers} was written from another handoff than {handoff}. {remedy}")
+    return found.handoffs
+
+
+def judge_repaired(answers: Path, judging: Judging) -> bool | None:
+    if not (seal := seal_of(answers, ANSWERS_MANIFEST)):
+        return None
+    settings = seal.settings
+    agent = settings.get("agent.model")
+    quoted = settings.get("generation.strategy") == "extractive" and not agent
+    if quoted or not settings.get("generation.verify"):
+        return False
+    writer = agent or settings.get("generation.model")
+    return judging.is_local or judging.config.evaluation.model_name == writer
+
+
+def chosen_answers(path: Path, topics: Sequence[str]) -> list[SubmittedAnswer]:
+    answers = read_answers(path)
+    return [answers[id] for id in population(list(answers), topics, path)]
+
+
+class CitedTexts:
+    def __init__(
+        self,
+        answers: str | Path,
+        handoff: str | Path | None,
+        corpus: Sources,
+        topics: Sequence[str],
+        cache: Cache,
+    ) -> None:
+        if handoff and corpus:
+            raise InputError("Pass --handoff or --corpus, not both.")
+        self.path = Path(answers)
+        self.answers = chosen_answers(self.path, topics)
+        handoff = Path(handoff or self.path.with_name(HANDOFF_FILE))
+        self.inputs = inputs_of(answers=self.path)
+        self._windows: dict[str, Windows] = {}
+        self._passages: dict[tuple[str, str], list[Span]] = {}
+        if corpus:
+            ids = {id for answer in self.answers for id in cited_ids(answer)}
+            documents, self.inputs["corpus"] = read_documents(paths_of(corpus), ids, cache)
+            self._windows = {id: Windows(document) for id, document in documents.items()}
+            self.source = self.inputs["corpus"].path
+        else:
+            self.source = str(handoff)
+            for topic_id, each in bound_handoffs(self.path, handoff).items():
+                for span in each.passages.values():
+                    self._passages.setdefault((topic_id, span.document_id), []).append(span)
+            self.inputs |= inputs_of(handoff=handoff)
+
+    def text(self, topic_id: str, document_id: str, sentences: Sequence[str]) -> str:
+        """For judging these sentences. Empty if the document has no text here."""
+        if windows := self._windows.get(document_id):
+            return windows.best(" ".join(sentences), _WINDOWS_PER_SENTENCE * len(sentences))
+        return merged(self._passages.get((topic_id, document_id), ()))
+
+
+def cited_ids(answer: SubmittedAnswer) -> list[str]:
+    return list(dict.fromkeys(id for each in answer.sentences for id in each.citations))
+
+
+def merged(passages: Iterable[Span]) -> str:
+    """One document's passages in its order, under their headings, with no stretch twice."""
+    parts: list[str] = []
+    headings, end = {""}, -1
+    for span in sorted(passages, key=lambda span: span.start):
+        if span.start <= end:
+            parts[-1] += span.quote[end - span.start :]
+        else:
+            for heading in (span.title, span.place.section):
+                if heading not in headings and not span.quote.startswith(heading):
+                    parts.append(heading)
+                headings.add(heading)
+            parts.append(span.quote)
+        end = max(end, span.end)
+    return "\n\n".join(parts)

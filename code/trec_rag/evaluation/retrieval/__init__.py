@@ -1,0 +1,1 @@
+"""Runs, their measures, and grading their documents."""

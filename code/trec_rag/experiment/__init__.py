@@ -1,0 +1,1 @@
+"""An experiment's folder: finding it, publishing to it, and reading it back."""

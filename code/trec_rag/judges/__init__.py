@@ -1,0 +1,1 @@
+"""The local judges of citations and nuggets, each with its features and weights."""

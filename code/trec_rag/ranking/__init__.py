@@ -1,0 +1,1 @@
+"""The mathematics of ranking, which several stages share."""

@@ -1,0 +1,215 @@
+"""Binding passages to the names and years that a question asks about.
+
+A passage that says "we" is about its document's subject. So a name counts in full for every
+passage of a document that is about it, and in part for a passage that only mentions it.
+"""
+
+import math
+import re
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import lru_cache
+from itertools import combinations, groupby, islice
+
+from trec_rag.core.records.documents import Document, term_names
+from trec_rag.core.records.retrieval import Name
+from trec_rag.core.text.lexical import FUNCTION_WORDS, terms
+
+# A document's opening is about a cover page long.
+_OPENING_CHARACTERS = 2000
+# A document is about a name that it uses this often, or a few times from its opening on.
+_CHARACTERS_PER_MENTION, _FEW_MENTIONS = 20_000, 3
+_MENTION_SHARE = 0.5
+_FEW_DOCUMENTS, _FEW_SHARE = 5, 0.1
+_MOST_NAMES, _MOST_NAME_WORDS = 20, 6
+# A name has its capitals in this share of its first uses in each document.
+_PROPER_SHARE, _USES_READ = 0.8, 50
+
+_TOKEN = re.compile(r"['’]s\b|[^\W_]+(?:&[^\W_]+)*|\S")
+_IDENTIFIER = re.compile(r"(?<![\w-])--?[^\W\d][\w-]*|\w+(?:[._]\w+)+|[a-z]+[A-Z]\w*|\w+(?=\(\))")
+_YEAR = re.compile(r"(?<!\d)(?:1[5-9]|20)\d\d(?!\d)")
+_LETTER_OR_PERIOD = re.compile(
+    r"(?i).|\d+|fy|(?:fy|q)\d.*|january|february|march|april|june|july|august|september|october"
+    r"|november|december"
+)
+
+
+def find_names(question: str, documents: Collection[Document]) -> tuple[Name, ...]:
+    """The question's names, each with the documents that are about it.
+
+    A name's weight is its inverse document frequency, as a share of all the names'. One that many
+    documents discuss, and that names none of them, is a topic like any other, and has no weight.
+    """
+    about = {
+        name: tuple(each.id for each in documents if _is_about(each, name))
+        for name in _names_in(question, documents)[:_MOST_NAMES]
+    }
+    labels = [_label(each) for each in documents]
+    few = max(_FEW_DOCUMENTS, _FEW_SHARE * len(documents))
+    rarity = {
+        name: math.log((len(documents) + 1) / (len(ids) + 0.5))
+        for name, ids in about.items()
+        if 0 < len(ids) <= few or any(map(_pattern(name).search, labels))
+    }
+    total = sum(rarity.values()) or 1
+    return tuple(Name(name, round(rarity.get(name, 0) / total, 4), about[name]) for name in about)
+
+
+def binding(name: Name, document_id: str, passage: str) -> float:
+    """From 0 to 1: how far this passage of this document is about the name."""
+    if document_id in name.documents:
+        return 1.0
+    return _MENTION_SHARE if _pattern(name.text).search(passage.lower()) else 0.0
+
+
+def subject_share(names: Sequence[Name], document_id: str, passage: str = "") -> float:
+    return sum(name.weight * binding(name, document_id, passage) for name in names if name.weight)
+
+
+def is_missing(name: Name, question: str, document_id: str, passage: str) -> bool:
+    """Whether the passage says nothing of the name, even by its last word.
+
+    A name in capitals is as often a unit or a measure, so it counts only as an owner.
+    """
+    if name.text.isupper() and not re.search(rf"{re.escape(name.text)}['’]", question):
+        return False
+    last_word = name.text.split()[-1].removesuffix("s").capitalize()
+    return not binding(name, document_id, passage) and last_word not in passage
+
+
+def has_other_subject(document: Document, question: str) -> bool:
+    """Whether its title or file name gives names that it is about, and the question has none."""
+    words = [word for word in _TOKEN.findall(_label(document)) if _may_be_subject(word)]
+    subjects = [
+        each for each in map(_spaced, words) if _is_capitalized(each, [document], _FEW_MENTIONS)
+    ]
+    return bool(subjects) and not any(each.search(question.lower()) for each in subjects)
+
+
+def defines_identifier(question: str, term: str) -> bool:
+    """Whether the term is an option, a setting or a function that the question spells out."""
+    names = (re.split(r"[\s=[(]", name.strip("`'"))[0] for name in term_names(term))
+    return not set(_IDENTIFIER.findall(question)).isdisjoint(names)
+
+
+def without_file_names(question: str, names: Sequence[Name], documents: Iterable[Document]) -> str:
+    """The question without the names that files bear, unless little else is left.
+
+    Within such a file all is about the name, and the passages that spell it out are no better.
+    """
+    files = [each.file_words.lower() for each in documents]
+    rest = question
+    for name in names:
+        pattern = _pattern(name.text)
+        if name.weight and any(map(pattern.search, files)):
+            rest = re.sub(rf"(?i){pattern.pattern}(?:['’]s?)?:?", "", rest)
+    return " ".join(rest.split()) if terms(rest) else question
+
+
+def years_in(text: str) -> list[str]:
+    return list(dict.fromkeys(_YEAR.findall(text)))
+
+
+def sides_of(names: Sequence[Name]) -> list[Name]:
+    """The names that are compared: there are several, and no document is about two of them."""
+    bound = [name for name in names if name.weight]
+    apart = all(set(a.documents).isdisjoint(b.documents) for a, b in combinations(bound, 2))
+    return bound if len(bound) > 1 and apart else []
+
+
+def year_share(question: str, document: Document) -> float:
+    """The share of the question's years that the document's title or file name gives."""
+    years = set(_YEAR.findall(question))
+    return len(years.intersection(_YEAR.findall(_label(document)))) / max(1, len(years))
+
+
+def _label(document: Document) -> str:
+    return f"{document.title} {document.file_words}".lower()
+
+
+def _is_about(document: Document, name: str) -> bool:
+    pattern = _pattern(name)
+    if pattern.search(_label(document)):
+        return True
+    starts = [found.start() for found in pattern.finditer(document.lowered)]
+    if len(starts) >= _FEW_MENTIONS and starts[0] < _OPENING_CHARACTERS:
+        return True
+    return len(starts) * _CHARACTERS_PER_MENTION >= len(document.text)
+
+
+def _names_in(question: str, documents: Collection[Document]) -> list[str]:
+    """The longest stretches of capitalized words that the documents too write as names."""
+    names = []
+    for run, opens_sentence in _capitalized_runs(question, documents):
+        start, known = 0, []
+        while start < len(run):
+            stretches = (" ".join(run[start:end]) for end in range(len(run), start, -1))
+            name = next((each for each in stretches if _is_proper(each, documents)), "")
+            known += [name] if name else []
+            start += max(1, len(name.split()))
+        # A name that the documents lack is still the question's subject.
+        whole = " ".join(run[1:] if opens_sentence else run)
+        is_absent = whole and not any(_pattern(whole).search(each.lowered) for each in documents)
+        names += known or ([whole] if is_absent else [])
+    return list(dict.fromkeys(names))
+
+
+def _capitalized_runs(
+    question: str, documents: Collection[Document]
+) -> Iterator[tuple[list[str], bool]]:
+    """Each run, and whether it opens a sentence. A word of a file's name needs no capital."""
+    files = " ".join(each.file_words for each in documents).lower()
+
+    def may_name(word: str) -> bool:
+        if not word[0].isalnum() or _LETTER_OR_PERIOD.fullmatch(word):
+            return False
+        if word.lower() in FUNCTION_WORDS:
+            return word.isupper()
+        return word != word.lower() or word in files
+
+    previous = "."
+    for is_run, group in groupby(_TOKEN.findall(question), may_name):
+        words = list(group)
+        if is_run:
+            yield words[:_MOST_NAME_WORDS], previous in ".?!:"
+        previous = words[-1]
+
+
+def _is_proper(name: str, documents: Collection[Document]) -> bool:
+    """Whether it mostly has capitals: in the files that it names, or else in all documents."""
+    if all(word[1:] != word[1:].lower() for word in name.split()):
+        return True
+    pattern = _pattern(name)
+    named = [each for each in documents if pattern.search(each.file_words.lower())]
+    if named and name != name.lower():
+        return True
+    return _is_capitalized(pattern, named or documents, 1)
+
+
+def _is_capitalized(name: re.Pattern[str], documents: Collection[Document], fewest: int) -> bool:
+    uses = [
+        each.text[found.start() : found.end()]
+        for each in documents
+        for found in islice(name.finditer(each.lowered), _USES_READ)
+    ]
+    capitalized = sum(not any(word.islower() for word in use.split()) for use in uses)
+    return capitalized >= max(fewest, _PROPER_SHARE * len(uses))
+
+
+def _may_be_subject(word: str) -> bool:
+    return (
+        word[0].isalnum() and word not in FUNCTION_WORDS and not _LETTER_OR_PERIOD.fullmatch(word)
+    )
+
+
+def _spaced(word: str) -> re.Pattern[str]:
+    """With spaces anywhere in it, since a file's name runs words together."""
+    return re.compile(rf"\b{' ?'.join(map(re.escape, word))}\b")
+
+
+@lru_cache(1024)
+def _pattern(name: str) -> re.Pattern[str]:
+    """In lower case, with or without the spaces, since file names often leave them out."""
+    first, *rest = map(re.escape, name.lower().split())
+    # The boundary is tested after the first word, so that the search can skip ahead to it.
+    start = rf"{first}(?<![^\W_]{first})"
+    return re.compile(r"[\W_]{0,3}".join([start, *rest]) + r"s?(?![^\W\d_])")

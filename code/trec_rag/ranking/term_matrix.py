@@ -1,0 +1,92 @@
+"""A sparse term matrix of texts, with BM25, cosine similarity and maximal marginal relevance."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from functools import cached_property
+from itertools import count
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from trec_rag.core.text.lexical import FUNCTION_WORDS, query_terms, stems
+
+Scores = NDArray[np.float64]
+Matrix: TypeAlias = sparse.csr_array
+
+# The index's own parameters.
+_K1, _B = 1.2, 0.75
+
+
+class TermMatrix:
+    """A row for each text and a column for each stem.
+
+    How rare a stem is is counted among these texts, or else among those of `like`.
+    """
+
+    def __init__(self, texts: Iterable[str], like: "TermMatrix | None" = None) -> None:
+        known = like._columns if like else {}
+        self._columns: dict[str, int] = defaultdict(count(len(known)).__next__, known)
+        column = self._columns.__getitem__
+        rows = [np.fromiter(map(column, stems(text)), np.int32) for text in texts]
+        columns = np.concatenate([np.zeros(0, np.int32), *rows])
+        starts, width = np.cumsum([0, *map(len, rows)]), len(self._columns)
+        self.counts = Matrix((np.ones(len(columns)), columns, starts), (len(rows), width))
+        self.counts.sum_duplicates()
+        self._base: Matrix = like._base if like else self.counts
+        holders = np.bincount(self._base.indices, minlength=width)
+        self._rarity = np.log1p((self._base.shape[0] - holders + 0.5) / (holders + 0.5))
+
+    def bm25(self, query: str) -> Scores:
+        asked = np.zeros(len(self._columns))
+        for term, times in Counter(query_terms(query)).items():
+            if term in self._columns:
+                asked[self._columns[term]] = times
+        scores: Scores = self._saturated @ (asked * self._rarity)
+        return scores
+
+    @cached_property
+    def _saturated(self) -> Matrix:
+        lengths = self.counts.sum(axis=1)
+        relative = lengths / max(1, lengths.sum()) * len(lengths)
+        damping = np.repeat(_K1 * (1 - _B + _B * relative), np.diff(self.counts.indptr))
+        saturated = self.counts.copy()
+        saturated.data *= (_K1 + 1) / (saturated.data + damping)
+        return saturated
+
+    def vectors(self, groups: Matrix | None = None) -> Matrix:
+        """TF-IDF rows of unit length, for each text or each group. They fit those of `like`."""
+        rarity = self._rarity.copy()
+        ignored = stems(" ".join(FUNCTION_WORDS))
+        rarity[[self._columns[stem] for stem in ignored if stem in self._columns]] = 0
+        weights = self.counts.copy() if groups is None else groups @ self.counts
+        weights.data = (1 + np.log(weights.data)) * rarity[weights.indices]
+        weights.eliminate_zeros()
+        weights.data /= np.repeat(np.sqrt(weights.power(2).sum(axis=1)), np.diff(weights.indptr))
+        return weights[:, : self._base.shape[1]]
+
+
+def standardized(scores: Scores, among: Scores | None = None) -> Scores:
+    among = scores if among is None else among
+    if len(among) < 2 or not among.std():
+        return np.zeros_like(scores)
+    return (scores - float(among.mean())) / float(among.std())
+
+
+def maximal_marginal_relevance(scores: Scores, costs: Scores, most: int) -> dict[int, float]:
+    """The best rows, each with its score less the highest cost of following an earlier one.
+
+    An infinite cost bars a row.
+    """
+    chosen: dict[int, float] = {}
+    cost = np.zeros(len(scores))
+    for _ in range(min(most, len(scores))):
+        worth = (scores - cost).round(3)
+        best = int(worth.argmax())
+        if worth[best] == -np.inf:
+            break
+        chosen[best] = float(worth[best])
+        cost = np.maximum(cost, costs[best])
+        cost[best] = np.inf
+    return chosen
