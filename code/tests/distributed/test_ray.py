@@ -16,7 +16,7 @@ from chat_server import quoting_draft
 from ray.cluster_utils import Cluster
 from scripted_agent import ScriptedAgent
 
-from trec_rag.distributed.ray_nodes import starting_privately
+from trec_rag.distributed.ray.nodes import starting_privately
 from trec_rag.llm.budget import Budget
 
 PRICES = {"generation__input_usd_per_million": 0, "generation__output_usd_per_million": 1}

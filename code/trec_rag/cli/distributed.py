@@ -199,7 +199,7 @@ def head(
 ) -> None:
     """Be the cluster's head for as long as a command runs."""
     with needs_extra("ray"):
-        from trec_rag.distributed.ray_nodes import run_head
+        from trec_rag.distributed.ray.nodes import run_head
 
     raise Exit(run_head(*_host_and_port(address), command))
 
@@ -208,7 +208,7 @@ def head(
 def join(address: HeadAddress) -> None:
     """Wait for the head, and work for its cluster until it ends."""
     with needs_extra("ray"):
-        from trec_rag.distributed.ray_nodes import join_head
+        from trec_rag.distributed.ray.nodes import join_head
 
     host, port = _host_and_port(address)
     display.warn([f"This machine joins the cluster once its head answers at {address}."])

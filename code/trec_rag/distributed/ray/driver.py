@@ -16,8 +16,8 @@ import ray
 from trec_rag.core.config.schema import Config, ExecutionConfig
 from trec_rag.core.errors import Halt, InputError, TrecRagError, Unavailable
 from trec_rag.distributed.plan import RunPlan, freeze, is_done
+from trec_rag.distributed.ray.nodes import starting_privately
 from trec_rag.distributed.ray.tasks import Returned, abandon, open_gate, run_topic, unwrap, wrap
-from trec_rag.distributed.ray_nodes import starting_privately
 from trec_rag.runner.checkpoints import Attempts
 from trec_rag.runner.progress import Progress
 from trec_rag.runner.topic import Pipeline, TopicRun
