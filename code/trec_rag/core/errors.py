@@ -83,6 +83,11 @@ def suggest(word: str, known: Iterable[str]) -> str:
     return f"Choose from: {listing(options, most=12)}."
 
 
+def counted(count: int, noun: str) -> str:
+    """'1 file', '2,000 files'."""
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
 def listing(items: Iterable[str], most: int = 5) -> str:
     names = list(items)
     rest = f" and {len(names) - most:,} more" if len(names) > most else ""
