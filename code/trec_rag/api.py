@@ -50,12 +50,24 @@ def ask(
     offline_cache_only: bool = False,
     progress: bool = False,
 ) -> Answer:
-    """A cited answer from a corpus or a hosted index.
+    """Answer a question from a corpus, with the source of every sentence.
 
-    `corpus` is a file, a folder or a built index, or a list of files and folders.
-    `only` is a glob, or a list of them: only the files or ids that match are searched.
-    With `model`, a chat model writes it. With `agent` too, that model also does the searching.
-    `html` names a file to write it to as a page.
+    >>> answer = trec_rag.ask("How do cool roofs work?", "my-documents")
+    >>> print(answer.sentences[0].text, answer.sources[0].place)
+
+    Args:
+        question: It may be long, and have many parts.
+        corpus: A file, a folder or a built index, or a list of files and folders.
+        only: A glob, or a list of them. Only the files or ids that match are searched.
+        index: The name of a hosted index at `INDEX_URL`, in place of a corpus.
+        model: A chat model that writes the answer. With none, the answer is made of quotes.
+        base_url: That model's OpenAI-compatible server.
+        config: Further settings, as a YAML file, a mapping or a `Config`.
+        agent: Let the chat model do the searching too.
+        html: A file to write the answer to, as a page.
+        overrides: Settings by dotted key, such as `{"passage.device": "cpu"}`.
+        offline_cache_only: Use no network and no model, and fail if the cache lacks anything.
+        progress: Show progress on standard error.
     """
     page = Path(html) if html else None
     if agent:
@@ -84,7 +96,16 @@ def research(
     offline_cache_only: bool = False,
     progress: bool = False,
 ) -> Research:
-    """What an agent finds for one narrative: needs, nuggets, steps and why it stopped."""
+    """Let a chat model search a corpus, and give the facts that it found, without an answer.
+
+    >>> found = trec_rag.research("Are heat pumps loud?", "my-documents", model="openrouter:NAME")
+    >>> print(found.reason, [nugget.text for nugget in found.nuggets])
+
+    Args:
+        narrative: The question.
+        model: The chat model that steers the search, unless `agent.model` names it.
+        corpus, only, index, base_url, config, overrides, offline_cache_only, progress: As in `ask`.
+    """
     settings = _agent_config(config, overrides, corpus, only, index, model, base_url)
     return research_narrative(narrative, settings, offline_cache_only, progress)
 
@@ -101,7 +122,16 @@ def search(
     offline_cache_only: bool = False,
     progress: bool = False,
 ) -> Passages:
-    """The best passages for the text as it stands."""
+    """Find the best passages for a text, which is not split into parts.
+
+    >>> for passage in trec_rag.search("noise of a heat pump", "my-documents", top_k=3).passages:
+    ...     print(passage.document_id, passage.quote)
+
+    Args:
+        text: Plain text. No character is an operator.
+        top_k: How many passages to give.
+        corpus, only, index, config, overrides, offline_cache_only, progress: As in `ask`.
+    """
     if top_k < 1:
         raise InputError(f"top_k is {top_k}. Ask for at least 1 passage.")
     settings = _config(
@@ -131,7 +161,22 @@ def run(
     allow_partial: bool = False,
     progress: bool = False,
 ) -> Outcome:
-    """Every stage that the config describes. Topics that failed are in `unfinished`."""
+    """Run an experiment, or go on with it, and publish the track's files.
+
+    >>> outcome = trec_rag.run("my-run.yaml", topics=["7"])
+    >>> print(outcome.files, outcome.unfinished)
+
+    Args:
+        config: The experiment, as a YAML file, a mapping or a `Config`.
+        topics: Run only the topics with these ids.
+        topic_subset: Run only the topics in this table's `topic_id` column.
+        retry: Ask the chat models afresh for these topics, past their cached replies.
+        cached_upstream_rescore: Take plans, searches and passage scores from the cache alone.
+        dry_run: Only say what is left to do, and what it may cost.
+        overwrite: Replace published files that other settings gave.
+        allow_partial: Publish the finished topics, as a subset, even if others failed.
+        overrides, offline_cache_only, progress: As in `ask`.
+    """
     options = Options(
         topics=_ids(topics),
         retry=_ids(retry),
@@ -175,9 +220,11 @@ def _config(
 ) -> Config:
     for name, given in {"corpus": corpus, "only": only}.items():
         paths = given if isinstance(given, list | tuple) else [given]
-        for wrong in (path for path in paths if not isinstance(path, str | os.PathLike | None)):
+        if wrong := [
+            type(path) for path in paths if not isinstance(path, str | os.PathLike | None)
+        ]:
             raise InputError(
-                f"{name} takes a path or a list of paths, and was given {type(wrong).__name__}. "
+                f"{name} takes a path or a list of paths, and was given {wrong[0].__name__}. "
                 "Save rows as a JSON Lines, CSV or Parquet file with a text column, and name that."
             )
     if corpus in ("", [], ()):

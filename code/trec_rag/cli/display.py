@@ -51,7 +51,7 @@ def show_answer(answer: "Answer") -> None:
         sentence = group[0].sentence
         text = printable(sentence.text)
         if sentence.kind == "heading":
-            console.print(Text("\n" * (number > 0) + text, "bold"), soft_wrap=True)
+            console.print(Text(f"\n{text}" if number else text, "bold"), soft_wrap=True)
         elif sentence.kind == "gap":
             console.print(Text(text, "yellow"), soft_wrap=True)
         elif sentence.kind == "layout" or (

@@ -8,7 +8,7 @@ from typer import Argument, Context, Exit, Option, Typer
 
 from trec_rag.cli import display
 from trec_rag.cli.display import Json
-from trec_rag.core.errors import InputError
+from trec_rag.core.errors import InputError, counted
 
 if TYPE_CHECKING:
     from trec_rag.submission.ledger import Entry
@@ -49,7 +49,7 @@ def validate(
         errors, warnings = verdict.number_of("error"), verdict.number_of("warning")
         display.say(
             f"{file}: {'valid' if valid else 'invalid'} {verdict.kind or 'file'}, "
-            f"{errors:,} error{'s' * (errors != 1)}, {warnings:,} warning{'s' * (warnings != 1)}"
+            f"{counted(errors, 'error')}, {counted(warnings, 'warning')}"
         )
     raise Exit(0 if valid else 1)
 

@@ -11,7 +11,7 @@ from typer import Argument, Option, Typer
 
 from trec_rag.cli import display
 from trec_rag.cli.display import Assignments, ConfigFile, Json, Offline, overrides
-from trec_rag.core.errors import InputError, listing
+from trec_rag.core.errors import InputError, counted, listing
 
 app = Typer()
 PANEL = "Tools"
@@ -69,9 +69,7 @@ def index(
         left_out = {"skipped": built.skipped, "skipped_rows": rows, "removed": removed}
         print(dumps({"documents": built.documents, "files": files, **left_out}))
     else:
-        display.say(
-            f"{output}: {built.documents:,} documents from {files:,} file{'s' * (files > 1)}"
-        )
+        display.say(f"{output}: {built.documents:,} documents from {counted(files, 'file')}")
 
 
 @app.command(rich_help_panel=PANEL)

@@ -9,7 +9,7 @@ from typer import Argument, Exit, Option, Typer
 
 from trec_rag.cli import display
 from trec_rag.cli.display import Assignments, ConfigFile, Json, overrides
-from trec_rag.core.errors import listing
+from trec_rag.core.errors import counted, listing
 
 app = Typer()
 _ATTEMPTS_SHOWN = 10
@@ -29,10 +29,10 @@ def pending(
     from trec_rag.core.storage.cache import cache_root
     from trec_rag.corpus.pyserini.endpoint import RequestLog
 
-    ledger = RequestLog(cache_root(load_config(config, {}).execution.cache_dir))
-    waits, attempts = ledger.waits().values(), ledger.latest(_ATTEMPTS_SHOWN)
+    log = RequestLog(cache_root(load_config(config, {}).execution.cache_dir))
+    waits, attempts = log.waits().values(), log.latest(_ATTEMPTS_SHOWN)
     if clear:
-        ledger.clear_waits()
+        log.clear_waits()
     if json:
         rows = [wait._asdict() | {"not_before": _date(wait.not_before)} for wait in waits]
         report = {
@@ -75,7 +75,7 @@ def fetch(
     for name, repository in track_data.choose(names or [], source).items():
         with Progress(show=True).task(f"Fetching {name}"):
             added, differing = track_data.fetch(repository, Path(name))
-        display.say(f"{name}/: {repository.commit}, {added:,} file{'s' * (added != 1)} added")
+        display.say(f"{name}/: {repository.commit}, {counted(added, 'file')} added")
         if differing:
             kept = f"{name}/: kept, though not as in that commit: {listing(differing, most=20)}."
             display.warn([f"{kept} To restore a file, delete it and fetch again."])

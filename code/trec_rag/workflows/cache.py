@@ -69,8 +69,9 @@ def prune(root: Path, names: Sequence[str], damaged: bool) -> int:
         )
     known = [*kinds(root), *(name for name in _DERIVED if (root / name).is_dir())]
     names = [name.rstrip("/") for name in names]
-    for name in (name for name in names if name not in known):
-        raise InputError(f"--kind: the cache has no '{name}' to remove. {suggest(name, known)}")
+    for name in names:
+        if name not in known:
+            raise InputError(f"--kind: the cache has no '{name}' to remove. {suggest(name, known)}")
     before = sum(sizes(root).values())
     with closing(Cache(root)) as cache:
         for name in names:
@@ -78,12 +79,16 @@ def prune(root: Path, names: Sequence[str], damaged: bool) -> int:
                 shutil.rmtree(root / name)
             else:
                 cache.store(name).clear()
-        for store in map(cache.store, kinds(root) * damaged):
-            store.delete([key for key, value in store.scan() if value is None])
-    if damaged:
-        for path in root.rglob(_SET_ASIDE):
-            path.unlink()
-        for folders in _sealed_folders(root).values():
-            for folder in filterfalse(is_intact, folders):
-                shutil.rmtree(folder)
+        if damaged:
+            _remove_damaged(cache)
     return max(0, before - sum(sizes(root).values()))
+
+
+def _remove_damaged(cache: Cache) -> None:
+    for store in map(cache.store, kinds(cache.root)):
+        store.delete([key for key, value in store.scan() if value is None])
+    for path in cache.root.rglob(_SET_ASIDE):
+        path.unlink()
+    for folders in _sealed_folders(cache.root).values():
+        for folder in filterfalse(is_intact, folders):
+            shutil.rmtree(folder)

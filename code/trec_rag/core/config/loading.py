@@ -67,7 +67,14 @@ class _Loader(yaml.BaseLoader):
 
 
 def load_config(source: ConfigSource = None, overrides: Mapping[str, Any] | None = None) -> Config:
-    """A checked config from a YAML file or a mapping. Overrides have keys like 'passage.device'."""
+    """Read a config and check it.
+
+    >>> config = trec_rag.load_config("my-run.yaml", {"passage.device": "cpu"})
+
+    Args:
+        source: A YAML file, a mapping of blocks, or a `Config`. With none, the defaults hold.
+        overrides: Settings by dotted key, which win over the source's.
+    """
     name, blocks = "config", {}
     if isinstance(source, Config):
         blocks = source.model_dump(exclude_unset=True)

@@ -1,4 +1,4 @@
-"""What planning and passage search make for one topic."""
+"""A topic, and what planning and passage search make for it."""
 
 from typing import Literal, NamedTuple, Self
 

@@ -94,21 +94,22 @@ def read_lines(path: Path) -> Iterator[str]:
 @contextmanager
 def _reading_text(path: Path) -> Iterator[IO[str]]:
     with _reading(path) as file:
-        sample = file.read(_SAMPLE_BYTES)
+        whole = io.BufferedReader(_Limited(file, path), _SAMPLE_BYTES)
+        sample = whole.peek(_SAMPLE_BYTES)
         found = chardet.detect(sample, max_bytes=_SAMPLE_BYTES, include_encodings=_ENCODINGS)
         if not found["encoding"]:
             raise Unreadable("not a text file", path)
-        # Pipes and compressed streams cannot go back, so the sample is read again from memory.
-        whole = io.BufferedReader(_Rewound(sample, file, path), 1 << 20)
         try:
             yield io.TextIOWrapper(whole, found["encoding"])
         except UnicodeError as error:
             raise Unreadable("mixed or unknown text encoding; save it as UTF-8", path) from error
 
 
-class _Rewound(io.RawIOBase):
-    def __init__(self, head: bytes, rest: IO[bytes], path: Path) -> None:
-        self._head, self._rest, self._path = io.BytesIO(head), rest, path
+class _Limited(io.RawIOBase):
+    """A file's content, refused as soon as it unpacks to more than the limits allow."""
+
+    def __init__(self, file: IO[bytes], path: Path) -> None:
+        self._file, self._path = file, path
         self._packed = path.stat().st_size if path.suffix.lower() in _COMPRESSED else 0
         self._unpacked = self._lines = 0
 
@@ -116,7 +117,7 @@ class _Rewound(io.RawIOBase):
         return True
 
     def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
-        data = self._head.read(len(buffer)) or self._rest.read(len(buffer))
+        data = self._file.read(len(buffer))
         self._unpacked += len(data)
         if self._packed:
             check_expansion(self._packed, self._unpacked, self._path)

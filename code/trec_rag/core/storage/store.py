@@ -1,4 +1,4 @@
-"""Checked bytes under SHA-256 keys in one SQLite file: the cache and the topics' ledgers."""
+"""Checked bytes under SHA-256 keys in one SQLite file: the cache and the checkpoints."""
 
 import hashlib
 import sqlite3

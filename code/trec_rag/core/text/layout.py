@@ -26,39 +26,15 @@ _PERIOD = re.compile(rf"(?<!\S)(?:{_DAY}\s+|(?:Fiscal|FY|Q[1-4])\s*)?(?:19|20)\d
 ONLY_DATES = re.compile(rf"(?:(?:{_DAY}|(?:19|20)\d\d)(?:\s+|$))+")
 ENDS_IN_DAY = re.compile(rf"\b{_DAY}$")
 
-
-def delimited_cells(row: str) -> list[str]:
-    """The cells between bars, or else between blank lines, as in an HTML row that holds prose."""
-    if "\n\n" in row:
-        return row.split("\n\n")
-    inner = re.sub(r"^\||(?<!\\)\|$", "", row.strip())
-    return [cell.strip().replace("\\|", "|") for cell in _PIPE.split(inner)]
-
-
-def is_figure(cell: str) -> bool:
-    return bool(_FIGURE.fullmatch(cell))
-
-
-@lru_cache(maxsize=1024)  # each row of a table is read again for every row below it
-def label_and_figures(row: str) -> tuple[str, list[str]]:
-    """Splits a row whose cells only spaces part, as in a PDF: 'Net sales $ 1,200 (35)'."""
-    return _split_end(row, _FIGURE)
-
-
-def label_and_periods(head: str) -> tuple[str, list[str]]:
-    """Splits the head of such a table: '(Millions) 2018 2017'."""
-    return _split_end(head, _PERIOD)
-
-
-def _split_end(line: str, cell: re.Pattern[str]) -> tuple[str, list[str]]:
-    cells: list[str] = []
-    end = len(line)
-    for found in reversed(list(cell.finditer(line))):
-        if line[found.end() : end].strip():
-            break
-        cells.append(" ".join(found[0].split()))
-        end = found.start()
-    return " ".join(line[:end].split()), cells[::-1]
+_QUOTE_MARK = re.compile(r"^ {0,3}(?:> ?)+", re.MULTILINE)
+_LEAD_IN_END = re.compile(r"[:：][*_]*[^\S\n]*\n")
+_ASCIIDOC_LINE = re.compile(r"^(?:\+|\[(?:verse|source|synopsis)\b.*\])$\n?", re.MULTILINE)
+# A first figure that may be the end of the label instead: 'Level 3', 'Other (1)', 'Note 12'.
+_LABEL_NUMBER = re.compile(r"\(?\d\)?|[-–—]")
+_NUMBERED_LABEL = re.compile(
+    r"\b(?:note|item|no\.|[a-z]+ber|[a-z]+uary|march|april|may|june|july|august|and|of|to|at)$",
+    re.I,
+)
 
 
 class Paragraph(NamedTuple):
@@ -94,20 +70,6 @@ class Lines(NamedTuple):
 
 
 Part = Paragraph | Item | Code | Table | Lines
-
-_QUOTE_MARK = re.compile(r"^ {0,3}(?:> ?)+", re.MULTILINE)
-
-_LEAD_IN_END = re.compile(r"[:：][*_]*[^\S\n]*\n")
-
-_ASCIIDOC_LINE = re.compile(r"^(?:\+|\[(?:verse|source|synopsis)\b.*\])$\n?", re.MULTILINE)
-
-# A first figure that may be the end of the label instead: 'Level 3', 'Other (1)', 'Note 12'.
-_LABEL_NUMBER = re.compile(r"\(?\d\)?|[-–—]")
-
-_NUMBERED_LABEL = re.compile(
-    r"\b(?:note|item|no\.|[a-z]+ber|[a-z]+uary|march|april|may|june|july|august|and|of|to|at)$",
-    re.I,
-)
 
 
 def layout_of(quote: Span, form: Form, context: Sequence[Span] = ()) -> list[Part]:
@@ -283,3 +245,37 @@ def _spaced_row(row: str, context: list[str]) -> list[Part]:
             table = Table((corner, *periods), (*subheadings, (label, *figures)))
             return [*map(Paragraph, context[:at]), table]
     return [Lines(tuple(context), (row,))]
+
+
+def delimited_cells(row: str) -> list[str]:
+    """The cells between bars, or else between blank lines, as in an HTML row that holds prose."""
+    if "\n\n" in row:
+        return row.split("\n\n")
+    inner = re.sub(r"^\||(?<!\\)\|$", "", row.strip())
+    return [cell.strip().replace("\\|", "|") for cell in _PIPE.split(inner)]
+
+
+def is_figure(cell: str) -> bool:
+    return bool(_FIGURE.fullmatch(cell))
+
+
+@lru_cache(maxsize=1024)  # each row of a table is read again for every row below it
+def label_and_figures(row: str) -> tuple[str, list[str]]:
+    """Splits a row whose cells only spaces part, as in a PDF: 'Net sales $ 1,200 (35)'."""
+    return _split_end(row, _FIGURE)
+
+
+def label_and_periods(head: str) -> tuple[str, list[str]]:
+    """Splits the head of such a table: '(Millions) 2018 2017'."""
+    return _split_end(head, _PERIOD)
+
+
+def _split_end(line: str, cell: re.Pattern[str]) -> tuple[str, list[str]]:
+    cells: list[str] = []
+    end = len(line)
+    for found in reversed(list(cell.finditer(line))):
+        if line[found.end() : end].strip():
+            break
+        cells.append(" ".join(found[0].split()))
+        end = found.start()
+    return " ".join(line[:end].split()), cells[::-1]

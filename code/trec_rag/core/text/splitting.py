@@ -62,9 +62,11 @@ def sentences_near(text: str, start: int, end: int, non_prose: Sequence[Range]) 
         window = window[:left] + "\n" * (right - left) + window[right:]
     ranges = [(low + left, low + right) for left, right in sentence_ranges(window)]
     # The window's edges may have cut a sentence.
-    cut_left = low > 0 and not window.startswith("\n\n")
-    cut_right = high < len(text) and not window.endswith("\n\n")
-    return ranges[cut_left : len(ranges) - cut_right]
+    if low > 0 and not window.startswith("\n\n"):
+        ranges = ranges[1:]
+    if high < len(text) and not window.endswith("\n\n"):
+        ranges = ranges[:-1]
+    return ranges
 
 
 def is_list_item(text: str, start: int) -> bool:
