@@ -145,5 +145,11 @@ SELECTION = Stage("selection", cited_documents, version=1, blocks=("submission",
 
 ANSWERING = [
     Stage("draft", draft, version=1),
-    Stage("answer", answer, repair.STAGE.version, blocks=("generation",)),
+    Stage(
+        "answer",
+        answer,
+        repair.STAGE.version,
+        blocks=("generation",),
+        most_calls=lambda config: {Agent: 1} if config.generation.verify else {},
+    ),
 ]

@@ -11,7 +11,7 @@ from trec_rag.agentic.tools import PAGE, CorpusTools, PassageSearcher
 from trec_rag.agentic.writer import WriterAgent
 from trec_rag.core import tracing
 from trec_rag.core.chat import AccountBlocked, Agent
-from trec_rag.core.config.schema import AgentBudgetConfig
+from trec_rag.core.config.schema import AgentBudgetConfig, Config
 from trec_rag.core.errors import Halt
 from trec_rag.core.protocols import Corpus, Scorer
 from trec_rag.core.records.research import Research, Step
@@ -115,9 +115,18 @@ def _record(
     )
 
 
+def _most_calls(config: Config) -> dict[type, int]:
+    budget = config.agent.budget
+    calls = budget.coordinator_calls
+    if config.agent.mode == "coordinator":
+        calls += budget.researchers * budget.researcher_model_calls
+    return {Corpus: budget.retrieval_calls, Agent: calls}
+
+
 STAGE = Stage(
     "research",
     research,
     f"{PROMPTS.version(1)}-{passage_search.STAGE.version}",
     blocks=("agent", "retrieval", "passage", "generation"),
+    most_calls=_most_calls,
 )

@@ -105,4 +105,10 @@ def canonicalize_by_model(
     )
 
 
-CHAT_STAGE = Stage("claims", canonicalize_by_model, _PROMPTS.version(1), blocks=("nuggets",))
+CHAT_STAGE = Stage(
+    "claims",
+    canonicalize_by_model,
+    _PROMPTS.version(1),
+    blocks=("nuggets",),
+    most_calls=lambda config: {Extractor: 1 + config.planning.most_subnarratives},
+)

@@ -7,9 +7,11 @@ from typing import Literal
 
 import numpy as np
 
+from trec_rag.core.config.schema import Config
 from trec_rag.core.errors import Unavailable
 from trec_rag.core.protocols import Corpus, Scorer
 from trec_rag.core.records.retrieval import (
+    MOST_QUERIES_PER_LANE,
     NARRATIVE_LANE,
     Lane,
     LaneResult,
@@ -71,7 +73,14 @@ def _queries(lane: Lane, sources: tuple[str, ...]) -> tuple[str, ...]:
     return keywords or ((lane.text,) if "subnarrative" in sources else ())
 
 
-HITS_STAGE = Stage("hits", retrieve, version=2, blocks=("retrieval",), runs_ahead=True)
+def _most_searches(config: Config) -> dict[type, int]:
+    queries = MOST_QUERIES_PER_LANE if config.planning.chats else 1
+    return {Corpus: 1 + config.planning.most_subnarratives * queries}
+
+
+HITS_STAGE = Stage(
+    "hits", retrieve, version=2, blocks=("retrieval",), runs_ahead=True, most_calls=_most_searches
+)
 
 
 class LaneScoring:

@@ -4,12 +4,11 @@ from pydantic import BaseModel
 
 from trec_rag.core.chat import BadReply, ChatError, Planner, Prompts
 from trec_rag.core.protocols import Embedder
-from trec_rag.core.records.retrieval import Lane, Plan, Topic
+from trec_rag.core.records.retrieval import MOST_QUERIES_PER_LANE, Lane, Plan, Topic
 from trec_rag.core.text.lexical import terms
 from trec_rag.planning.stage import heading_for, plan
 from trec_rag.runner.stage import Stage
 
-MOST_QUERIES = 3
 _LONGEST_TEXT = 600
 _PROMPTS = Prompts(__file__)
 
@@ -40,7 +39,7 @@ def _lanes(reply: Subnarratives) -> list[Lane]:
     lanes: dict[str, Lane] = {}
     for each in reply.subnarratives:
         for text in _usable([each.question]):
-            queries = tuple(_usable(each.queries)[:MOST_QUERIES])
+            queries = tuple(_usable(each.queries)[:MOST_QUERIES_PER_LANE])
             lane = Lane(
                 id=f"s{len(lanes) + 1}",
                 text=text,
@@ -59,4 +58,10 @@ def _usable(texts: list[str]) -> list[str]:
     return [text for text in plain if terms(text) and len(text) <= _LONGEST_TEXT]
 
 
-STAGE = Stage("plan", plan_by_model, _PROMPTS.version(1), blocks=("planning",))
+STAGE = Stage(
+    "plan",
+    plan_by_model,
+    _PROMPTS.version(1),
+    blocks=("planning",),
+    most_calls=lambda _: {Planner: 1},
+)

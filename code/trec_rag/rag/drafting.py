@@ -187,4 +187,10 @@ def _fault(written: Written, sentences: list[Sentence], shown: list[str], most_w
     return ""
 
 
-STAGE = Stage("draft", single_pass, PROMPTS.version(1), blocks=("generation",))
+STAGE = Stage(
+    "draft",
+    single_pass,
+    PROMPTS.version(1),
+    blocks=("generation",),
+    most_calls=lambda _: {Writer: 2},
+)

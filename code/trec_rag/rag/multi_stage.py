@@ -195,4 +195,11 @@ class _Revision:
         return self._draft.model_copy(update={"sentences": sentences, "changes": tuple(changes)})
 
 
-STAGE = Stage("draft", multi_stage, PROMPTS.version(1), blocks=("generation",))
+STAGE = Stage(
+    "draft",
+    multi_stage,
+    PROMPTS.version(1),
+    blocks=("generation",),
+    # The helper makes a blueprint, an audit of each of a handoff's nine lanes, and a screening.
+    most_calls=lambda _: {Writer: 2, Helper: 1 + 9 + 1},
+)

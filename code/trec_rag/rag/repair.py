@@ -206,4 +206,10 @@ def _consult(
     return changes
 
 
-STAGE = Stage("answer", finish, PROMPTS.version(1), blocks=("generation",))
+STAGE = Stage(
+    "answer",
+    finish,
+    PROMPTS.version(1),
+    blocks=("generation",),
+    most_calls=lambda config: {Writer: 1} if config.generation.verify else {},
+)

@@ -32,6 +32,8 @@ class Stage:
     blocks: tuple[str, ...] = ()
     # It mostly waits, so it and the stages before it run for later topics while others compute.
     runs_ahead: bool = False
+    # The worst case for one topic, by service: searches of the corpus, and calls of a chat model.
+    most_calls: Callable[[Config], Mapping[type, int]] = lambda _: {}
 
     @cached_property
     def output(self) -> type[Result]:

@@ -207,7 +207,7 @@ class Experiment:
             self._refuse_changes()
             for run in self.runs:
                 run.advance(self.pipeline, compute=False)
-        most = estimate(self.runs, self.config, self.services)
+        most = estimate(self.runs, self.pipeline.stages, self.services)
         outcome = summarize(self.folder, self.runs)
         return outcome.model_copy(update={"estimate": most, "spent_usd": most.spent_usd})
 

@@ -7,14 +7,14 @@ from typing import Literal, TypeVar
 
 from pydantic import Field, SerializeAsAny
 
-from trec_rag.core.config.schema import Config
+from trec_rag.core.protocols import Corpus
 from trec_rag.core.records.documents import Record
 from trec_rag.core.records.retrieval import Result
 from trec_rag.evaluation.result import Evaluation
-from trec_rag.planning.llm import MOST_QUERIES
+from trec_rag.runner.stage import Stage
 from trec_rag.runner.topic import TopicRun
 from trec_rag.traces.recording import TraceReceipt
-from trec_rag.workflows.services import Services
+from trec_rag.workflows.services import CHAT_BLOCKS, Services
 
 R = TypeVar("R", bound=Result)
 
@@ -51,25 +51,13 @@ class Estimate(Record):
         return "\n".join(lines)
 
 
-def estimate(runs: Sequence[TopicRun], config: Config, services: Services) -> Estimate:
-    left = Counter(stage for run in runs for stage in run.to_do)
-    subnarratives = config.planning.maximum_subnarratives * (config.planning.strategy != "none")
-    queries = MOST_QUERIES if config.planning.chats else 1
-    searches = left["hits"] * (1 + subnarratives * queries)
-    agent, writes = config.agent.budget, config.agent.mode == "writer"
-    searches += left["research"] * agent.retrieval_calls
-    a_topic = (
-        agent.coordinator_calls + (not writes) * agent.researchers * agent.researcher_model_calls
-    )
-    most = {
-        "agent": left["research"] * a_topic + left["answer"] * writes * config.generation.verify,
-        "planning": left["plan"],
-        "nuggets": left["claims"] * (1 + subnarratives),
-        "generation": left["draft"] * 2 + left["answer"] * config.generation.verify,
-        # A blueprint, an audit for each lane that any handoff can have, and a screening.
-        "generation.helper": left["draft"] * (2 + 1 + 8),
-    }
-    calls = {block: most[block] for block in config.chat_models if most[block]}
+def estimate(runs: Sequence[TopicRun], stages: Sequence[Stage], services: Services) -> Estimate:
+    """The worst case of the stages that are left to do."""
+    config, most = services.config, Counter[type]()
+    for stage in (stage for run in runs for stage in stages if stage.name in run.to_do):
+        most.update(stage.most_calls(config))
+    searches = most[Corpus]
+    calls = {block: most[kind] for kind, block in CHAT_BLOCKS.items() if most[kind]}
     prices = {block: services.chat(block).most_usd_a_call for block in calls}
     usd = sum(calls[block] * (price or 0) for block, price in prices.items())
     return Estimate(

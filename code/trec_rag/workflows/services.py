@@ -31,7 +31,7 @@ from trec_rag.models.scorer import CachedScorer, Pin, pin_scorer
 from trec_rag.runner.progress import Progress
 from trec_rag.runner.stage import Stage
 
-_CHAT_BLOCKS: dict[type, str] = {
+CHAT_BLOCKS: dict[type, str] = {
     Planner: "planning",
     Extractor: "nuggets",
     Writer: "generation",
@@ -129,8 +129,8 @@ class Services:
         self._pins_path = experiment / _PINS_FILE if experiment else None
 
     def __call__(self, kind: type) -> Service:
-        if kind in _CHAT_BLOCKS:
-            return self.chat(_CHAT_BLOCKS[kind])
+        if kind in CHAT_BLOCKS:
+            return self.chat(CHAT_BLOCKS[kind])
         names: dict[type, str] = {
             Corpus: "corpus",
             Scorer: "scorer",
@@ -182,8 +182,8 @@ class Services:
 
     def check_chats(self, stages: Sequence[Stage]) -> None:
         for kind in (kind for stage in stages for kind in stage.uses):
-            if kind in _CHAT_BLOCKS and not self.cache.offline:
-                self.chat(_CHAT_BLOCKS[kind]).check()
+            if kind in CHAT_BLOCKS and not self.cache.offline:
+                self.chat(CHAT_BLOCKS[kind]).check()
 
     def prepare_corpus(self, progress: Progress) -> list[str]:
         backend = self.backend

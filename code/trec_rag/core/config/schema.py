@@ -259,6 +259,10 @@ class PlanningConfig(_MayChat):
     )
     maximum_subnarratives: int = Field(8, ge=0, le=8, description="from 0 to 8")
 
+    @property
+    def most_subnarratives(self) -> int:
+        return 0 if self.strategy == "none" else self.maximum_subnarratives
+
 
 class RetrievalConfig(BlockConfig):
     corpus: UserPath | tuple[UserPath, ...] | None = Field(

@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple, Self
 from trec_rag.core.records.documents import Record
 
 NARRATIVE_LANE = "narrative"
+MOST_QUERIES_PER_LANE = 3
 
 
 class Result(Record):
