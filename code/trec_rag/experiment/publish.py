@@ -3,31 +3,20 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
-from pydantic import JsonValue, ValidationError
+from pydantic import JsonValue
 
 from trec_rag.core.errors import InputError, listing
-from trec_rag.core.records.documents import Record
 from trec_rag.core.storage.files import move_into_place, scratch_folder
 from trec_rag.core.storage.hashing import file_sha256, has_digest
+from trec_rag.experiment.folder import ANSWERS_MANIFEST as ANSWERS_MANIFEST
+from trec_rag.experiment.folder import RECEIPT_FILE as RECEIPT_FILE
+from trec_rag.experiment.folder import RETRIEVAL_MANIFEST as RETRIEVAL_MANIFEST
+from trec_rag.experiment.folder import Manifest as Manifest
+from trec_rag.experiment.folder import read_manifest as read_manifest
+from trec_rag.experiment.folder import seal_of as seal_of
 
-RETRIEVAL_MANIFEST = "retrieval_export_manifest.json"
-ANSWERS_MANIFEST = "rag_export_manifest.json"
-# It differs between runs, and so is under no seal.
-RECEIPT_FILE = "cache-operation-manifest.json"
 _REMEDY = "Pass --overwrite to replace them, or choose a new experiment.id."
-
-
-class Manifest(Record):
-    version: Literal[1] = 1
-    # All that the files depend on, by config key.
-    settings: dict[str, JsonValue]
-    # For each topic, each stage's fingerprint: its key in the topic's ledger.
-    topics: dict[str, dict[str, str]]
-    files: dict[str, str]
-    # An outage forced a fallback, so a later run with the same settings may improve on these.
-    provisional: bool = False
 
 
 @dataclass(frozen=True)
@@ -38,22 +27,6 @@ class Publication:
     # Writes the files into the empty folder that it is given.
     write: Callable[[Path], None]
     provisional: bool = False
-
-
-def read_manifest(path: Path) -> Manifest | None:
-    try:
-        return Manifest.model_validate_json(path.read_bytes())
-    except (FileNotFoundError, NotADirectoryError, ValidationError):
-        return None
-
-
-def seal_of(path: Path, manifest_name: str) -> Manifest | None:
-    """The manifest that seals this file as it is now: beside it, or above orderings/NAME."""
-    above = path.absolute().parent.parent
-    folder = above.parent if above.name == "orderings" else path.parent
-    manifest = read_manifest(folder / manifest_name)
-    is_sealed = manifest and path.is_file() and file_sha256(path) in manifest.files.values()
-    return manifest if is_sealed else None
 
 
 def refuse_changed_settings(manifest_path: Path, settings: Mapping[str, JsonValue]) -> None:

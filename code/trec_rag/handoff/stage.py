@@ -12,10 +12,10 @@ from trec_rag.core import limits
 from trec_rag.core.errors import InputError
 from trec_rag.core.records.evidence import Claims, Evidence, Handoff
 from trec_rag.core.storage.hashing import key_of, sha256
-from trec_rag.experiment.publish import Manifest
+from trec_rag.experiment.folder import HANDOFF_FILE, Manifest, handoff_digest
 from trec_rag.runner.stage import Stage
 
-FILE_NAME = "generation_handoff_manifest.json"
+FILE_NAME = HANDOFF_FILE
 _VERSION = 1
 
 
@@ -41,7 +41,7 @@ class HandoffFile:
     def is_source_of(self, answers: Manifest) -> bool:
         """Answers for a subset of the topics may come from the handoff of them all."""
         digests = [self.digests[id] for id in answers.topics if id in self.digests]
-        return f"sha256:{key_of(digests)}" == answers.settings.get("handoff")
+        return handoff_digest(digests) == answers.settings.get("handoff")
 
 
 def write_handoff(path: Path, handoffs: Iterable[Handoff]) -> None:
