@@ -1,4 +1,7 @@
-"""A chat model that acts through tools: by native calls, or as JSON that keeps to a schema."""
+"""A tool-calling loop's one turn: a model call, the tools that it names, and their results.
+
+The model calls tools natively, or else writes one call as JSON that keeps to a schema.
+"""
 
 import json
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -33,13 +36,15 @@ _MOST_CALLS_A_TURN, _MOST_ERRORS, _LONGEST_ARGUMENTS = 8, 5, 2000
 
 
 class Stop(Exception):
+    """Ends an agent's work before it is complete."""
+
     def __init__(self, reason: StopReason, detail: str = "", cause: Exception | None = None):
         super().__init__(detail)
         # With a cause, something outside the agent stopped it, and a later run may get further.
         self.reason, self.detail, self.cause = reason, detail.rstrip("."), cause
 
 
-def spent(key: str) -> Stop:
+def budget_spent(key: str) -> Stop:
     return Stop("budget spent", f"agent.budget.{key}")
 
 
@@ -67,15 +72,14 @@ def _lenient(row: Any, validate: Callable[[Any], Any]) -> Any:
     try:
         return validate(row)
     except ValidationError as error:
-        fault = error.errors()[0]
-        return ToolRefused(f"a row's {'.'.join(map(str, fault['loc']))}: {fault['msg']}")
+        return ToolRefused(f"a row's {_first_fault(error)}")
 
 
 # A row that breaks its schema arrives as the error that says so.
 Rows = list[Annotated[T, WrapValidator(_lenient)]]
 
 
-def apply(rows: Iterable[T], action: Callable[[T], object], errors: list[str]) -> int:
+def apply_rows(rows: Iterable[T], action: Callable[[T], object], errors: list[str]) -> int:
     """How many rows were carried out. Why the others were not is added to `errors`."""
     done = 0
     for row in rows:
@@ -90,8 +94,7 @@ def apply(rows: Iterable[T], action: Callable[[T], object], errors: list[str]) -
 
 
 class ToolResult(NamedTuple):
-    """Of a tool call."""
-
+    # What the model is sent, and what the research's steps record.
     shown: dict[str, object]
     summary: str
     # It brought something that the agent did not have.
@@ -100,8 +103,8 @@ class ToolResult(NamedTuple):
     errors: Sequence[str] = ()
 
 
+# By a tool's name: the model of its arguments, and the function that carries it out.
 Tools = Mapping[str, type[BaseModel]]
-
 Handlers = Mapping[str, Callable[[Any], ToolResult]]
 
 
@@ -115,9 +118,11 @@ class Conversation:
     instructions: str
     task: Mapping[str, object]
     tools: Tools
-    steps: list[Step] = field(default_factory=list)
+    steps: list[Step]
     # In JSON, a server that keeps to a schema is told that `evidence` holds only these.
-    citations: Callable[[], Sequence[str]] = tuple
+    citations: Callable[[], Sequence[str]]
+    # The latest turns in a row that brought nothing new.
+    idle_turns: int = 0
     _history: list[Message] = field(default_factory=list)
     _ids: list[str] = field(default_factory=list)
 
@@ -140,18 +145,22 @@ class Conversation:
                 calls, fault = self._native(most) if self.native else self._as_json(handlers), ""
             except BadReply as error:
                 calls, fault = [], str(error)
-        outcomes: list[ToolResult] = []
+        results: list[ToolResult] = []
         try:
-            outcomes.extend(self._carry_out(call, handlers) for call in calls[:most])
+            results.extend(self._carry_out(call, handlers) for call in calls[:most])
         finally:
             # Providers refuse a history in which a call has no result.
-            for call in calls[len(outcomes) : most]:
+            for call in calls[len(results) : most]:
                 self._show(call, {"errors": ["the corpus cannot be reached"]})
-        if not 0 < len(calls) <= most:
-            fault = f"only {most} of the calls were carried out" if calls else fault
-            self._note("", "", fault := fault or "no tool was called", failed=True)
+        if len(calls) > most:
+            fault = f"only {most} of the calls were carried out"
+        elif not calls and not fault:
+            fault = "no tool was called"
+        if fault:
+            self._record_step("", "", fault, failed=True)
             self.tell(f"Error: {fault}. Call {' or '.join(handlers)}, and be brief.")
-        return outcomes
+        self.idle_turns = 0 if any(result.is_new for result in results) else self.idle_turns + 1
+        return results
 
     def _messages(self) -> list[Message]:
         return [{"role": "user", "content": as_json(self.task)}, *self._history]
@@ -196,32 +205,30 @@ class Conversation:
                 if name not in handlers:
                     raise ToolRefused(f"'{name}' cannot be used now; call {' or '.join(handlers)}")
                 with outages_as_stops():
-                    outcome = handlers[name](_parsed(self.tools[name], call.arguments))
+                    result = handlers[name](_parsed(self.tools[name], call.arguments))
             except ToolRefused as error:
-                outcome = ToolResult({}, "", errors=[str(error)])
+                result = ToolResult({}, "", errors=[str(error)])
             except Stop as stop:
-                self._note(name, arguments, stop.detail, failed=True)
+                self._record_step(name, arguments, stop.detail, failed=True)
                 raise
-            errors = list(dict.fromkeys(outcome.errors))[:_MOST_ERRORS]
-            shown = outcome.shown | ({"errors": errors} if errors else {})
+            errors = list(dict.fromkeys(result.errors))[:_MOST_ERRORS]
+            shown = result.shown | ({"errors": errors} if errors else {})
             span.text(lambda: {"input.value": arguments, "output.value": as_json(shown)})
             if errors:
                 span.fail("Refused", "; ".join(errors))
-        self._note(
-            name, arguments, "; ".join(filter(None, [outcome.summary, *errors])), bool(errors)
-        )
+        outcome = "; ".join(filter(None, [result.summary, *errors]))
+        self._record_step(name, arguments, outcome, failed=bool(errors))
         self._show(call, shown)
-        return outcome
+        return result
 
     def _show(self, call: ToolCall, result: Mapping[str, object]) -> None:
         native = {"tool_call_id": call.id, "content": as_json(result)}
         self._history.append({"role": "tool", **(native if self.native else result)})
 
-    def _note(self, tool: str, arguments: str, outcome: str, failed: bool) -> None:
+    def _record_step(self, tool: str, arguments: str, outcome: str, failed: bool) -> None:
         cut = arguments[:_LONGEST_ARGUMENTS]
-        self.steps.append(
-            Step(actor=self.actor, tool=tool, arguments=cut, outcome=outcome, failed=failed)
-        )
+        step = Step(actor=self.actor, tool=tool, arguments=cut, outcome=outcome, failed=failed)
+        self.steps.append(step)
 
 
 @cache
@@ -234,15 +241,16 @@ def _action(tools: tuple[tuple[str, type[BaseModel]], ...]) -> type[BaseModel]:
 
 
 def _parsed(shape: type[BaseModel], arguments: object) -> BaseModel:
+    text = arguments if isinstance(arguments, str) else as_json(arguments)
     try:
-        return shape.model_validate_json(
-            arguments if isinstance(arguments, str) else as_json(arguments)
-        )
+        return shape.model_validate_json(text)
     except ValidationError as error:
-        fault = error.errors()[0]
-        raise ToolRefused(
-            f"{'.'.join(map(str, fault['loc'])) or 'arguments'}: {fault['msg']}"
-        ) from None
+        raise ToolRefused(_first_fault(error, whole="arguments")) from None
+
+
+def _first_fault(error: ValidationError, whole: str = "") -> str:
+    fault = error.errors()[0]
+    return f"{'.'.join(map(str, fault['loc'])) or whole}: {fault['msg']}"
 
 
 def _json(arguments: object) -> str:

@@ -24,7 +24,7 @@ from trec_rag.rag import repair
 from trec_rag.ranking.calibration import calibrate
 from trec_rag.runner.stage import Stage
 
-# In calibrated logits.
+# What a vital nugget adds to its quotes' scores, in calibrated logits.
 _VITAL_WORTH = 2.0
 
 
@@ -36,12 +36,9 @@ def evidence(research: Research, scorer: Scorer) -> Evidence:
     """A group for each need. The narrative's holds the nuggets that serve none."""
     topic = research.search.topic
     lanes = [Lane(id=NARRATIVE_LANE, text=topic.narrative, facet=topic.narrative)]
-    lanes += [
-        Lane(
-            id=need.id, text=need.question, facet=need.question, heading=heading_for(need.question)
-        )
-        for need in research.needs
-    ]
+    for need in research.needs:
+        text = need.question
+        lanes.append(Lane(id=need.id, text=text, facet=text, heading=heading_for(text)))
     groups = tuple(_group(lane, research, scorer) for lane in lanes)
     ids = sorted({found.passage_id for group in groups for found in group.findings})
     return Evidence(topic=topic, groups=groups, passages={id: research.passages[id] for id in ids})
@@ -53,26 +50,23 @@ def _group(lane: Lane, research: Research, scorer: Scorer) -> Group:
         for quote in nugget.quotes:
             quotes.setdefault(quote, (number, nugget))
     calibrated = calibrate(scorer)
-    own = calibrated(scorer.score([(lane.facet, q.span.in_context) for q in quotes])).tolist()
-    around = calibrated(
-        scorer.score([(lane.text, research.passages[q.passage_id].quote) for q in quotes])
-    )
-    findings = [
-        Finding(
+    logits = calibrated(scorer.score([(lane.facet, q.span.in_context) for q in quotes])).tolist()
+    passages = [research.passages[quote.passage_id].quote for quote in quotes]
+    passage_logits = calibrated(scorer.score([(lane.text, text) for text in passages])).tolist()
+    findings = []
+    for quote, logit, passage_logit in zip(quotes, logits, passage_logits, strict=True):
+        cluster, nugget = quotes[quote]
+        bonus = _VITAL_WORTH if nugget.importance == "vital" else 0.0
+        finding = Finding(
             span=quote.span,
             passage_id=quote.passage_id,
             passage_logit=passage_logit,
             logit=logit,
-            score=round(
-                logit / 2 + passage_logit / 2 + _VITAL_WORTH * (nugget.importance == "vital"), 3
-            ),
-            cluster=number,
+            score=round(logit / 2 + passage_logit / 2 + bonus, 3),
+            cluster=cluster,
             standalone=not leans_on_previous(quote.span.sentence),
         )
-        for (quote, (number, nugget)), logit, passage_logit in zip(
-            quotes.items(), own, around.tolist(), strict=True
-        )
-    ]
+        findings.append(finding)
     return Group(lane=lane, findings=tuple(sorted(findings, key=lambda found: -found.score)))
 
 
@@ -132,17 +126,14 @@ def answer(
     maximum_words: int,
     verify: bool,
 ) -> Answer:
+    """The ordinary repair, by the agent's own model."""
     return repair.finish(handoff, draft, chat, verifier, maximum_words=maximum_words, verify=verify)
 
 
 SEARCH = Stage("search", searches, version=1)
-
 EVIDENCE = Stage("evidence", evidence, version=2)
-
 CLAIMS = Stage("claims", claims, version="agent-1")
-
 SELECTION = Stage("selection", cited_documents, version=1, blocks=("submission",))
-
 ANSWERING = [
     Stage("draft", draft, version=1),
     Stage(

@@ -1,12 +1,12 @@
-"""Research: a chat model steers the search for one narrative."""
+"""Agentic retrieval: a chat model steers the search for one narrative."""
 
 from collections import Counter
 from functools import partial
 from typing import Literal
 
-from trec_rag.agentic.conversation import PROMPTS, Stop, outages_as_stops
+from trec_rag.agentic.conversation import PROMPTS, Stop
 from trec_rag.agentic.coordinator import Coordinator
-from trec_rag.agentic.state import AgentServices, ResearchState, Work
+from trec_rag.agentic.state import AgentServices, ResearchState
 from trec_rag.agentic.tools import PAGE, CorpusTools, PassageSearcher
 from trec_rag.agentic.writer import WriterAgent
 from trec_rag.core import tracing
@@ -51,50 +51,46 @@ def research(
         chunk_overlap_characters=chunk_overlap_characters,
     )
     searcher = PassageSearcher(topic, corpus, documents_per_query, rank)
-    setting, work = (
-        AgentServices(chat, tools == "native", searcher, budget),
-        Work(ResearchState(topic.narrative)),
-    )
-    work.readers.append(CorpusTools(searcher, setting.page_room))
-    writes = mode == "writer"
-    agent = (
-        WriterAgent(setting, work, maximum_words, headings)
-        if writes
-        else Coordinator(setting, work)
-    )
+    services = AgentServices(chat, tools == "native", searcher, budget)
+    state = ResearchState(topic.narrative, CorpusTools(searcher, services.page_room))
+    agent: Coordinator | WriterAgent = Coordinator(services, state)
+    if mode == "writer":
+        agent = WriterAgent(services, state, maximum_words, headings)
     stop = Stop("complete")
     with tracing.span(mode, "AGENT", {"agent.name": mode}) as span:
         try:
-            agent.lead(_first_search(work, topic, mode))
+            agent.lead(_first_search(state, mode))
         except Stop as early:
             stop = early
         span.set({"agent.stop_reason": stop.reason})
     # What the user's own cap allowed is a result. What an empty balance left is not.
-    if isinstance(stop.cause, Halt) and (
-        isinstance(stop.cause, AccountBlocked) or not work.ledger.nuggets
-    ):
-        raise stop.cause
-    return _record(mode, stop, work, searcher)
+    cause = stop.cause
+    if isinstance(cause, AccountBlocked) or (isinstance(cause, Halt) and not state.nuggets):
+        raise cause
+    return _record(mode, stop, state, searcher)
 
 
-def _first_search(work: Work, topic: Topic, actor: str) -> dict[str, object]:
-    work.readers[0].used["searches"] += 1
-    with outages_as_stops():
-        found = work.readers[0].results(topic.narrative)
-    work.steps.append(
-        Step(actor=actor, tool="search", arguments="the narrative", outcome=found.summary)
-    )
+def _first_search(state: ResearchState, actor: str) -> dict[str, object]:
+    corpus = state.corpus_tools[0]
+    corpus.used["searches"] += 1
+    found = corpus.search_narrative()
+    step = Step(actor=actor, tool="search", arguments="the narrative", outcome=found.summary)
+    state.steps.append(step)
     return {"found_for_the_narrative": found.shown}
 
 
 def _record(
-    mode: Literal["coordinator", "writer"], stop: Stop, work: Work, searcher: PassageSearcher
+    mode: Literal["coordinator", "writer"],
+    stop: Stop,
+    state: ResearchState,
+    searcher: PassageSearcher,
 ) -> Research:
-    search = searcher.joined(query for reader in work.readers for query in reader.queries)
-    nuggets = tuple(work.ledger.nuggets.values())
-    shown = {id: span for each in work.readers for id, span in each.snippets.passages.items()}
-    used = sum((reader.used for reader in work.readers), Counter(work.used))
-    faults = [step.outcome for step in work.steps[-3:] if step.failed and not step.tool]
+    tools = state.corpus_tools
+    search = searcher.joined(query for each in tools for query in each.queries)
+    nuggets = tuple(state.nuggets.values())
+    shown = {id: span for each in tools for id, span in each.snippets.passages.items()}
+    used = sum((each.used for each in tools), Counter(state.used))
+    faults = [step.outcome for step in state.steps[-3:] if step.failed and not step.tool]
     if stop.reason == "no progress" and faults:
         stop.detail += f"; lately, {faults[-1]}"
     early = f"The agent stopped early ({stop.reason}: {stop.detail})."
@@ -104,11 +100,11 @@ def _record(
         detail=stop.detail,
         search=search,
         passages={q.passage_id: shown[q.passage_id] for each in nuggets for q in each.quotes},
-        needs=tuple(work.ledger.needs.values()),
+        needs=tuple(state.needs.values()),
         nuggets=nuggets,
-        draft=tuple(work.draft),
-        steps=tuple(work.steps),
-        used=dict(sorted((used | Counter(retrieval_calls=work.retrieval_calls)).items())),
+        draft=tuple(state.draft),
+        steps=tuple(state.steps),
+        used=dict(sorted((used | Counter(retrieval_calls=state.retrieval_calls)).items())),
         fusion=tuple(reciprocal_rank_fusion([id for id, _ in r.ranking] for r in search.lanes)),
         notes=(early,) if nuggets and stop.reason != "complete" else (),
         provisional=bool(stop.cause),

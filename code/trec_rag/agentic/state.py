@@ -1,24 +1,59 @@
-"""What the agents of one topic share: services, the narrative's needs, and the nuggets found."""
+"""What the agents of one topic share: their services, and the state of the research.
+
+A need is a question that the narrative requires to be answered. A nugget is a fact with its quotes.
+"""
 
 import re
 from collections import Counter
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Literal
 
 from pydantic import BaseModel
 
-from trec_rag.agentic.conversation import Rows, ToolRefused
-from trec_rag.agentic.tools import CorpusTools, PassageSearcher, plain
+from trec_rag.agentic.conversation import (
+    PROMPTS,
+    Conversation,
+    Rows,
+    ToolRefused,
+    ToolResult,
+    Tools,
+    apply_rows,
+    budget_spent,
+)
+from trec_rag.agentic.tools import CorpusTools, PassageSearcher, without_handles
 from trec_rag.core.chat import Chat
 from trec_rag.core.config.schema import AgentBudgetConfig
 from trec_rag.core.records.answers import Sentence
 from trec_rag.core.records.research import Need, Nugget, Step
 
 _MOST_NEEDS = 16
-
-# The share of a prompt that one page of snippets may take.
+# A page of snippets is small enough for this many to fill a prompt.
 _PAGES_A_PROMPT = 6
+
+
+@dataclass(frozen=True)
+class AgentServices:
+    chat: Chat
+    native: bool
+    searcher: PassageSearcher
+    budget: AgentBudgetConfig
+
+    @property
+    def page_room(self) -> int:
+        return self.chat.room // _PAGES_A_PROMPT
+
+    def conversation(
+        self,
+        actor: str,
+        task: Mapping[str, object],
+        tools: Tools,
+        steps: list[Step],
+        citations: Callable[[], Sequence[str]] = tuple,
+    ) -> Conversation:
+        """The actor's role names its prompt: 'researcher 3' is given 'researcher'."""
+        prompt = PROMPTS(actor.split()[0], "material")
+        return Conversation(self.chat, self.native, actor, prompt, task, tools, steps, citations)
 
 
 class NewNeed(BaseModel):
@@ -50,94 +85,110 @@ class Assessment(BaseModel):
 
 
 class ResearchState:
-    def __init__(self, narrative: str) -> None:
-        self._narrative = _words(narrative)
+    """All that was done and found. It is kept whatever stops the agent."""
+
+    def __init__(self, narrative: str, corpus_tools: CorpusTools) -> None:
+        self.narrative = narrative
         self.needs: dict[str, Need] = {}
         self.nuggets: dict[str, Nugget] = {}
-        self._issued = 0
+        self.draft: list[Sentence] = []
+        self.steps: list[Step] = []
+        self.used: Counter[str] = Counter()
+        # The leading agent's, and then each researcher's.
+        self.corpus_tools = [corpus_tools]
+        self._nuggets_issued = 0
 
     @property
-    def live(self) -> list[Nugget]:
+    def live_nuggets(self) -> list[Nugget]:
         return [nugget for nugget in self.nuggets.values() if not nugget.superseded_by]
 
+    @property
+    def retrieval_calls(self) -> int:
+        return sum(tools.used.total() for tools in self.corpus_tools)
+
+    def count_call(self, counter: str, most: int) -> None:
+        """Before each model call of the leading agent. Raises `Stop` if none is left."""
+        if self.used[counter] >= most:
+            raise budget_spent("coordinator_calls")
+        self.used[counter] += 1
+
+    def name_needs(self, call: NameNeeds) -> ToolResult:
+        errors = [] if call.needs else ["name at least one need"]
+        count = apply_rows(call.needs, self.add_need, errors)
+        return ToolResult({}, f"{count} needs", errors=errors)
+
     def add_need(self, new: NewNeed) -> None:
-        question, words = plain(new.question), _words(new.narrative_words)
-        if not (question and words.strip() and words in self._narrative):
-            raise ToolRefused(
-                f"'{question[:40]}' needs a question, and words copied from the narrative"
-            )
+        question, words = without_handles(new.question), _words(new.narrative_words)
+        if not (question and words.strip() and words in _words(self.narrative)):
+            wanted = "a question, and words copied from the narrative"
+            raise ToolRefused(f"'{question[:40]}' needs {wanted}")
         if len(self.needs) >= _MOST_NEEDS:
             raise ToolRefused(f"there may be at most {_MOST_NEEDS} needs")
         if all(_words(question) != _words(need.question) for need in self.needs.values()):
-            id, facets = f"R{len(self.needs) + 1}", tuple(filter(None, map(plain, new.facets)))
-            said = plain(new.narrative_words)
+            id, facets = (
+                f"R{len(self.needs) + 1}",
+                tuple(filter(None, map(without_handles, new.facets))),
+            )
+            said = without_handles(new.narrative_words)
             self.needs[id] = Need(id=id, question=question, words=said, facets=facets)
 
     def add_nugget(self, found: Nugget) -> str | None:
         """Its id, unless it only repeats one that is there, which then gains its evidence."""
         for id, known in self.nuggets.items():
             if _words(known.text) == _words(found.text):
-                quotes = tuple(dict.fromkeys(known.quotes + found.quotes))
-                needs = tuple(dict.fromkeys(known.need_ids + found.need_ids))
-                self._change(id, quotes=quotes, need_ids=needs)
+                self._extend(id, quotes=found.quotes, need_ids=found.need_ids)
                 return None
-        self._issued += 1
+        self._nuggets_issued += 1
         id = f"N{self._issued}"
         self.nuggets[id] = found.model_copy(update={"id": id})
         return id
 
     def judge(self, verdict: Verdict, new: Iterable[str]) -> None:
         """Only a new nugget may be dropped. An older one can be superseded."""
-        nugget = self.nugget(verdict.nugget)
+        nugget = self._nugget(verdict.nugget)
         if not verdict.keep:
-            named = any(
-                nugget.id in (n.superseded_by, *n.contradicts) for n in self.nuggets.values()
-            )
-            if nugget.id not in new or named:
+            named = (id for n in self.nuggets.values() for id in (n.superseded_by, *n.contradicts))
+            if nugget.id not in new or nugget.id in named:
                 raise ToolRefused(f"{nugget.id} cannot be dropped; supersede it instead")
             del self.nuggets[nugget.id]
             return
         needs = [self.need(id).id for id in verdict.also_serves]
-        rivals = [self.nugget(id).id for id in verdict.contradicts]
-        older = [self.nugget(id) for id in verdict.supersedes]
+        rivals = [self._nugget(id).id for id in verdict.contradicts]
+        older = [self._nugget(id) for id in verdict.supersedes]
         if nugget.id in (*rivals, *verdict.supersedes) or (older and nugget.superseded_by):
-            raise ToolRefused(
-                f"{nugget.id} cannot replace or contradict itself, or what replaced it"
-            )
+            fault = "cannot replace or contradict itself, or what replaced it"
+            raise ToolRefused(f"{nugget.id} {fault}")
         needs += [id for old in older for id in old.need_ids]
-        self._change(
-            nugget.id,
-            need_ids=tuple(dict.fromkeys([*nugget.need_ids, *needs])),
-            contradicts=tuple(dict.fromkeys([*nugget.contradicts, *rivals])),
-        )
+        self._extend(nugget.id, need_ids=needs, contradicts=rivals)
         for old in older:
-            self._change(old.id, superseded_by=nugget.id)
+            self.nuggets[old.id] = old.model_copy(update={"superseded_by": nugget.id})
 
     def assess(self, assessment: Assessment) -> None:
-        need, draft = self.need(assessment.need), plain(assessment.draft)
-        used = [self.nugget(id) for id in dict.fromkeys(assessment.nuggets)]
+        need, draft = self.need(assessment.need), without_handles(assessment.draft)
+        used = [self._nugget(id) for id in dict.fromkeys(assessment.nuggets)]
         if old := [nugget.id for nugget in used if nugget.superseded_by]:
             raise ToolRefused(f"{', '.join(old)}: superseded, so no draft may rest on it")
         if assessment.status == "answerable" and not (draft and used):
             raise ToolRefused(f"{need.id} is answerable only with a draft and its nuggets")
         for nugget in used:
-            self._change(nugget.id, need_ids=tuple(dict.fromkeys([*nugget.need_ids, need.id])))
+            self._extend(nugget.id, need_ids=[need.id])
         update: dict[str, object] = {"status": assessment.status}
         if draft and used:
             update |= {"draft": draft, "draft_nugget_ids": tuple(nugget.id for nugget in used)}
         self.needs[need.id] = need.model_copy(update=update)
 
-    def settle(self) -> None:
-        """Makes each status true to the live nuggets."""
-        live = {nugget.id for nugget in self.live}
+    def update_statuses(self) -> None:
+        """Makes each need's status and draft true to the live nuggets."""
+        live = {nugget.id for nugget in self.live_nuggets}
         for id, need in self.needs.items():
-            own = [self.nuggets[each] for each in live if id in self.nuggets[each].need_ids]
+            own = [nugget for nugget in self.live_nuggets if id in nugget.need_ids]
             if not live.issuperset(need.draft_nugget_ids):
                 need = need.model_copy(update={"draft": "", "draft_nugget_ids": ()})
-            status = need.status
-            if not (status == "answerable" and need.draft):
-                disputed = status == "conflicted" or any(live & {*n.contradicts} for n in own)
-                status = "unaddressed" if not own else "conflicted" if disputed else "partial"
+            if need.status == "answerable" and need.draft:
+                continue
+            status = "partial" if own else "unaddressed"
+            if own and (need.status == "conflicted" or any(live & {*n.contradicts} for n in own)):
+                status = "conflicted"
             self.needs[id] = need.model_copy(update={"status": status})
 
     def need(self, id: str) -> Need:
@@ -145,48 +196,18 @@ class ResearchState:
             raise ToolRefused(f"'{id[:20]}' is no need; use {', '.join(self.needs)}")
         return self.needs[id]
 
-    def nugget(self, id: str) -> Nugget:
+    def _nugget(self, id: str) -> Nugget:
         if id not in self.nuggets:
             raise ToolRefused(f"'{id[:20]}' is no nugget in the ledger")
         return self.nuggets[id]
 
-    def _change(self, id: str, **update: object) -> None:
-        self.nuggets[id] = self.nuggets[id].model_copy(update=update)
+    def _extend(self, id: str, **more: Iterable[object]) -> None:
+        """Adds to each named field of a nugget what it lacks."""
+        old = self.nuggets[id]
+        update = {key: tuple(dict.fromkeys([*getattr(old, key), *more[key]])) for key in more}
+        self.nuggets[id] = old.model_copy(update=update)
 
 
 def _words(text: str) -> str:
     """For comparing words, whatever their case and punctuation. A figure keeps its sign."""
     return " ".join(re.findall(r"[-−+<>](?=\d)|[^\W_]+", text.casefold()))
-
-
-@dataclass(frozen=True)
-class AgentServices:
-    chat: Chat
-    native: bool
-    searcher: PassageSearcher
-    budget: AgentBudgetConfig
-
-    @property
-    def page_room(self) -> int:
-        return self.chat.room // _PAGES_A_PROMPT
-
-
-@dataclass
-class Work:
-    """It is kept whatever stops the agent."""
-
-    ledger: ResearchState
-    readers: list[CorpusTools] = field(default_factory=list)
-    steps: list[Step] = field(default_factory=list)
-    used: Counter[str] = field(default_factory=Counter)
-    draft: list[Sentence] = field(default_factory=list)
-
-    def ensure_a_need(self, actor: str, narrative: str) -> None:
-        if not self.ledger.needs:
-            self.ledger.needs["R1"] = Need(id="R1", question=narrative, words=narrative)
-            outcome = "no need was named, so the whole narrative is R1"
-            self.steps.append(Step(actor=actor, tool="", arguments="", outcome=outcome))
-
-    @property
-    def retrieval_calls(self) -> int:
-        return sum(reader.used.total() for reader in self.readers)

@@ -1,28 +1,27 @@
 """The writer: one agent that makes a brief, reads, writes, and reviews its answer once."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from pydantic import BaseModel
 
 from trec_rag.agentic.conversation import (
-    PROMPTS,
-    Conversation,
     Handlers,
     Rows,
     Stop,
     ToolRefused,
     ToolResult,
     Tools,
-    apply,
+    apply_rows,
+    budget_spent,
     context_spent,
-    spent,
 )
-from trec_rag.agentic.state import AgentServices, Assessment, NameNeeds, ResearchState, Work
-from trec_rag.agentic.tools import TOOLS, MoreSnippets, Search, plain
+from trec_rag.agentic.state import AgentServices, Assessment, NameNeeds, ResearchState
+from trec_rag.agentic.tools import RETRIEVAL_TOOLS, MoreSnippets, Search, without_handles
 from trec_rag.core import limits
 from trec_rag.core.records.answers import Sentence
 from trec_rag.core.records.research import Nugget, Quote
-from trec_rag.rag.drafting import gaps
+from trec_rag.rag.drafting import compose
 from trec_rag.rag.shape import with_kinds, word_count
 
 _TRIES = 2
@@ -51,39 +50,43 @@ class Review(BaseModel):
     unanswered: list[str] = []
 
 
+class _Line(NamedTuple):
+    text: str
+    quotes: tuple[Quote, ...]
+    need: str
+
+
 class WriterAgent:
-    def __init__(self, setting: AgentServices, work: Work, most_words: int, headings: bool) -> None:
-        self._setting, self._work, self._reader = setting, work, work.readers[0]
-        self._form = {"most_words": most_words, "headings": headings}
+    def __init__(
+        self, services: AgentServices, state: ResearchState, most_words: int, headings: bool
+    ) -> None:
+        self._services, self._state, self._corpus = services, state, state.corpus_tools[0]
+        self._most_words, self._headings = most_words, headings
         self._reviewed = False
 
     def lead(self, first_results: Mapping[str, object]) -> None:
         """Returns if it read what it wanted to, wrote and reviewed, and else raises why not."""
-        setting, work = self._setting, self._work
-        task = {"narrative": setting.searcher.topic.narrative, **self._form, **first_results}
-        tools: Tools = {"name_needs": NameNeeds, **TOOLS, "write": Write, "review": Review}
-        instructions = PROMPTS("writer", "material")
-        self._talk = Conversation(
-            setting.chat,
-            setting.native,
-            "writer",
-            instructions,
-            task,
-            tools,
-            work.steps,
-            self._reader.snippets.citations,
-        )
+        state, citations = self._state, self._corpus.snippets.citations
+        form = {"most_words": self._most_words, "headings": self._headings}
+        task = {"narrative": state.narrative, **form, **first_results}
+        tools: Tools = {
+            "name_needs": NameNeeds,
+            **RETRIEVAL_TOOLS,
+            "write": Write,
+            "review": Review,
+        }
+        self._talk = self._services.conversation("writer", task, tools, state.steps, citations)
         for _ in range(_TRIES):
-            if not work.ledger.needs:
+            if not state.needs:
                 self._turn({"name_needs": self._brief})
-        if not work.ledger.needs:
+        if not state.needs:
             raise Stop("no progress", "the model made no brief")
         cut_short = self._read()
         for _ in range(_TRIES):
-            if not work.draft:
+            if not state.draft:
                 self._talk.tell("Read no more. Write the answer now.")
                 self._turn({"write": self._write})
-        if not work.draft:
+        if not state.draft:
             raise cut_short or Stop("no progress", "the model wrote no cited sentence")
         self._talk.tell("Review the answer once against the needs.")
         self._turn({"review": self._review})
@@ -92,21 +95,19 @@ class WriterAgent:
 
     def _read(self) -> Stop | None:
         """Until the model writes. Gives what ended it otherwise."""
-        budget, idle = self._setting.budget, 0
-        tools: Handlers = {
-            "search": self._retrieve,
-            "more_snippets": self._retrieve,
-            "write": self._write,
-        }
-        while not self._work.draft:
-            if stop := self._limit():
+        budget = self._services.budget
+        tools: Handlers = {**dict.fromkeys(RETRIEVAL_TOOLS, self._retrieve), "write": self._write}
+        self._talk.idle_turns = 0
+        while not self._state.draft:
+            if stop := self._retrieval_stop():
                 return stop
-            if self._work.used["writer_calls"] >= budget.coordinator_calls - 2:
-                return spent("coordinator_calls")
-            if idle >= budget.idle_calls:
+            # Two calls are kept, for the answer and its review.
+            if self._state.used["writer_calls"] >= budget.coordinator_calls - 2:
+                return budget_spent("coordinator_calls")
+            if (idle := self._talk.idle_turns) >= budget.idle_calls:
                 return Stop("no progress", f"{idle} calls in a row found nothing new")
             try:
-                idle = 0 if any(each.is_new for each in self._turn(tools)) else idle + 1
+                self._turn(tools)
             except Stop as stop:
                 # What was read before the index went down can still be written up.
                 if stop.reason != "retrieval unavailable":
@@ -114,87 +115,76 @@ class WriterAgent:
                 return stop
         return None
 
-    def _limit(self) -> Stop | None:
-        if self._work.retrieval_calls >= self._setting.budget.retrieval_calls:
-            return spent("retrieval_calls")
+    def _retrieval_stop(self) -> Stop | None:
+        if self._state.retrieval_calls >= self._services.budget.retrieval_calls:
+            return budget_spent("retrieval_calls")
         # The answer stays in the conversation for its review.
-        if self._talk.room_left < 2.5 * self._setting.page_room:
+        if self._talk.room_left < 2.5 * self._services.page_room:
             return context_spent()
         return None
 
-    def _turn(self, handlers: Handlers) -> list[ToolResult]:
-        if self._work.used["writer_calls"] >= self._setting.budget.coordinator_calls:
-            raise spent("coordinator_calls")
-        self._work.used["writer_calls"] += 1
-        return self._talk.turn(handlers)
+    def _turn(self, handlers: Handlers) -> None:
+        self._state.count_call("writer_calls", self._services.budget.coordinator_calls)
+        self._talk.turn(handlers)
 
     def _brief(self, call: NameNeeds) -> ToolResult:
-        ledger, errors = self._work.ledger, [] if call.needs else ["name at least one need"]
-        count = apply(call.needs, ledger.add_need, errors)
-        needs = {id: need.question for id, need in ledger.needs.items()}
-        return ToolResult({"needs": needs}, f"{count} needs", errors=errors)
+        result = self._state.name_needs(call)
+        result.shown["needs"] = {id: need.question for id, need in self._state.needs.items()}
+        return result
 
     def _retrieve(self, call: Search | MoreSnippets) -> ToolResult:
-        if self._limit():
+        if self._retrieval_stop():
             raise ToolRefused("nothing more can be read; write the answer")
-        if isinstance(call, Search):
-            return self._reader.search(call)
-        return self._reader.more_snippets(call)
+        return self._corpus.retrieve(call)
 
     def _write(self, call: Write | Review) -> ToolResult:
-        errors: list[str] = []
-        if self._work.draft and isinstance(call, Write):
+        if self._state.draft and isinstance(call, Write):
             raise ToolRefused("the answer is already in; change it in the review")
-        lines: list[tuple[str, tuple[Quote, ...], str]] = []
+        errors: list[str] = []
+        lines: list[_Line] = []
 
         def take(item: AgentItem) -> None:
-            quotes = self._reader.snippets.quotes(item.evidence, errors)
-            texts = filter(None, map(plain, item.text.splitlines()))
-            lines.extend(
-                (text, quotes[: limits.CITATIONS_PER_SENTENCE], item.need) for text in texts
-            )
+            quotes = self._corpus.snippets.quotes(item.evidence, errors)
+            for text in filter(None, map(without_handles, item.text.splitlines())):
+                line = _Line(text, quotes[: limits.CITATIONS_PER_SENTENCE], item.need)
+                if not quotes or line not in lines:
+                    lines.append(line)
 
-        apply(call.items, take, errors)
-        lines = [line for n, line in enumerate(lines) if not line[1] or line not in lines[:n]]
-        passages = self._reader.snippets.passages
-        sentences = with_kinds(
-            [
-                Sentence(
-                    text=text,
-                    citations=tuple(dict.fromkeys(passages[q.passage_id] for q in quotes)),
-                )
-                for text, quotes, _ in lines
-            ]
-        )
+        apply_rows(call.items, take, errors)
+        sentences = with_kinds([self._sentence(line) for line in lines])
         cited = [line for line, each in zip(lines, sentences, strict=True) if each.citations]
         if not cited:
             return ToolResult({}, "not taken", errors=[*errors, "no sentence cites a snippet"])
-        _record(self._work.ledger, cited)
-        kept = [each for each in sentences if self._form["headings"] or each.kind != "heading"]
-        self._work.draft = kept + gaps(map(plain, call.unanswered))
-        words = word_count(self._work.draft)
+        self._replace_nuggets(cited)
+        self._state.draft = compose(
+            sentences, map(without_handles, call.unanswered), self._headings
+        )
+        words = word_count(self._state.draft)
         return ToolResult({"words": words}, f"{len(cited)} cited sentences", True, errors)
 
+    def _sentence(self, line: _Line) -> Sentence:
+        passages = self._corpus.snippets.passages
+        cited = dict.fromkeys(passages[quote.passage_id] for quote in line.quotes)
+        return Sentence(text=line.text, citations=tuple(cited))
+
+    def _replace_nuggets(self, cited: list[_Line]) -> None:
+        """Each cited sentence is a nugget, in place of those of any earlier answer."""
+        self._state.nuggets.clear()
+        for text, quotes, need in cited:
+            needs = (need,) if need in self._state.needs else ()
+            nugget = Nugget(id="", text=text, importance="vital", quotes=quotes, need_ids=needs)
+            self._state.add_nugget(nugget)
+        self._state.update_statuses()
+
     def _review(self, call: Review) -> ToolResult:
-        outcome = self._write(call) if call.items else ToolResult({}, "kept as it was")
-        ledger, errors = self._work.ledger, list(outcome.errors)
+        result = self._write(call) if call.items else ToolResult({}, "kept as it was")
+        state, errors = self._state, list(result.errors)
 
         def meet(id: str) -> None:
-            own = [nugget for nugget in ledger.nuggets.values() if id in nugget.need_ids]
+            own = [nugget for nugget in state.nuggets.values() if id in nugget.need_ids]
             draft, ids = " ".join(each.text for each in own), [each.id for each in own]
-            ledger.assess(Assessment(need=id, status="answerable", draft=draft, nuggets=ids))
+            state.assess(Assessment(need=id, status="answerable", draft=draft, nuggets=ids))
 
-        apply(call.met, meet, errors)
+        apply_rows(call.met, meet, errors)
         self._reviewed = True
-        return outcome._replace(errors=errors)
-
-
-def _record(ledger: ResearchState, cited: list[tuple[str, tuple[Quote, ...], str]]) -> None:
-    """Each cited sentence is a nugget, in place of those of any earlier answer."""
-    ledger.nuggets.clear()
-    for text, quotes, need in cited:
-        needs = (need,) if need in ledger.needs else ()
-        ledger.add_nugget(
-            Nugget(id="", text=text, importance="vital", quotes=quotes, need_ids=needs)
-        )
-    ledger.settle()
+        return result._replace(errors=errors)

@@ -164,15 +164,16 @@ def _sentences(
         [each for line, cited in lines if (each := sources.sentence(line, cited, shown)).text]
     )
     said = list({(s.text, s.kind == "statement" or n): s for n, s in enumerate(sentences)}.values())
-    said = [each for each in said if headings or each.kind != "heading"]
-    return said + gaps(name for name in written.unanswered if name.strip() not in shown)
+    unanswered = [name for name in written.unanswered if name.strip() not in shown]
+    return compose(said, unanswered, headings)
 
 
-def gaps(unanswered: Iterable[str]) -> list[Sentence]:
-    names = dict.fromkeys(" ".join(gap.split()[:_LONGEST_GAP_WORDS]) for gap in unanswered)
-    return [Sentence(kind="gap", text=f"The corpus has no evidence on: {n}") for n in names if n][
-        :_MOST_GAPS
-    ]
+def compose(sentences: list[Sentence], unanswered: Iterable[str], headings: bool) -> list[Sentence]:
+    """A model's sentences, with its headings if any are wanted, and then what it left open."""
+    body = [each for each in sentences if headings or each.kind != "heading"]
+    names = dict.fromkeys(" ".join(name.split()[:_LONGEST_GAP_WORDS]) for name in unanswered)
+    gaps = [Sentence(kind="gap", text=f"The corpus has no evidence on: {n}") for n in names if n]
+    return body + gaps[:_MOST_GAPS]
 
 
 def _fault(written: Written, sentences: list[Sentence], shown: list[str], most_words: int) -> str:
