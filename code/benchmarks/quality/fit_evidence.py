@@ -25,14 +25,13 @@ from sklearn.metrics import roc_auc_score
 from trec_rag.core.formats.tables import json_rows
 from trec_rag.evaluation.formats.nuggets import read_nuggets
 from trec_rag.evaluation.judging.judge import local_nugget_judge
-from trec_rag.evidence_bundle.quotes import Quoter
+from trec_rag.evidence_bundle.quotes import QuoteFinder
 from trec_rag.evidence_bundle.ranking import (
     WEIGHTS_FILE,
     AnswerFeatures,
     LaneRanking,
     LeadFeatures,
     NuggetFeatures,
-    answer_features,
 )
 from trec_rag.evidence_bundle.stage import QUOTES_PER_SPAN, SHORTLIST_PER_SPAN
 from trec_rag.ranking.calibration import calibrate
@@ -54,7 +53,9 @@ def rankings(asker: Asker, question: str) -> Iterator[LaneRanking]:
     budget = services.config.nuggets.evidence_budget_per_subnarrative
     for result in search.lanes[1:] or search.lanes:
         bodies = {p.document_id: search.bodies[p.document_id] for p in result.passages}
-        found = Quoter(services.corpus.documents(bodies)).quotes(result, QUOTES_PER_SPAN * budget)
+        found = QuoteFinder(services.corpus.documents(bodies)).quotes(
+            result, QUOTES_PER_SPAN * budget
+        )
         if found.quotes:
             models = services.scorer, calibrate(services.scorer), services.reader
             yield LaneRanking(result, found, *models, SHORTLIST_PER_SPAN * budget)
@@ -155,7 +156,7 @@ def gather(setting: Setting) -> tuple[dict, dict, dict]:
         asker, leads[name], answered[name], held = Asker(setting, corpus), [], [], []
         for question in questions:
             for ranking in list(rankings(asker, question.text))[:1]:
-                answered[name].append((answer_features(ranking), bool(question.evidence)))
+                answered[name].append((ranking.answer_features, bool(question.evidence)))
                 if question.evidence:
                     leads[name].append(held_rows(question, ranking, ranking.lead_features))
                     held.append(held_rows(question, ranking, ranking.nugget_features))
@@ -163,7 +164,7 @@ def gather(setting: Setting) -> tuple[dict, dict, dict]:
                 without = rankings(
                     Asker(setting, corpus, others_of(corpus, question)), question.text
                 )
-                answered[name] += [(answer_features(each), False) for each in without]
+                answered[name] += [(each.answer_features, False) for each in without]
         if name in SINGLE_SOURCE:
             nuggets[name] = tuple(map(np.concatenate, zip(*held, strict=True)))
     gold = read_nuggets(setting.data / "haystack/nuggets.jsonl")
@@ -174,7 +175,7 @@ def gather(setting: Setting) -> tuple[dict, dict, dict]:
         asker = Asker(setting, setting.corpus(name))
         nuggets[name] = nugget_rows(asker, topics)
         answered[name] = [
-            (answer_features(r), True) for text, _ in topics for r in rankings(asker, text)
+            (r.answer_features, True) for text, _ in topics for r in rankings(asker, text)
         ]
     answered = {
         name: tuple(map(np.array, zip(*own, strict=True))) for name, own in answered.items()

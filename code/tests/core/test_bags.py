@@ -18,7 +18,7 @@ def test_bm25_is_the_indexs(project, tmp_path):
 
 def test_further_texts_fit_the_first_and_new_words_dilute_them():
     first = TermMatrix(["tidal turbines", "sour bread", "of the"])
-    further = TermMatrix(["tidal turbines", "tidal turbines in Brittany", ""], like=first)
+    further = TermMatrix(["tidal turbines", "tidal turbines in Brittany", ""], background=first)
     same, diluted, empty = (further.vectors() @ first.vectors().T).toarray().tolist()
     assert same == pytest.approx([1, 0, 0])
     assert 0 < diluted[0] < 1

@@ -1,4 +1,4 @@
-from trec_rag.evidence_bundle.coverage import agreement_of, likeness_of
+from trec_rag.evidence_bundle.coverage import agreement_scores, similarity_matrix
 
 FACT = "The barrage at La Rance has made tidal power for Brittany since 1966."
 RETOLD = "Since 1966, Brittany has had tidal power from the La Rance barrage."
@@ -7,7 +7,9 @@ UNRELATED = ["Wild yeast ferments flour.", "Queens move in straight lines.", "Ow
 
 def agreement(other, document="b"):
     sentences = [FACT, other, *UNRELATED]
-    return agreement_of(likeness_of(sentences), sentences, ["a", document, "c", "d", "e"])[0]
+    return agreement_scores(
+        similarity_matrix(sentences), sentences, ["a", document, "c", "d", "e"]
+    )[0]
 
 
 def test_only_another_documents_own_words_agree():

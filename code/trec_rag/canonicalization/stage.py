@@ -14,44 +14,6 @@ from trec_rag.runner.stage import Stage
 _PROMPTS = Prompts(__file__)
 
 
-def canonicalize(
-    evidence: Evidence,
-    *,
-    maximum_claims_per_subnarrative: int,
-    maximum_supporting_documents_per_claim: int,
-) -> Claims:
-    limits = maximum_claims_per_subnarrative, maximum_supporting_documents_per_claim
-    return Claims(
-        claims=tuple(c for group in evidence.groups for c in extractive_claims(group, *limits))
-    )
-
-
-def extractive_claims(group: Group, most: int, most_documents: int) -> list[Claim]:
-    clusters: dict[int, list[Finding]] = defaultdict(list)
-    for found in group.findings:
-        clusters[found.cluster].append(found)
-    claims = []
-    for members in list(clusters.values())[:most]:
-        spans = [found.span for found in sorted(members, key=lambda found: not found.standalone)]
-        claims.append(supported_claim(group, spans[0].sentence, spans, most_documents))
-    return claims
-
-
-def supported_claim(
-    group: Group,
-    text: str,
-    spans: list[Span],
-    most_documents: int,
-    importance: Literal["vital", "okay"] | None = None,
-) -> Claim:
-    allowed = list(dict.fromkeys(span.document_id for span in spans))[:most_documents]
-    ids = dict.fromkeys(span.id for span in spans if span.document_id in allowed)
-    return Claim(lane_id=group.lane.id, text=text, span_ids=tuple(ids), importance=importance)
-
-
-STAGE = Stage("claims", canonicalize, version=1, blocks=("nuggets",))
-
-
 class WrittenClaim(BaseModel):
     text: str
     evidence: list[str]
@@ -60,6 +22,17 @@ class WrittenClaim(BaseModel):
 
 class WrittenClaims(BaseModel):
     claims: list[WrittenClaim]
+
+
+def canonicalize(
+    evidence: Evidence,
+    *,
+    maximum_claims_per_subnarrative: int,
+    maximum_supporting_documents_per_claim: int,
+) -> Claims:
+    limits = maximum_claims_per_subnarrative, maximum_supporting_documents_per_claim
+    claims = (claim for group in evidence.groups for claim in _extractive_claims(group, *limits))
+    return Claims(claims=tuple(claims))
 
 
 def canonicalize_by_model(
@@ -85,12 +58,11 @@ def canonicalize_by_model(
         try:
             written = chat.ask(_PROMPTS("claims"), data, WrittenClaims, {"evidence": shown}).claims
         except ChatError as error:
-            quoted = Claims(claims=tuple(extractive_claims(group, most, most_documents)))
-            return quoted.fallback(
-                f"Lane {group.lane.id} has extractive claims: {error}.", error.passing
-            )
+            quoted = Claims(claims=tuple(_extractive_claims(group, most, most_documents)))
+            note = f"Lane {group.lane.id} has extractive claims: {error}."
+            return quoted.fallback(note, error.passing)
         claims = {
-            text: supported_claim(group, text, cited, most_documents, each.importance)
+            text: _supported_claim(group, text, cited, most_documents, each.importance)
             for each in written
             if (text := " ".join(each.text.split()))
             and (cited := [spans[handle] for handle in each.evidence if handle in shown])
@@ -103,6 +75,32 @@ def canonicalize_by_model(
         notes=tuple(note for part in parts for note in part.notes),
         provisional=any(part.provisional for part in parts),
     )
+
+
+def _extractive_claims(group: Group, most: int, most_documents: int) -> list[Claim]:
+    clusters: dict[int, list[Finding]] = defaultdict(list)
+    for found in group.findings:
+        clusters[found.cluster].append(found)
+    claims = []
+    for members in list(clusters.values())[:most]:
+        spans = [found.span for found in sorted(members, key=lambda found: not found.standalone)]
+        claims.append(_supported_claim(group, spans[0].sentence, spans, most_documents))
+    return claims
+
+
+def _supported_claim(
+    group: Group,
+    text: str,
+    spans: list[Span],
+    most_documents: int,
+    importance: Literal["vital", "okay"] | None = None,
+) -> Claim:
+    allowed = list(dict.fromkeys(span.document_id for span in spans))[:most_documents]
+    ids = dict.fromkeys(span.id for span in spans if span.document_id in allowed)
+    return Claim(lane_id=group.lane.id, text=text, span_ids=tuple(ids), importance=importance)
+
+
+STAGE = Stage("claims", canonicalize, version=1, blocks=("nuggets",))
 
 
 CHAT_STAGE = Stage(

@@ -1,5 +1,7 @@
 """Ranking a lane's quotes with three linear models, and deciding whether the lane is answered.
 
+A listwise softmax model picks the lead, the quote that best answers. One logistic regression gives
+each quote's odds of stating a nugget, and another the lane's odds of being answered at all.
 code/benchmarks/quality/fit_evidence.py fits their weights, leaving out one collection at a time.
 """
 
@@ -17,8 +19,8 @@ from trec_rag.core.protocols import Embedder, Reader, Scorer
 from trec_rag.core.records.retrieval import LaneResult, Passage
 from trec_rag.core.text import requests
 from trec_rag.core.text.lexical import terms
-from trec_rag.evidence_bundle.coverage import Coverage, agreement_of, likeness_of
-from trec_rag.evidence_bundle.quotes import LaneQuotes, apart
+from trec_rag.evidence_bundle.coverage import MaximumCoverage, agreement_scores, similarity_matrix
+from trec_rag.evidence_bundle.quotes import LaneQuotes, without_overlaps
 from trec_rag.ranking.calibration import ANSWERED, UNRELATED, Calibration
 from trec_rag.ranking.subjects import (
     defines_identifier,
@@ -33,7 +35,7 @@ WEIGHTS_FILE = Path(__file__).with_name("weights.json")
 WEIGHTS = json.loads(WEIGHTS_FILE.read_bytes())
 
 # The reader's margin for text that it did not read: about that of text with no answer.
-UNREAD = -10.0
+_UNREAD = -10.0
 # The question sets have no reference works, so these odds for a definition are set by hand.
 _DEFINITION_ODDS, _UNDER_TERM_ODDS = 500, 100
 # The power of a quote's odds of stating a nugget by which coverage is weighed.
@@ -93,11 +95,6 @@ class AnswerFeatures(NamedTuple):
     other_subject: float
 
 
-def weighted(model: str, features: LeadFeatures | NuggetFeatures | AnswerFeatures) -> Scores:
-    scores: Scores = np.array([WEIGHTS[model][name] for name in features._fields]) @ features
-    return scores
-
-
 class LaneRanking:
     """The cross-encoder reads every quote of the leading passages, and `shortlist` others."""
 
@@ -114,16 +111,16 @@ class LaneRanking:
         self.question = requests.without_length(result.lane.text)
         self.quotes = quotes = found.quotes
         texts = [each.candidate.text for each in quotes]
-        self._likeness = likeness_of(texts)
+        self._similarity = similarity_matrix(texts)
         self._qualities = np.array([each.quality for each in quotes])
         scores = np.array([each.passage.score for each in quotes])
+        agreement = agreement_scores(self._similarity, texts, [q.document.id for q in quotes])
+        # The logits are filled in below: the other two features decide which quotes are scored.
         self.nugget_features = NuggetFeatures(
-            logit=np.zeros(len(quotes)),
-            passage_score=scores - scores.max(),
-            agreement=agreement_of(self._likeness, texts, [each.document.id for each in quotes]),
+            logit=np.zeros(len(quotes)), passage_score=scores - scores.max(), agreement=agreement
         )
         odds = np.exp(WEIGHTS["nugget"]["passage_score"] * self.nugget_features.passage_score)
-        self._coverage = Coverage(quotes, self.question, odds**_ODDS_POWER)
+        self._coverage = MaximumCoverage(quotes, self.question, odds**_ODDS_POWER)
 
         self.leading = [n for n, each in enumerate(quotes) if each.passage in found.leading] or [0]
         others = islice(self.by_coverage(np.ones(len(quotes), bool), []), shortlist)
@@ -148,7 +145,7 @@ class LaneRanking:
         opens = [each.candidate.form == "definition" for each in self.quotes]
         priors = np.sqrt(np.maximum(self._qualities, 1e-3))
         priors *= np.where(defines, np.where(opens, _DEFINITION_ODDS, _UNDER_TERM_ODDS), 1)
-        scores: Scores = weighted("lead", self.lead_features) + np.log(priors)
+        scores: Scores = _predict("lead", self.lead_features) + np.log(priors)
         return scores
 
     @property
@@ -156,18 +153,52 @@ class LaneRanking:
         return int(self.lead_scores.argmax())
 
     @cached_property
-    def leading_texts(self) -> dict[Passage, str]:
+    def missing_names(self) -> list[str]:
+        """The lane's names that no leading passage has."""
+        passages = [(each.document_id, text) for each, text in self._leading_texts.items()]
+        return [
+            name.text
+            for name in self.result.names
+            if all(is_missing(name, self.question, *each) for each in passages)
+        ]
+
+    @property
+    def missing_years(self) -> list[str]:
+        texts = " ".join(self.quotes[row].under_headings for row in self.leading)
+        return [year for year in years_in(self.question) if year not in texts]
+
+    @property
+    def answer_features(self) -> AnswerFeatures:
+        source = self.quotes[self.lead].document
+        return AnswerFeatures(
+            passage_logit=self.passage_logits[self.leading].max(),
+            margin=max(self.margins.max(), _UNREAD),
+            length=np.log(max(len(self.question.split()), _USUAL_WORDS)),
+            other_subject=bool(self.missing_names) and has_other_subject(source, self.question),
+        )
+
+    @property
+    def is_answered(self) -> bool:
+        lead, asked = self.quotes[self.lead], set(terms(self.question))
+        # The scorer has learnt neither table rows nor bare keywords, so there the words decide.
+        is_look_up = lead.candidate.form == "row" or len(asked) <= _KEYWORDS
+        if is_look_up and asked and asked.issubset(terms(lead.under_headings)):
+            return True
+        return bool(_predict("answered", self.answer_features) >= WEIGHTS["answered"]["threshold"])
+
+    @cached_property
+    def _leading_texts(self) -> dict[Passage, str]:
         documents = {self.quotes[row].passage: self.quotes[row].document for row in self.leading}
         return {each: own.with_headings(each.start, each.end) for each, own in documents.items()}
 
-    def by_coverage(self, allowed: NDArray[np.bool_], said: list[int]) -> Iterable[int]:
-        odds = np.exp(_ODDS_POWER * weighted("nugget", self.nugget_features))
-        return self._coverage.order(odds * self._qualities * allowed, self._likeness, said)
+    def by_coverage(self, allowed: NDArray[np.bool_], chosen: list[int]) -> Iterable[int]:
+        odds = np.exp(_ODDS_POWER * _predict("nugget", self.nugget_features))
+        return self._coverage.order(odds * self._qualities * allowed, self._similarity, chosen)
 
     def _read(self, reader: Reader) -> tuple[Scores, Scores]:
         """For each quote, the margin of the best answer that starts in it, and its words."""
-        margins, words = np.full(len(self.quotes), UNREAD), np.zeros(len(self.quotes))
-        texts = self.leading_texts
+        margins, words = np.full(len(self.quotes), _UNREAD), np.zeros(len(self.quotes))
+        texts = self._leading_texts
         read = reader.read([(self.question, text) for text in texts.values()])
         extracts = dict(zip(texts, read, strict=True))
         for row in self.leading:
@@ -181,39 +212,6 @@ class LaneRanking:
                 margins[row] = found.margins[best]
                 words[row] = len(text[int(found.starts[best]) : int(found.ends[best])].split())
         return margins, words
-
-
-def is_answered(ranking: LaneRanking) -> bool:
-    lead, asked = ranking.quotes[ranking.lead], set(terms(ranking.question))
-    # The scorer has learnt neither table rows nor bare keywords, so there the words decide.
-    is_look_up = lead.candidate.form == "row" or len(asked) <= _KEYWORDS
-    if is_look_up and asked and asked.issubset(terms(lead.under_headings)):
-        return True
-    return bool(weighted("answered", answer_features(ranking)) >= WEIGHTS["answered"]["threshold"])
-
-
-def answer_features(ranking: LaneRanking) -> AnswerFeatures:
-    question, source = ranking.question, ranking.quotes[ranking.lead].document
-    return AnswerFeatures(
-        passage_logit=ranking.passage_logits[ranking.leading].max(),
-        margin=max(ranking.margins.max(), UNREAD),
-        length=np.log(max(len(question.split()), _USUAL_WORDS)),
-        other_subject=bool(missing_names(ranking)) and has_other_subject(source, question),
-    )
-
-
-def missing_names(ranking: LaneRanking) -> list[str]:
-    passages = [(each.document_id, text) for each, text in ranking.leading_texts.items()]
-    return [
-        name.text
-        for name in ranking.result.names
-        if all(is_missing(name, ranking.question, *each) for each in passages)
-    ]
-
-
-def missing_years(ranking: LaneRanking) -> list[str]:
-    texts = " ".join(ranking.quotes[row].under_headings for row in ranking.leading)
-    return [year for year in years_in(ranking.question) if year not in texts]
 
 
 def is_open(ranking: LaneRanking, is_facet: bool) -> bool:
@@ -231,21 +229,20 @@ def is_open(ranking: LaneRanking, is_facet: bool) -> bool:
     return len({ranking.quotes[row].document.id for row in relevant}) >= _MANY_DOCUMENTS
 
 
-def ordered(
+def select_quotes(
     ranking: LaneRanking, wants_many: bool, most: int, embedder: Embedder
 ) -> tuple[list[int], int]:
     """The best rows, none overlapping, and how many of them make the answer."""
     quotes, scores = ranking.quotes, ranking.lead_scores
     by_lead = sorted(ranking.scored, key=lambda row: -scores[row].round(4))
-    leads = apart(quotes, [by_lead[0], *_for_each_side(ranking, by_lead)])
+    leads = without_overlaps(quotes, [by_lead[0], *_for_each_side(ranking, by_lead)])
     if wants_many:
         further = ranking.by_coverage(_worth_saying(ranking, embedder), leads)
-        answer = apart(quotes, [*leads, *islice(further, 2 * most)])
+        answer = without_overlaps(quotes, [*leads, *islice(further, 2 * most)])
     else:
-        answer = apart(quotes, [*leads, *_runners_up(ranking, by_lead)])[
-            : max(_FOR_A_FACT, len(leads))
-        ]
-    return apart(quotes, [*answer, *by_lead])[:most], min(len(answer), most)
+        answer = without_overlaps(quotes, [*leads, *_runners_up(ranking, by_lead)])
+        answer = answer[: max(_FOR_A_FACT, len(leads))]
+    return without_overlaps(quotes, [*answer, *by_lead])[:most], min(len(answer), most)
 
 
 def _runners_up(ranking: LaneRanking, by_lead: list[int]) -> Iterable[int]:
@@ -265,7 +262,7 @@ def _for_each_side(ranking: LaneRanking, rows: list[int]) -> Iterable[int]:
 
 def _worth_saying(ranking: LaneRanking, embedder: Embedder) -> NDArray[np.bool_]:
     quotes = ranking.quotes
-    likely = weighted("nugget", ranking.nugget_features) >= np.log(_LEAST_NUGGET_ODDS)
+    likely = _predict("nugget", ranking.nugget_features) >= np.log(_LEAST_NUGGET_ODDS)
     # One outstanding passage must not put the other relevant ones out of reach.
     likely |= ranking.passage_logits > _RELEVANT
     rows = [row for row in ranking.scored if likely[row] and quotes[row].quality >= _LEAST_QUALITY]
@@ -273,3 +270,8 @@ def _worth_saying(ranking: LaneRanking, embedder: Embedder) -> NDArray[np.bool_]
     worthy = np.zeros(len(quotes), bool)
     worthy[rows] = vectors[1:] @ vectors[0] >= _LEAST_COSINE
     return worthy
+
+
+def _predict(model: str, features: LeadFeatures | NuggetFeatures | AnswerFeatures) -> Scores:
+    scores: Scores = np.array([WEIGHTS[model][name] for name in features._fields]) @ features
+    return scores

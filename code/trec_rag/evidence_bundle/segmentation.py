@@ -58,6 +58,8 @@ def _indent(line: str) -> int:
 
 
 class _Scanner:
+    """Each rule reads from a line on, adds its blocks, and gives the number of lines it took."""
+
     def __init__(self, document: Document, start: int, end: int) -> None:
         self._document, self._text = document, document.text
         self._lines = list(_LINE.finditer(self._text, start, end))

@@ -1,7 +1,6 @@
 """Evidence: each lane's exact spans with its answer first, and the bundle of all the records."""
 
 from collections import defaultdict
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from trec_rag.core.protocols import Corpus, Embedder, Reader, Scorer
@@ -19,17 +18,9 @@ from trec_rag.core.records.retrieval import LaneResult, Passage, SearchResult
 from trec_rag.core.storage.hashing import key_of
 from trec_rag.core.text import requests
 from trec_rag.core.text.lexical import particulars, terms
-from trec_rag.evidence_bundle import ranking as ordering
-from trec_rag.evidence_bundle.coverage import main_points, usual_length
-from trec_rag.evidence_bundle.quotes import CandidateQuote, Quoter, leans_on_previous
-from trec_rag.evidence_bundle.ranking import (
-    WEIGHTS,
-    LaneRanking,
-    is_answered,
-    missing_names,
-    missing_years,
-    ordered,
-)
+from trec_rag.evidence_bundle.coverage import main_points, summary_length
+from trec_rag.evidence_bundle.quotes import CandidateQuote, QuoteFinder, leans_on_previous
+from trec_rag.evidence_bundle.ranking import WEIGHTS, LaneRanking, is_open, select_quotes
 from trec_rag.ranking import quality
 from trec_rag.ranking.calibration import calibrate
 from trec_rag.runner.stage import Stage
@@ -38,14 +29,6 @@ from trec_rag.runner.stage import Stage
 QUOTES_PER_SPAN, SHORTLIST_PER_SPAN = 15, 2
 # Sentences this close, by cosine, say the same thing.
 _SAME_FACT = 0.85
-
-
-class _Scored(NamedTuple):
-    quote: CandidateQuote
-    # No model scores the points of a summary.
-    passage_logit: float = 0.0
-    logit: float = 0.0
-    score: float = 0.0
 
 
 def gather(
@@ -58,53 +41,67 @@ def gather(
     evidence_budget_per_subnarrative: int,
 ) -> Evidence:
     budget = evidence_budget_per_subnarrative
-    kept = {passage.id: passage for lane in search.lanes for passage in lane.passages}
-    documents = corpus.documents(
-        {p.document_id: search.bodies[p.document_id] for p in kept.values()}
-    )
-    quoter, calibrated = Quoter(documents), calibrate(scorer)
+    passages = {passage.id: passage for lane in search.lanes for passage in lane.passages}
+    ids = (passage.document_id for passage in passages.values())
+    documents = corpus.documents({id: search.bodies[id] for id in ids})
+    finder, calibrated = QuoteFinder(documents), calibrate(scorer)
     has_facets = len(search.lanes) > 2
     sets_length = any(requests.requested_length(search.topic.narrative))
     groups = []
     for result in search.lanes:
-        found = quoter.quotes(result, QUOTES_PER_SPAN * budget)
+        found = finder.quotes(result, QUOTES_PER_SPAN * budget)
         quotes = found.quotes
         if not quotes:
             group = Group(lane=result.lane, findings=(), searched=_searched(result, [], corpus))
         elif result.is_summary:
             chosen = [_Scored(quotes[row]) for row in main_points(quotes, budget)]
-            answering = len(chosen) if sets_length else usual_length(quotes)
-            group = Group(
-                lane=result.lane,
-                findings=tuple(filter(None, _findings(chosen, embedder))),
-                answering=answering,
-            )
+            answering = len(chosen) if sets_length else summary_length(quotes)
+            findings = tuple(_findings(chosen, embedder).values())
+            group = Group(lane=result.lane, findings=findings, answering=answering)
         else:
             shortlist = SHORTLIST_PER_SPAN * budget
             ranking = LaneRanking(result, found, scorer, calibrated, reader, shortlist)
-            is_open = sets_length or ordering.is_open(ranking, has_facets)
-            rows, answering = ordered(ranking, is_open, budget, embedder)
+            wants_many = sets_length or is_open(ranking, has_facets)
+            rows, answering = select_quotes(ranking, wants_many, budget, embedder)
             group = _group(ranking, rows, answering, corpus, embedder)
         groups.append(group)
-    return Evidence(
-        topic=search.topic, groups=tuple(groups), passages=_excerpts(groups, kept, documents)
+    excerpts = _excerpts(groups, passages, documents)
+    return Evidence(topic=search.topic, groups=tuple(groups), passages=excerpts)
+
+
+def assemble(
+    search: SearchResult, evidence: Evidence, claims: Claims, submission: Submission
+) -> EvidenceBundle:
+    return EvidenceBundle(
+        topic=search.topic,
+        groups=evidence.groups,
+        passages=evidence.passages,
+        claims=claims.claims,
+        bodies=search.bodies,
+        events=search.events,
+        selections=submission.selections,
+        orderings=submission.orderings,
     )
 
 
+class _Scored(NamedTuple):
+    quote: CandidateQuote
+    # No model scores the points of a summary.
+    passage_logit: float = 0.0
+    logit: float = 0.0
+    score: float = 0.0
+
+
 def _group(
-    ranking: LaneRanking,
-    rows: list[int],
-    answering: int,
-    corpus: Corpus,
-    embedder: Embedder,
+    ranking: LaneRanking, rows: list[int], answering: int, corpus: Corpus, embedder: Embedder
 ) -> Group:
     result = ranking.result
     scores = ranking.passage_logits, ranking.logits, ranking.lead_scores
     chosen = [_Scored(ranking.quotes[n], *(each[n].round(3) for each in scores)) for n in rows]
-    found = list(_findings(chosen, embedder))
-    findings = tuple(filter(None, found))
-    answering = answering - found[:answering].count(None) if is_answered(ranking) else 0
-    missing = missing_names(ranking) + missing_years(ranking)
+    by_place = _findings(chosen, embedder)
+    findings = tuple(by_place.values())
+    answering = sum(place < answering for place in by_place) if ranking.is_answered else 0
+    missing = ranking.missing_names + ranking.missing_years
     searched = _searched(result, missing, corpus) if missing or not answering else None
     return Group(lane=result.lane, findings=findings, answering=answering, searched=searched)
 
@@ -119,24 +116,23 @@ def _searched(result: LaneResult, missing_names: list[str], corpus: Corpus) -> S
     )
 
 
-def _findings(chosen: list[_Scored], embedder: Embedder) -> Iterator[Finding | None]:
-    """None stands for a quote that an earlier one has brought along."""
+def _findings(chosen: list[_Scored], embedder: Embedder) -> dict[int, Finding]:
+    """By their place in `chosen`. A quote that an earlier one has brought along is left out."""
     clusters = _cluster([quote.candidate.text for quote, *_ in chosen], embedder)
-    earlier: list[Span] = []
-    for (quote, passage_logit, logit, score), cluster in zip(chosen, clusters, strict=True):
+    findings: dict[int, Finding] = {}
+    for place, (quote, passage_logit, logit, score) in enumerate(chosen):
+        earlier = [found.span for found in findings.values()]
         document, candidate = quote.document, quote.candidate
         span = document.span(candidate.start, candidate.end)
         context = tuple(document.span(*each) for each in candidate.context)
         if any(span.overlaps(each) for each in earlier):
-            yield None
             continue
         if candidate.form == "sentence":
             # It brings along the sentences that it leans on, unless they are quoted already.
             if context and not any(context[0].overlaps(each) for each in earlier):
                 span = document.span(context[0].start, span.end)
             context = _heading_meant(document, span)
-        earlier.append(span)
-        yield Finding(
+        findings[place] = Finding(
             span=span,
             form=candidate.form,
             context=context,
@@ -144,9 +140,10 @@ def _findings(chosen: list[_Scored], embedder: Embedder) -> Iterator[Finding | N
             passage_logit=passage_logit,
             logit=logit,
             score=score,
-            cluster=cluster,
+            cluster=clusters[place],
             standalone=not leans_on_previous(span.sentence),
         )
+    return findings
 
 
 def _heading_meant(document: Document, span: Span) -> tuple[Span, ...]:
@@ -161,7 +158,7 @@ def _heading_meant(document: Document, span: Span) -> tuple[Span, ...]:
 
 
 def _cluster(texts: list[str], embedder: Embedder) -> list[int]:
-    """Best first, each sentence joins the closest cluster leader, or else leads a new cluster."""
+    """Leader clustering: each sentence joins the closest leader, or else leads a new cluster."""
     vectors, facts = embedder.embed(texts), list(map(particulars, texts))
     leaders: list[int] = []
     clusters = []
@@ -178,6 +175,7 @@ def _cluster(texts: list[str], embedder: Embedder) -> list[int]:
 def _excerpts(
     groups: list[Group], passages: dict[str, Passage], documents: dict[str, Document]
 ) -> dict[str, Span]:
+    """Each quoted passage, widened to hold the whole of every span in it."""
     spans: dict[str, list[Span]] = defaultdict(list)
     for found in (found for group in groups for found in group.findings):
         spans[found.passage_id].append(found.span)
@@ -191,21 +189,6 @@ def _excerpts(
 
 
 STAGE = Stage("evidence", gather, f"3-{key_of(WEIGHTS, quality.VERSION)[:12]}", ("nuggets",))
-
-
-def assemble(
-    search: SearchResult, evidence: Evidence, claims: Claims, submission: Submission
-) -> EvidenceBundle:
-    return EvidenceBundle(
-        topic=search.topic,
-        groups=evidence.groups,
-        passages=evidence.passages,
-        claims=claims.claims,
-        bodies=search.bodies,
-        events=search.events,
-        selections=submission.selections,
-        orderings=submission.orderings,
-    )
 
 
 BUNDLE_STAGE = Stage("bundle", assemble, version=1)

@@ -1,12 +1,13 @@
 """The lists, table rows, code and definitions that a passage touches, as exact spans.
 
 A lead-in that ends in a colon opens the span of its list or code. Any other lead-in, and that of a
-later part, is the candidate's context. `core.layout` relies on this to lay a quote out.
+later part, is the candidate's context. `core.text.layout` relies on this to lay a quote out.
 """
 
 import re
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import groupby, takewhile
 from statistics import mode
 from typing import NamedTuple
@@ -40,6 +41,7 @@ _UNITS = re.compile(r"\b(?:thousands|millions?|billions?)\b", re.IGNORECASE)
 _YEARS_IN_PROSE = re.compile(r"\d\d,? (?:and|to|through) ")
 _TOTAL = re.compile(r"total\b|net (?:cash|income|earnings|loss)|\w+ before\b", re.IGNORECASE)
 _INTRODUCES_TABLE = re.compile(r":$|\b(?:table|following)\b", re.IGNORECASE)
+_AMOUNT = re.compile(r"\d\d\d")
 _CAPTION = re.compile(r"\W*Table\b", re.IGNORECASE)
 
 
@@ -75,80 +77,9 @@ def structures_in(document: Document, start: int, end: int) -> list[Candidate]:
     return sorted(each for each in found if each.start < end and start < each.end)
 
 
-def _said(document: Document, stretch: Range | Block) -> str:
-    return " ".join(document.text[stretch[0] : stretch[1]].split())
-
-
-def _words(document: Document, stretch: Range | Block) -> int:
-    return len(document.text[stretch[0] : stretch[1]].split())
-
-
-def _blocks_above(document: Document, blocks: list[Block], offset: int) -> list[Block]:
-    """Those just before a table or list, which may have begun long before the passage."""
-    low = offset - 2 * _LONGEST_LEAD_IN
-    if low < blocks[0].start:
-        blocks = blocks_between(document, low, offset)
-    return [block for block in blocks if block.end <= offset]
-
-
-def _lead_in(document: Document, above: Sequence[Block]) -> Range | None:
-    """The heading, or the last sentence, directly above a structure."""
-    if not above or above[-1].kind not in ("paragraph", "item", "heading"):
-        return None
-    block = above[-1]
-    if block.kind == "heading":
-        return block.start, block.end
-    low = max(block.start, block.end - _LONGEST_LEAD_IN)
-    sentences = sentence_ranges(document.text[low : block.end])
-    if not sentences or (low > block.start and len(sentences) == 1):
-        return None
-    sentence = (low + sentences[-1][0], block.end)
-    return sentence if re.search(r"\w", _said(document, sentence)) else None
-
-
-def _introduced(
-    document: Document, form: Form, part: Range, lead_in: Range | None, first: bool
-) -> Candidate:
-    context = (lead_in,) if lead_in else ()
-    if lead_in and first and ENDS_LEAD_IN.search(_said(document, lead_in)):
-        part, context = (lead_in[0], part[1]), ()
-    return _candidate(document, form, part, context)
-
-
-def _candidate(
-    document: Document, form: Form, part: Range, context: Sequence[Range] = ()
-) -> Candidate:
-    quote, *above = (_bare_span(document, *each) for each in (part, *context))
-    return Candidate(*part, plain_text(layout_of(quote, form, above)), form, tuple(context))
-
-
-def _bare_span(document: Document, start: int, end: int) -> Span:
-    """With only what its layout depends on: a hash and a line number take a pass over the text."""
-    section = document.section_at(start)
-    place = Place(file=document.file, term=section.heading if section.is_term else "")
-    quote = document.text[start:end]
-    return Span(
-        document_id="", text_sha256="", start=start, end=end, quote=quote, title="", place=place
-    )
-
-
-def _parts(document: Document, pieces: Sequence[Range | Block]) -> Iterator[Range]:
-    """Neighbouring pieces, packed greedily into parts of at most `_MOST_WORDS`."""
-    start = end = words = 0
-    for piece in pieces:
-        size = _words(document, piece)
-        if words and words + size > _MOST_WORDS:
-            yield start, end
-            words = 0
-        if size <= _MOST_WORDS:
-            start, end, words = start if words else piece[0], piece[1], words + size
-    if words:
-        yield start, end
-
-
 def _list(document: Document, items: list[Block], above: list[Block]) -> Iterator[Candidate]:
     # A last item that leads into code goes with that code.
-    if ENDS_LEAD_IN.search(_said(document, items[-1])):
+    if ENDS_LEAD_IN.search(_text(document, items[-1])):
         items = items[:-1]
     lead_in = _lead_in(document, above)
     if not lead_in or len(items) < 2:
@@ -156,7 +87,7 @@ def _list(document: Document, items: list[Block], above: list[Block]) -> Iterato
     if sum(_is_link(document, item) for item in items) > len(items) / 2:
         return
     # Where nothing announces them, short items are a menu, and long ones numbered paragraphs.
-    announced = above[-1].kind == "heading" or ENDS_LEAD_IN.search(_said(document, lead_in))
+    announced = above[-1].kind == "heading" or ENDS_LEAD_IN.search(_text(document, lead_in))
     mean_words = _words(document, (items[0].start, items[-1].end)) / len(items)
     if not announced and not 4 <= mean_words <= _MOST_LABEL_WORDS:
         return
@@ -167,9 +98,9 @@ def _list(document: Document, items: list[Block], above: list[Block]) -> Iterato
 def _is_link(document: Document, item: Block) -> bool:
     # The readers of HTML and Markdown mark links as not prose; that of PDFs marks any short line.
     if not document.page_starts and not is_prose(document, item.start):
-        return bool(re.search(r"[^\W\d_]", _said(document, item)))
-    said = LIST_MARKER.sub("", _said(document, item), count=1)
-    return not re.search(r"\w", _LINK.sub("", said))
+        return bool(re.search(r"[^\W\d_]", _text(document, item)))
+    text = LIST_MARKER.sub("", _text(document, item), count=1)
+    return not re.search(r"\w", _LINK.sub("", text))
 
 
 def _code(
@@ -201,7 +132,7 @@ def _definition(document: Document, terms: Block, below: list[Block]) -> Iterato
             if _words(document, (terms.end, end)) >= _OPENING_WORDS:
                 break
             sentence = (end, block.start + stop)
-            if end > terms.end and ENDS_LEAD_IN.search(_said(document, sentence)):
+            if end > terms.end and ENDS_LEAD_IN.search(_text(document, sentence)):
                 break
             end = sentence[1]
         # Without a section, nothing says that the next paragraph is still the description.
@@ -239,10 +170,8 @@ def _marked_context(document: Document, blocks: list[Block], row: Block) -> list
     heads = wide[-1] if wide else table[:1] if _opens_with_head(document, table) else []
     if row in heads or (len(table) == 1 and "\n\n" in document.text[row.start : row.end]):
         return None
-    return [
-        *_caption(document, _blocks_above(document, blocks, row.parent)),
-        *(h[:2] for h in heads),
-    ]
+    caption = _caption(document, _blocks_above(document, blocks, row.parent))
+    return [*caption, *(head[:2] for head in heads)]
 
 
 def _is_wide(document: Document, head: Block) -> bool:
@@ -268,13 +197,10 @@ def _caption(document: Document, above: list[Block]) -> list[Range]:
         return []
     last = above[-1]
     units = []
-    if _words(document, last) <= 12 and _UNITS.search(_said(document, last)):
+    if _words(document, last) <= 12 and _UNITS.search(_text(document, last)):
         units, above = [last[:2]], above[:-1]
-    if (
-        above
-        and _CAPTION.match(_said(document, above[-1]))
-        and _words(document, above[-1]) <= _MOST_LABEL_WORDS
-    ):
+    is_short = above and _words(document, above[-1]) <= _MOST_LABEL_WORDS
+    if is_short and _CAPTION.match(_text(document, above[-1])):
         return [above[-1][:2], *units]
     lead_in = _lead_in(document, above)
     return [lead_in, *units] if lead_in else units
@@ -286,7 +212,7 @@ def _spaced_context(document: Document, blocks: list[Block], index: int) -> list
     Going up from the row, each run of other lines is either a subheading, or the table's head if it
     names periods or units, follows prose, or changes the number of columns.
     """
-    label, _ = label_and_figures(_said(document, blocks[index]))
+    label, _ = label_and_figures(_text(document, blocks[index]))
     rows = _rows_ending(document, blocks, index + 1)
     columns = mode(len(figures) for _, figures in rows)
     # A subheading holds until a total, which is the last row under it.
@@ -295,9 +221,7 @@ def _spaced_context(document: Document, blocks: list[Block], index: int) -> list
     top = index + 1
     while True:
         top -= len(rows)
-        run = list(takewhile(lambda block: _is_label(document, block), reversed(blocks[:top])))[
-            ::-1
-        ]
+        run = list(takewhile(partial(_is_label, document), reversed(blocks[:top])))[::-1]
         top -= len(run)
         rows = _rows_ending(document, blocks, top)
         if not rows or _is_head(document, run):
@@ -320,13 +244,12 @@ def _spaced_context(document: Document, blocks: list[Block], index: int) -> list
         heads = heads[1:]
     context = _joined_dates(document, heads)
     lead_in = _lead_in(document, blocks[:top])
-    if lead_in and _INTRODUCES_TABLE.search(_said(document, lead_in)):
+    if lead_in and _INTRODUCES_TABLE.search(_text(document, lead_in)):
         context.insert(0, lead_in)
     # A line with an amount in it is the rest of another row's label.
-    named = [
-        x[:2] for x in subheading if not re.search(r"\d\d\d", YEAR.sub("", _said(document, x)))
-    ]
-    return [*context, *named] if context else None
+    if context and subheading and not _AMOUNT.search(YEAR.sub("", _text(document, subheading[0]))):
+        context.append(subheading[0][:2])
+    return context or None
 
 
 def _page(document: Document, block: Block) -> int:
@@ -336,26 +259,26 @@ def _page(document: Document, block: Block) -> int:
 def _rows_ending(document: Document, blocks: list[Block], end: int) -> list[tuple[str, list[str]]]:
     """The label and figures of each row directly above this block, the nearest first."""
     rows = takewhile(lambda block: block.kind == "row", reversed(blocks[:end]))
-    return [label_and_figures(_said(document, row)) for row in rows]
+    return [label_and_figures(_text(document, row)) for row in rows]
 
 
 def _is_label(document: Document, block: Block) -> bool:
     """True of what may stand in a table beside its rows: a title, a head or a subheading."""
     if block.kind not in ("paragraph", "heading"):
         return False
-    said = _said(document, block)
-    words = len(said.split())
+    text = _text(document, block)
+    words = len(text.split())
     if block.kind == "heading" or not is_prose(document, block.start):
         return words <= _MOST_HEAD_WORDS
-    if said.endswith(":"):
-        return words <= _MOST_LABEL_WORDS and not re.search(r"\b(?:follow|table)", said)
-    return words <= _MOST_LABEL_WORDS and not said.endswith(".")
+    if text.endswith(":"):
+        return words <= _MOST_LABEL_WORDS and not re.search(r"\b(?:follow|table)", text)
+    return words <= _MOST_LABEL_WORDS and not text.endswith(".")
 
 
 def _is_head(document: Document, run: list[Block]) -> bool:
-    said = [_said(document, block) for block in run]
-    years = sum(len(YEAR.findall(line)) for line in said if not _YEARS_IN_PROSE.search(line))
-    has_units = any(_UNITS.search(line) and not re.search(r"\d [mb]illion", line) for line in said)
+    text = [_text(document, block) for block in run]
+    years = sum(len(YEAR.findall(line)) for line in text if not _YEARS_IN_PROSE.search(line))
+    has_units = any(_UNITS.search(line) and not re.search(r"\d [mb]illion", line) for line in text)
     return years > 1 or has_units or len(run) > 3
 
 
@@ -364,11 +287,11 @@ def _without_subheadings(
 ) -> tuple[list[Block], list[Block]]:
     """Parts a head from the lines under it that concern only the first rows."""
     end = len(run)
-    years = sum(len(YEAR.findall(_said(document, block))) for block in run)
+    years = sum(len(YEAR.findall(_text(document, block))) for block in run)
     while end > 1:
-        said = _said(document, run[end - 1])
-        is_head = YEAR.search(said) or _UNITS.search(said) or len(run) - end >= 2
-        if is_head or not (years >= columns or said.endswith(":")):
+        text = _text(document, run[end - 1])
+        is_head = YEAR.search(text) or _UNITS.search(text) or len(run) - end >= 2
+        if is_head or not (years >= columns or text.endswith(":")):
             break
         end -= 1
     return run[:end], run[end:]
@@ -377,9 +300,78 @@ def _without_subheadings(
 def _joined_dates(document: Document, heads: list[Block]) -> list[Range]:
     """A PDF gives each head of two lines as a paragraph. Dates side by side are one line again."""
     ranges: list[Range] = []
-    for dates, group in groupby(
-        heads, key=lambda x: bool(ONLY_DATES.fullmatch(_said(document, x)))
-    ):
+    for dates, group in groupby(heads, lambda x: bool(ONLY_DATES.fullmatch(_text(document, x)))):
         run = list(group)
         ranges += [(run[0].start, run[-1].end)] if dates else [block[:2] for block in run]
     return ranges
+
+
+def _blocks_above(document: Document, blocks: list[Block], offset: int) -> list[Block]:
+    """Those just before a table or list, which may have begun long before the passage."""
+    low = offset - 2 * _LONGEST_LEAD_IN
+    if low < blocks[0].start:
+        blocks = blocks_between(document, low, offset)
+    return [block for block in blocks if block.end <= offset]
+
+
+def _lead_in(document: Document, above: Sequence[Block]) -> Range | None:
+    """The heading, or the last sentence, directly above a structure."""
+    if not above or above[-1].kind not in ("paragraph", "item", "heading"):
+        return None
+    block = above[-1]
+    if block.kind == "heading":
+        return block.start, block.end
+    low = max(block.start, block.end - _LONGEST_LEAD_IN)
+    sentences = sentence_ranges(document.text[low : block.end])
+    if not sentences or (low > block.start and len(sentences) == 1):
+        return None
+    sentence = (low + sentences[-1][0], block.end)
+    return sentence if re.search(r"\w", _text(document, sentence)) else None
+
+
+def _introduced(
+    document: Document, form: Form, part: Range, lead_in: Range | None, first: bool
+) -> Candidate:
+    context = (lead_in,) if lead_in else ()
+    if lead_in and first and ENDS_LEAD_IN.search(_text(document, lead_in)):
+        part, context = (lead_in[0], part[1]), ()
+    return _candidate(document, form, part, context)
+
+
+def _candidate(
+    document: Document, form: Form, part: Range, context: Sequence[Range] = ()
+) -> Candidate:
+    quote, *above = (_bare_span(document, *each) for each in (part, *context))
+    return Candidate(*part, plain_text(layout_of(quote, form, above)), form, tuple(context))
+
+
+def _bare_span(document: Document, start: int, end: int) -> Span:
+    """With only what its layout depends on: a hash and a line number take a pass over the text."""
+    section = document.section_at(start)
+    place = Place(file=document.file, term=section.heading if section.is_term else "")
+    quote = document.text[start:end]
+    return Span(
+        document_id="", text_sha256="", start=start, end=end, quote=quote, title="", place=place
+    )
+
+
+def _parts(document: Document, pieces: Sequence[Range | Block]) -> Iterator[Range]:
+    """Neighbouring pieces, packed greedily into parts of at most `_MOST_WORDS`."""
+    start = end = words = 0
+    for piece in pieces:
+        size = _words(document, piece)
+        if words and words + size > _MOST_WORDS:
+            yield start, end
+            words = 0
+        if size <= _MOST_WORDS:
+            start, end, words = start if words else piece[0], piece[1], words + size
+    if words:
+        yield start, end
+
+
+def _text(document: Document, stretch: Range | Block) -> str:
+    return " ".join(document.text[stretch[0] : stretch[1]].split())
+
+
+def _words(document: Document, stretch: Range | Block) -> int:
+    return len(document.text[stretch[0] : stretch[1]].split())

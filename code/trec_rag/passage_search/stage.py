@@ -1,7 +1,13 @@
-"""Passage search: retrieve each lane's documents, cut them, and score the promising passages."""
+"""Passage search: retrieve each lane's documents, cut them, and rerank the promising passages.
+
+A lane has a budget of cross-encoder calls. BM25 picks the first passages to score. Maximal marginal
+relevance takes examples from the best, and pseudo-relevance feedback on those picks the rest. The
+ranking is a weighted sum of the z-scores of the logits and of the words' match.
+"""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import partial
 from itertools import islice
 from typing import Literal
 
@@ -83,112 +89,6 @@ HITS_STAGE = Stage(
 )
 
 
-class LaneScoring:
-    """`weight` is the cross-encoder's against the words': at 0 or 1, only one of them counts."""
-
-    def __init__(
-        self,
-        lane: Lane,
-        documents: Mapping[str, float],
-        pool: PassagePool,
-        scorer: Scorer,
-        weight: float,
-    ) -> None:
-        if 0 < weight < 1:
-            asked = {"text": without_length(lane.text), "facet": without_length(lane.facet)}
-            lane = lane.model_copy(update=asked)
-        self._lane, self._documents, self._pool = lane, documents, pool
-        self._scorer, self._weight = scorer, weight
-        self.calibration = calibrate(scorer) if weight else Calibration()
-        considered = [pool.documents[id] for id in documents]
-        self.names = find_names(lane.text, considered)
-        text, facet = lane.text, lane.facet
-        if 0 < weight < 1:
-            text, facet = (without_file_names(x, self.names, considered) for x in (text, facet))
-        self._facet_match = share_of_best(pool.bags.bm25(facet))
-        self._match = (share_of_best(pool.bags.bm25(text)) + self._facet_match) / 2
-        self.logits: dict[int, float] = {}
-        self.examples: tuple[str, ...] = ()
-
-    def spend(self, budget: int | None) -> Scores:
-        """The score of each row in `logits`. With no budget, every passage is scored."""
-        budget, fuses = budget or sys.maxsize, 0 < self._weight < 1
-        has_facet = self._lane.facet != self._lane.text
-        for_facet = min(int(budget * _FACET_SHARE), _MOST_FOR_FACET) * (fuses and has_facet)
-        for_feedback = int(budget * _FEEDBACK_SHARE) * fuses
-        self._score(self._pick(self._match, 1.0, budget - for_facet - for_feedback))
-        self.examples = self._find_examples(for_facet)
-        likeness = share_of_best(self._pool.likeness(self.examples, self._pool)) * fuses
-        self._score(self._pick(likeness + self._match / 2, 0.5, for_feedback))
-
-        rows, logits = self._scored()
-        if self._weight == 1:
-            return logits
-        # Passages were picked by their words, so those have had much of their say already.
-        weight, words = 1.25 * self._weight, (self._match + likeness)[rows]
-        fused = weight * standardized(logits) + (1 - weight) * standardized(words)
-        chunks = self._pool.chunks
-        subject = [self._subject(chunks[row].document_id, self._pool.text(row)) for row in rows]
-        scores: Scores = fused + _SUBJECT_RANKED * (np.array(subject) - max(subject))
-        return scores.round(4)
-
-    def _subject(self, document_id: str, passage: str = "") -> float:
-        if not 0 < self._weight < 1:
-            return 0.0
-        year = year_share(self._lane.text, self._pool.documents[document_id])
-        return subject_share(self.names, document_id, passage) + _YEAR_SHARE * year
-
-    def _find_examples(self, budget: int) -> tuple[str, ...]:
-        rows, raw = self._scored()
-        logits = self.calibration(raw)
-        if budget:
-            # Asked with the subject, the scorer likes any passage that names the subject.
-            rows = rows[_best(logits + _WORDS_BEFORE * self._facet_match[rows], budget)]
-            logits = self.calibration(self._logits(self._lane.facet, rows))
-        merit = logits + _WORDS_AFTER * self._facet_match[rows]
-        near = _best(merit, _MOST_FOR_FACET)
-        rows, merit, vectors = rows[near], merit[near], self._pool.vectors[rows[near]]
-        # Copies of one passage would make a yardstick that only further copies meet.
-        cosines = (vectors @ vectors.T).toarray()
-        costs = np.where(cosines < _COPY, _ALIKE_COST * np.maximum(cosines - _ALIKE, 0), np.inf)
-        chosen = maximal_marginal_relevance(merit, costs, _EXAMPLES).items()
-        least = merit[0] - _WITHIN
-        return tuple(self._pool.chunks[rows[n]].id for n, worth in chosen if worth >= least)
-
-    def _scored(self) -> tuple[Rows, Scores]:
-        return np.array(list(self.logits)), np.array(list(self.logits.values()))
-
-    def _pick(self, scores: Scores, trust: float, most: int) -> Rows:
-        """The most promising passages that have no score yet."""
-        rows = [self._pool.rows[id] for id in self._documents]
-        promise = [
-            scores[own]
-            + trust * score
-            + _SUBJECT_PICKED * self._subject(id)
-            - _CROWDING * np.log2(1 + _ranks(scores[own]))
-            for own, (id, score) in zip(rows, self._documents.items(), strict=True)
-        ]
-        ordered = np.concatenate(rows)[_best(np.concatenate(promise), None)]
-        return ordered[~np.isin(ordered, list(self.logits))][:most]
-
-    def _score(self, rows: Rows) -> None:
-        logits = self._logits(self._lane.text, rows)
-        self.logits |= zip(rows.tolist(), logits.tolist(), strict=True)
-
-    def _logits(self, query: str, rows: Rows) -> Scores:
-        if not (self._weight and len(rows)):
-            return np.zeros(len(rows))
-        return self._scorer.score([(query, self._pool.text(row)) for row in rows]).astype(float)
-
-
-def _best(scores: Scores, most: int | None) -> Rows:
-    return np.argsort(-scores.round(4), kind="stable")[:most]
-
-
-def _ranks(scores: Scores) -> Scores:
-    return np.argsort(_best(scores, None)).astype(np.float64)
-
-
 def search(
     plan: Plan,
     hits: Retrieved,
@@ -202,11 +102,10 @@ def search(
     chunk_max_characters: int,
     chunk_overlap_characters: int,
 ) -> SearchResult:
-    events, bodies = list(hits.events), hits.bodies
     budget = None if scoring_budget == "all" else scoring_budget
-    retrieved = [_retrieved(lane, events) for lane in plan.lanes]
+    retrieved = [_retrieved(lane, hits.events) for lane in plan.lanes]
     candidates = [dict(islice(scores.items(), rerank_depth or budget)) for scores in retrieved]
-    documents = corpus.documents({id: bodies[id] for scores in candidates for id in scores})
+    documents = corpus.documents({id: hits.bodies[id] for scores in candidates for id in scores})
     pool = PassagePool(documents, chunk_max_characters, chunk_overlap_characters)
 
     lanes = []
@@ -222,11 +121,11 @@ def search(
         reasons=hits.reasons,
         events=hits.events,
         lanes=tuple(lanes),
-        bodies=bodies,
+        bodies=hits.bodies,
     )
 
 
-def _retrieved(lane: Lane, events: list[RetrievalEvent]) -> dict[str, float]:
+def _retrieved(lane: Lane, events: Sequence[RetrievalEvent]) -> dict[str, float]:
     """A lane's documents, best first. A lane that was not searched shares the narrative's."""
     own = [event for event in events if event.lane_id == lane.id]
     best: dict[str, float] = {}
@@ -246,30 +145,125 @@ def _score(
     weight: float,
 ) -> LaneResult:
     """Without the ranking of its documents."""
-    empty = LaneResult(
-        lane=lane, scored=(), kept=0, examples=(), considered=len(documents), ranking=()
-    )
+    result = partial(LaneResult, lane=lane, kept=0, considered=len(documents), ranking=())
     if not any(len(pool.rows[id]) for id in documents):
-        return empty
+        return result(scored=(), examples=())
     if central := _central(_to_summarize(lane, documents, pool), pool):
-        update = {"scored": central, "examples": (central[0].id,), "is_summary": True}
-        return empty.model_copy(update=update)
-    scoring = LaneScoring(lane, documents, pool, scorer, weight)
-    scores = scoring.spend(budget).tolist()
-    rank = {id: number for number, id in enumerate(documents)}
-    passages = [
-        Passage(*pool.chunks[row], logit, score)
-        for (row, logit), score in zip(scoring.logits.items(), scores, strict=True)
-    ]
-    passages.sort(key=lambda p: (-p.score, rank[p.document_id], p.id))
-    return empty.model_copy(
-        update={
-            "scored": tuple(passages),
-            "examples": scoring.examples,
-            "names": scoring.names,
-            "calibration": tuple(scoring.calibration),
-        }
+        return result(scored=central, examples=(central[0].id,), is_summary=True)
+    reranker = _Reranker(lane, documents, pool, scorer, weight)
+    scored, examples = reranker.rerank(budget or sys.maxsize)
+    return result(
+        scored=scored, examples=examples, names=reranker.names, calibration=reranker.calibration
     )
+
+
+class _Reranker:
+    """`weight` is the cross-encoder's against the words': at 0 or 1, only one of them counts."""
+
+    def __init__(
+        self,
+        lane: Lane,
+        documents: Mapping[str, float],
+        pool: PassagePool,
+        scorer: Scorer,
+        weight: float,
+    ) -> None:
+        self._documents, self._pool, self._scorer, self._weight = documents, pool, scorer, weight
+        self._fuses = 0 < weight < 1
+        text, facet = lane.text, lane.facet
+        if self._fuses:
+            text, facet = without_length(text), without_length(facet)
+        self._text, self._facet = text, facet
+        self.calibration = calibrate(scorer) if weight else Calibration()
+        considered = [pool.documents[id] for id in documents]
+        self.names = find_names(text, considered)
+        if self._fuses:
+            text, facet = (without_file_names(x, self.names, considered) for x in (text, facet))
+        self._facet_match = share_of_best(pool.term_matrix.bm25(facet))
+        self._match = (share_of_best(pool.term_matrix.bm25(text)) + self._facet_match) / 2
+        # Of each row of the pool that has been scored.
+        self._logit_of: dict[int, float] = {}
+
+    def rerank(self, budget: int) -> tuple[tuple[Passage, ...], tuple[str, ...]]:
+        """The passages that were scored, best first, and the ids of the examples."""
+        for_facet = for_feedback = 0
+        if self._fuses:
+            for_feedback = int(budget * _FEEDBACK_SHARE)
+            if self._facet != self._text:
+                for_facet = min(int(budget * _FACET_SHARE), _MOST_FOR_FACET)
+        self._score_best(self._match, 1.0, budget - for_facet - for_feedback)
+        examples, words = self._find_examples(for_facet), self._match
+        if self._fuses:
+            feedback = share_of_best(self._pool.feedback_scores(examples, self._pool))
+            self._score_best(feedback + self._match / 2, 0.5, for_feedback)
+            words = self._match + feedback
+        scores = zip(self._logit_of.items(), self._final_scores(words).tolist(), strict=True)
+        chunks = self._pool.chunks
+        passages = [Passage(*chunks[row], logit, score) for (row, logit), score in scores]
+        rank = {id: number for number, id in enumerate(self._documents)}
+        passages.sort(key=lambda each: (-each.score, rank[each.document_id], each.id))
+        return tuple(passages), examples
+
+    def _final_scores(self, words: Scores) -> Scores:
+        rows, logits = self._scored()
+        if self._weight == 1:
+            return logits
+        # Passages were picked by their words, so those have had much of their say already.
+        weight = 1.25 * self._weight
+        fused = weight * standardized(logits) + (1 - weight) * standardized(words[rows])
+        chunks = self._pool.chunks
+        subject = [self._subject(chunks[row].document_id, self._pool.text(row)) for row in rows]
+        scores: Scores = fused + _SUBJECT_RANKED * (np.array(subject) - max(subject))
+        return scores.round(4)
+
+    def _subject(self, document_id: str, passage: str = "") -> float:
+        if not self._fuses:
+            return 0.0
+        year = year_share(self._text, self._pool.documents[document_id])
+        return subject_share(self.names, document_id, passage) + _YEAR_SHARE * year
+
+    def _find_examples(self, budget: int) -> tuple[str, ...]:
+        rows, raw = self._scored()
+        logits = self.calibration(raw)
+        if budget:
+            # Asked with the subject, the scorer likes any passage that names the subject.
+            rows = rows[_best(logits + _WORDS_BEFORE * self._facet_match[rows], budget)]
+            logits = self.calibration(self._logits(self._facet, rows))
+        merit = logits + _WORDS_AFTER * self._facet_match[rows]
+        near = _best(merit, _MOST_FOR_FACET)
+        rows, merit, vectors = rows[near], merit[near], self._pool.vectors[rows[near]]
+        # Copies of one passage would make a feedback query that only further copies match.
+        cosines = (vectors @ vectors.T).toarray()
+        costs = np.where(cosines < _COPY, _ALIKE_COST * np.maximum(cosines - _ALIKE, 0), np.inf)
+        chosen = maximal_marginal_relevance(merit, costs, _EXAMPLES).items()
+        least = merit[0] - _WITHIN
+        return tuple(self._pool.chunks[rows[n]].id for n, worth in chosen if worth >= least)
+
+    def _scored(self) -> tuple[Rows, Scores]:
+        return np.array(list(self._logit_of)), np.array(list(self._logit_of.values()))
+
+    def _score_best(self, scores: Scores, trust: float, most: int) -> None:
+        """Scores the most promising of the other passages. `trust` weighs their documents' BM25."""
+        rows = [self._pool.rows[id] for id in self._documents]
+        promise = [
+            scores[own]
+            + trust * score
+            + _SUBJECT_PICKED * self._subject(id)
+            - _CROWDING * np.log2(1 + np.argsort(_best(scores[own])))
+            for own, (id, score) in zip(rows, self._documents.items(), strict=True)
+        ]
+        ordered = np.concatenate(rows)[_best(np.concatenate(promise))]
+        new = ordered[~np.isin(ordered, list(self._logit_of))][:most]
+        self._logit_of |= zip(new.tolist(), self._logits(self._text, new).tolist(), strict=True)
+
+    def _logits(self, query: str, rows: Rows) -> Scores:
+        if not (self._weight and len(rows)):
+            return np.zeros(len(rows))
+        return self._scorer.score([(query, self._pool.text(row)) for row in rows]).astype(float)
+
+
+def _best(scores: Scores, most: int | None = None) -> Rows:
+    return np.argsort(-scores.round(4), kind="stable")[:most]
 
 
 def _to_summarize(lane: Lane, documents: dict[str, float], pool: PassagePool) -> set[str]:
@@ -293,8 +287,7 @@ def _central(documents: set[str], pool: PassagePool) -> tuple[Passage, ...]:
         scores = np.maximum(cosines, 0.01) * (1 + 1 / np.arange(1, len(rows) + 1))
         shares = share_of_best(scores).round(4).tolist()
         for row, share in zip(rows.tolist(), shares, strict=True):
-            chunk = pool.chunks[row]
-            passages.append(Passage(chunk.id, id, chunk.start, chunk.end, 0.0, share))
+            passages.append(Passage(*pool.chunks[row], 0.0, share))
     return tuple(sorted(passages, key=lambda passage: -passage.score))
 
 
@@ -311,9 +304,8 @@ def _rank_documents(
     logits = np.array([best.get(id, lowest) for id in retrieved])
     bm25 = np.array(list(retrieved.values()))
     seen = np.array([id in best for id in retrieved])
-    fused = weight * standardized(logits, logits[seen]) + (1 - weight) * standardized(
-        bm25, bm25[seen]
-    )
+    logits, bm25 = standardized(logits, logits[seen]), standardized(bm25, bm25[seen])
+    fused = weight * logits + (1 - weight) * bm25
     ranked = zip(retrieved, fused.round(4).tolist(), strict=True)
     return tuple(sorted(ranked, key=lambda item: -item[1]))
 

@@ -9,12 +9,12 @@ from trec_rag.ranking.term_matrix import Scores
 
 Ranking = list[tuple[str, float]]
 
+# Reciprocal rank fusion's usual constant.
 _K = 60
-
 _LEAST_CANDIDATES = 100
 
 
-def reciprocal_rank_fusion(rankings: Iterable[Iterable[str]]) -> list[tuple[str, float]]:
+def reciprocal_rank_fusion(rankings: Iterable[Iterable[str]]) -> Ranking:
     """Best first. Ties go to the lower id."""
     scores: dict[str, float] = defaultdict(float)
     for ranking in rankings:

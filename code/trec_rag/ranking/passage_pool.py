@@ -1,4 +1,4 @@
-"""The passages of a topic's documents."""
+"""The passages of a topic's documents, with their term matrix and pseudo-relevance feedback."""
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -12,8 +12,9 @@ from trec_rag.ranking.term_matrix import Matrix, Scores, TermMatrix
 
 Rows = NDArray[np.int64]
 
-_TELLING_STEMS = 40
-# Examples that share less than this with each other are too few or too unlike to be a yardstick.
+# The feedback query keeps this many of the examples' stems.
+_FEEDBACK_STEMS = 40
+# Examples that share less than this with each other are too few or too unlike to set the scale.
 _SELF_SHARE = 0.05
 
 
@@ -25,9 +26,9 @@ class PassagePool:
         documents: Mapping[str, Document],
         size: int,
         overlap: int,
-        like: "PassagePool | None" = None,
+        background: "PassagePool | None" = None,
     ) -> None:
-        self.documents, self._like = documents, like
+        self.documents, self._background = documents, background
         self.chunks: list[Chunk] = []
         self.rows: dict[str, Rows] = {}
         for id in sorted(documents):
@@ -43,13 +44,13 @@ class PassagePool:
         return f"{document.file_words}\n{text}" if document.file_words else text
 
     @cached_property
-    def bags(self) -> TermMatrix:
-        like = self._like.bags if self._like else None
-        return TermMatrix(map(self.text, range(len(self.chunks))), like)
+    def term_matrix(self) -> TermMatrix:
+        background = self._background.term_matrix if self._background else None
+        return TermMatrix(map(self.text, range(len(self.chunks))), background)
 
     @cached_property
     def vectors(self) -> Matrix:
-        return self.bags.vectors()
+        return self.term_matrix.vectors()
 
     @cached_property
     def row_of(self) -> dict[str, int]:
@@ -58,20 +59,20 @@ class PassagePool:
     def document_vectors(self) -> Matrix:
         count, starts = len(self.chunks), np.cumsum([0, *map(len, self.rows.values())])
         groups = Matrix((np.ones(count), np.arange(count), starts), (len(self.rows), count))
-        return self.bags.vectors(groups)
+        return self.term_matrix.vectors(groups)
 
-    def likeness(self, examples: Sequence[str], pool: "PassagePool") -> Scores:
-        """How far each passage of `pool` shares the telling words of these passages of ours.
+    def feedback_scores(self, examples: Sequence[str], pool: "PassagePool") -> Scores:
+        """Rocchio's pseudo-relevance feedback: each passage of `pool` against our `examples`.
 
         The examples themselves score 1, on average.
         """
         rows = [self.row_of[id] for id in examples]
-        profile = self.vectors[rows].sum(axis=0)
-        profile[np.argsort(-profile, kind="stable")[_TELLING_STEMS:]] = 0
-        scores: Scores = pool.vectors @ profile
-        own = self.vectors[rows] @ profile
+        query = self.vectors[rows].sum(axis=0)
+        query[np.argsort(-query, kind="stable")[_FEEDBACK_STEMS:]] = 0
+        scores: Scores = pool.vectors @ query
+        own = self.vectors[rows] @ query
         # An example is compared with the others only, or it would outshine all that are not.
-        others = own - self.vectors[rows].power(2) @ (profile > 0)
+        others = own - self.vectors[rows].power(2) @ (query > 0)
         if others.sum() > _SELF_SHARE * own.sum():
             own = others * len(rows) / (len(rows) - 1)
         if pool is self:

@@ -212,14 +212,10 @@ def _last_word(sentence: str) -> str:
 
 
 def _is_cut_off(sentence: str) -> bool:
-    last = _last_word(sentence)
-    return last in _DANGLING or sentence.endswith((",.", ", ."))
+    return _last_word(sentence) in _DANGLING or sentence.endswith((",.", ", ."))
 
 
 def _has_lost_capitals(sentence: str) -> bool:
     """Only its first letter is a capital, though it names a month. All lower case is a style."""
-    return (
-        sentence[0].isupper()
-        and sentence[1:].islower()
-        and bool(_LOWER_CASE_MONTH.search(sentence))
-    )
+    has_one_capital = sentence[0].isupper() and sentence[1:].islower()
+    return has_one_capital and bool(_LOWER_CASE_MONTH.search(sentence))

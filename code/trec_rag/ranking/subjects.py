@@ -1,4 +1,4 @@
-"""Binding passages to the names and years that a question asks about.
+"""Matching passages to the names and years that a question asks about, by capitals and counts.
 
 A passage that says "we" is about its document's subject. So a name counts in full for every
 passage of a document that is about it, and in part for a passage that only mentions it.
@@ -45,24 +45,26 @@ def find_names(question: str, documents: Collection[Document]) -> tuple[Name, ..
     }
     labels = [_label(each) for each in documents]
     few = max(_FEW_DOCUMENTS, _FEW_SHARE * len(documents))
-    rarity = {
+    idf = {
         name: math.log((len(documents) + 1) / (len(ids) + 0.5))
         for name, ids in about.items()
         if 0 < len(ids) <= few or any(map(_pattern(name).search, labels))
     }
-    total = sum(rarity.values()) or 1
-    return tuple(Name(name, round(rarity.get(name, 0) / total, 4), about[name]) for name in about)
+    total = sum(idf.values()) or 1
+    return tuple(Name(name, round(idf.get(name, 0) / total, 4), about[name]) for name in about)
 
 
-def binding(name: Name, document_id: str, passage: str) -> float:
-    """From 0 to 1: how far this passage of this document is about the name."""
-    if document_id in name.documents:
-        return 1.0
-    return _MENTION_SHARE if _pattern(name.text).search(passage.lower()) else 0.0
+def sides_of(names: Sequence[Name]) -> list[Name]:
+    """The names that are compared: there are several, and no document is about two of them."""
+    weighted = [name for name in names if name.weight]
+    apart = all(set(a.documents).isdisjoint(b.documents) for a, b in combinations(weighted, 2))
+    return weighted if len(weighted) > 1 and apart else []
 
 
 def subject_share(names: Sequence[Name], document_id: str, passage: str = "") -> float:
-    return sum(name.weight * binding(name, document_id, passage) for name in names if name.weight)
+    return sum(
+        name.weight * _aboutness(name, document_id, passage) for name in names if name.weight
+    )
 
 
 def is_missing(name: Name, question: str, document_id: str, passage: str) -> bool:
@@ -73,22 +75,15 @@ def is_missing(name: Name, question: str, document_id: str, passage: str) -> boo
     if name.text.isupper() and not re.search(rf"{re.escape(name.text)}['’]", question):
         return False
     last_word = name.text.split()[-1].removesuffix("s").capitalize()
-    return not binding(name, document_id, passage) and last_word not in passage
+    return not _aboutness(name, document_id, passage) and last_word not in passage
 
 
 def has_other_subject(document: Document, question: str) -> bool:
     """Whether its title or file name gives names that it is about, and the question has none."""
-    words = [word for word in _TOKEN.findall(_label(document)) if _may_be_subject(word)]
-    subjects = [
-        each for each in map(_spaced, words) if _is_capitalized(each, [document], _FEW_MENTIONS)
-    ]
+    words = filter(_may_name, _TOKEN.findall(_label(document)))
+    patterns = [_spaced(word) for word in words if word not in FUNCTION_WORDS]
+    subjects = [each for each in patterns if _is_capitalized(each, [document], _FEW_MENTIONS)]
     return bool(subjects) and not any(each.search(question.lower()) for each in subjects)
-
-
-def defines_identifier(question: str, term: str) -> bool:
-    """Whether the term is an option, a setting or a function that the question spells out."""
-    names = (re.split(r"[\s=[(]", name.strip("`'"))[0] for name in term_names(term))
-    return not set(_IDENTIFIER.findall(question)).isdisjoint(names)
 
 
 def without_file_names(question: str, names: Sequence[Name], documents: Iterable[Document]) -> str:
@@ -109,17 +104,23 @@ def years_in(text: str) -> list[str]:
     return list(dict.fromkeys(_YEAR.findall(text)))
 
 
-def sides_of(names: Sequence[Name]) -> list[Name]:
-    """The names that are compared: there are several, and no document is about two of them."""
-    bound = [name for name in names if name.weight]
-    apart = all(set(a.documents).isdisjoint(b.documents) for a, b in combinations(bound, 2))
-    return bound if len(bound) > 1 and apart else []
-
-
 def year_share(question: str, document: Document) -> float:
     """The share of the question's years that the document's title or file name gives."""
     years = set(_YEAR.findall(question))
     return len(years.intersection(_YEAR.findall(_label(document)))) / max(1, len(years))
+
+
+def defines_identifier(question: str, term: str) -> bool:
+    """Whether the term is an option, a setting or a function that the question spells out."""
+    names = (re.split(r"[\s=[(]", name.strip("`'"))[0] for name in term_names(term))
+    return not set(_IDENTIFIER.findall(question)).isdisjoint(names)
+
+
+def _aboutness(name: Name, document_id: str, passage: str) -> float:
+    """From 0 to 1: how far this passage of this document is about the name."""
+    if document_id in name.documents:
+        return 1.0
+    return _MENTION_SHARE if _pattern(name.text).search(passage.lower()) else 0.0
 
 
 def _label(document: Document) -> str:
@@ -144,7 +145,8 @@ def _names_in(question: str, documents: Collection[Document]) -> list[str]:
         while start < len(run):
             stretches = (" ".join(run[start:end]) for end in range(len(run), start, -1))
             name = next((each for each in stretches if _is_proper(each, documents)), "")
-            known += [name] if name else []
+            if name:
+                known.append(name)
             start += max(1, len(name.split()))
         # A name that the documents lack is still the question's subject.
         whole = " ".join(run[1:] if opens_sentence else run)
@@ -159,15 +161,15 @@ def _capitalized_runs(
     """Each run, and whether it opens a sentence. A word of a file's name needs no capital."""
     files = " ".join(each.file_words for each in documents).lower()
 
-    def may_name(word: str) -> bool:
-        if not word[0].isalnum() or _LETTER_OR_PERIOD.fullmatch(word):
+    def is_in_name(word: str) -> bool:
+        if not _may_name(word):
             return False
         if word.lower() in FUNCTION_WORDS:
             return word.isupper()
         return word != word.lower() or word in files
 
     previous = "."
-    for is_run, group in groupby(_TOKEN.findall(question), may_name):
+    for is_run, group in groupby(_TOKEN.findall(question), is_in_name):
         words = list(group)
         if is_run:
             yield words[:_MOST_NAME_WORDS], previous in ".?!:"
@@ -195,10 +197,8 @@ def _is_capitalized(name: re.Pattern[str], documents: Collection[Document], fewe
     return capitalized >= max(fewest, _PROPER_SHARE * len(uses))
 
 
-def _may_be_subject(word: str) -> bool:
-    return (
-        word[0].isalnum() and word not in FUNCTION_WORDS and not _LETTER_OR_PERIOD.fullmatch(word)
-    )
+def _may_name(word: str) -> bool:
+    return word[0].isalnum() and not _LETTER_OR_PERIOD.fullmatch(word)
 
 
 def _spaced(word: str) -> re.Pattern[str]:

@@ -22,52 +22,54 @@ _K1, _B = 1.2, 0.75
 class TermMatrix:
     """A row for each text and a column for each stem.
 
-    How rare a stem is is counted among these texts, or else among those of `like`.
+    Document frequencies are those of `background`, if it is given, and else of these texts.
     """
 
-    def __init__(self, texts: Iterable[str], like: "TermMatrix | None" = None) -> None:
-        known = like._columns if like else {}
+    def __init__(self, texts: Iterable[str], background: "TermMatrix | None" = None) -> None:
+        known = background._columns if background else {}
         self._columns: dict[str, int] = defaultdict(count(len(known)).__next__, known)
         column = self._columns.__getitem__
         rows = [np.fromiter(map(column, stems(text)), np.int32) for text in texts]
         columns = np.concatenate([np.zeros(0, np.int32), *rows])
         starts, width = np.cumsum([0, *map(len, rows)]), len(self._columns)
-        self.counts = Matrix((np.ones(len(columns)), columns, starts), (len(rows), width))
-        self.counts.sum_duplicates()
-        self._base: Matrix = like._base if like else self.counts
-        holders = np.bincount(self._base.indices, minlength=width)
-        self._rarity = np.log1p((self._base.shape[0] - holders + 0.5) / (holders + 0.5))
+        self._counts = Matrix((np.ones(len(columns)), columns, starts), (len(rows), width))
+        self._counts.sum_duplicates()
+        self._base: Matrix = background._base if background else self._counts
+        frequencies = np.bincount(self._base.indices, minlength=width)
+        self._idf = np.log1p((self._base.shape[0] - frequencies + 0.5) / (frequencies + 0.5))
 
     def bm25(self, query: str) -> Scores:
-        asked = np.zeros(len(self._columns))
+        query_counts = np.zeros(len(self._columns))
         for term, times in Counter(query_terms(query)).items():
             if term in self._columns:
-                asked[self._columns[term]] = times
-        scores: Scores = self._saturated @ (asked * self._rarity)
+                query_counts[self._columns[term]] = times
+        scores: Scores = self._saturated @ (query_counts * self._idf)
         return scores
 
     @cached_property
     def _saturated(self) -> Matrix:
-        lengths = self.counts.sum(axis=1)
+        """BM25's term frequencies, saturated and normalized by length."""
+        lengths = self._counts.sum(axis=1)
         relative = lengths / max(1, lengths.sum()) * len(lengths)
-        damping = np.repeat(_K1 * (1 - _B + _B * relative), np.diff(self.counts.indptr))
-        saturated = self.counts.copy()
+        damping = np.repeat(_K1 * (1 - _B + _B * relative), np.diff(self._counts.indptr))
+        saturated = self._counts.copy()
         saturated.data *= (_K1 + 1) / (saturated.data + damping)
         return saturated
 
     def vectors(self, groups: Matrix | None = None) -> Matrix:
-        """TF-IDF rows of unit length, for each text or each group. They fit those of `like`."""
-        rarity = self._rarity.copy()
+        """TF-IDF rows of unit length, for each text or each group. They fit the background's."""
+        idf = self._idf.copy()
         ignored = stems(" ".join(FUNCTION_WORDS))
-        rarity[[self._columns[stem] for stem in ignored if stem in self._columns]] = 0
-        weights = self.counts.copy() if groups is None else groups @ self.counts
-        weights.data = (1 + np.log(weights.data)) * rarity[weights.indices]
+        idf[[self._columns[stem] for stem in ignored if stem in self._columns]] = 0
+        weights = self._counts.copy() if groups is None else groups @ self._counts
+        weights.data = (1 + np.log(weights.data)) * idf[weights.indices]
         weights.eliminate_zeros()
         weights.data /= np.repeat(np.sqrt(weights.power(2).sum(axis=1)), np.diff(weights.indptr))
         return weights[:, : self._base.shape[1]]
 
 
 def standardized(scores: Scores, among: Scores | None = None) -> Scores:
+    """Z-scores, by the mean and deviation of `among`."""
     among = scores if among is None else among
     if len(among) < 2 or not among.std():
         return np.zeros_like(scores)

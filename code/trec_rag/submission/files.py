@@ -1,4 +1,4 @@
-"""The run files and the full-text archive."""
+"""The track's retrieval files: a TREC run for each ordering, and an archive of the documents."""
 
 import json
 import zipfile

@@ -1,4 +1,4 @@
-"""The record of what was submitted. Entries are only ever added."""
+"""The submission ledger: the SHA-256 of each file that was submitted. Entries are only added."""
 
 import os
 from collections.abc import Sequence
@@ -32,17 +32,6 @@ class _Ledger(Record):
     entries: list[Entry]
 
 
-def read_entries(ledger: Path) -> list[Entry]:
-    if not ledger.exists():
-        raise InputError(f"{ledger}: no such ledger. Start one with: trec-rag ledger record FILE")
-    try:
-        return _Ledger.model_validate_json(read_submitted(ledger)).entries
-    except ValidationError:
-        raise InputError(
-            f"{ledger} is damaged, or no ledger of version 1. Restore it, or give another --ledger."
-        ) from None
-
-
 def record(ledger: Path, files: Sequence[Path], note: str = "") -> list[Entry]:
     """Add all of the files, or none."""
     ledger = ledger.resolve()
@@ -59,6 +48,17 @@ def check(ledger: Path) -> dict[str, State]:
     latest = {entry.path: entry.sha256 for entry in read_entries(ledger)}
     folder = ledger.resolve().parent
     return {path: _state(folder / path, digest) for path, digest in latest.items()}
+
+
+def read_entries(ledger: Path) -> list[Entry]:
+    if not ledger.exists():
+        raise InputError(f"{ledger}: no such ledger. Start one with: trec-rag ledger record FILE")
+    try:
+        return _Ledger.model_validate_json(read_submitted(ledger)).entries
+    except ValidationError:
+        raise InputError(
+            f"{ledger} is damaged, or no ledger of version 1. Restore it, or give another --ledger."
+        ) from None
 
 
 def _entry(path: Path, folder: Path, note: str) -> Entry:

@@ -1,4 +1,8 @@
-"""Choosing a topic's documents, at a depth of its own, and ordering them."""
+"""Choosing a topic's documents, at a depth of its own, and ordering them.
+
+`usefulness` has the default rule. This module has the reference recipe's: a document is admitted if
+its score is an outlier in some lane, by the median absolute deviation, and ordered by percentiles.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,91 +16,16 @@ from trec_rag.core.records.evidence import Selection, Submission
 from trec_rag.core.records.retrieval import Passage, SearchResult
 from trec_rag.ranking.passage_pool import PassagePool
 from trec_rag.runner.stage import Stage
-from trec_rag.submission.usefulness import (
-    WEIGHTS_VERSION,
-    Choice,
-    TopicDocuments,
-    choose,
-    fused_keys,
-)
+from trec_rag.submission import usefulness
 
+_SortKeys = dict[str, tuple[float, ...]]
+
+# Of a document's four best passages.
 _WEIGHTS = (0.55, 0.25, 0.13, 0.07)
+# 2.5 standard deviations, as the median absolute deviation estimates them.
 _MAD_MULTIPLE = 2.5 * 1.4826
+# Of a document's outlying passages in one lane, this many count towards its breadth.
 _MOST_STRONG = 3
-
-
-def distinct(passages: Iterable[Passage], most: int) -> list[Passage]:
-    """The best passages of one document, less any that overlaps a better one."""
-    kept: list[Passage] = []
-    for passage in sorted(passages, key=lambda each: (-each.logit, each.id)):
-        if len(kept) < most and all(passage.end <= k.start or k.end <= passage.start for k in kept):
-            kept.append(passage)
-    return kept
-
-
-def by_document(passages: Iterable[Passage]) -> dict[str, list[Passage]]:
-    grouped = defaultdict(list)
-    for passage in passages:
-        grouped[passage.document_id].append(passage)
-    return grouped
-
-
-def document_scores(passages: Iterable[Passage]) -> dict[str, float]:
-    scores = {}
-    for id, own in by_document(passages).items():
-        best = [passage.logit for passage in distinct(own, len(_WEIGHTS))]
-        scores[id] = float(np.average(best, weights=_WEIGHTS[: len(best)]))
-    return scores
-
-
-def outlier_bar(scores: Sequence[float]) -> float:
-    """The least score that stands out from these."""
-    median = np.median(scores)
-    deviation = np.median(np.abs(np.array(scores) - median))
-    return float(median + _MAD_MULTIPLE * deviation if deviation else np.nextafter(median, np.inf))
-
-
-def admit(search: SearchResult) -> dict[str, str]:
-    """The admitted documents, each with its reason."""
-    admitted: dict[str, str] = {}
-    lanes = [(each.lane, document_scores(each.scored)) for each in search.lanes if each.scored]
-    for lane, scores in lanes:
-        bar = outlier_bar(list(scores.values()))
-        for id in (id for id, score in scores.items() if score >= bar):
-            admitted.setdefault(id, f"stands out in lane {lane.id}")
-    if lanes and not admitted:
-        lane, scores = lanes[0]
-        admitted[max(scores, key=lambda id: scores[id])] = f"the best in lane {lane.id}"
-    return admitted
-
-
-def percentiles(scores: Mapping[str, float]) -> dict[str, float]:
-    """From 0 for the worst to 1 for the best. Ties share the middle of their places."""
-    values = np.array(list(scores.values()))
-    ordered = np.sort(values)
-    places = (np.searchsorted(ordered, values) + np.searchsorted(ordered, values, "right") - 1) / 2
-    return dict(zip(scores, (places / max(1, len(values) - 1)).tolist(), strict=True))
-
-
-def sort_keys(
-    search: SearchResult, crossed: Sequence[Sequence[Passage]]
-) -> dict[str, dict[str, tuple[float, ...]]]:
-    """What each ordering sorts by, high first. `crossed` has the documents' passages by lane."""
-    narrative, *others = [percentiles(document_scores(passages)) for passages in crossed]
-    combo = {}
-    for id, own in narrative.items():
-        best = sorted((lane[id] for lane in others), reverse=True)[:2] or [own]
-        combo[id] = round(0.5 * own + 0.5 * (0.7 * best[0] + 0.3 * best[-1]), 9)
-    strong = defaultdict(list)
-    for result, passages in zip(search.lanes[1:], crossed[1:], strict=True):
-        bar = outlier_bar([passage.logit for passage in result.scored or passages])
-        for id, own_strong in by_document(p for p in passages if p.logit >= bar).items():
-            strong[id].append(len(distinct(own_strong, _MOST_STRONG)))
-    return {
-        "narrative": {id: (narrative[id],) for id in combo},
-        "combo": {id: (combo[id],) for id in combo},
-        "breadth": {id: (len(strong[id]), sum(strong[id]), combo[id]) for id in combo},
-    }
 
 
 def select(
@@ -111,11 +40,12 @@ def select(
     chunk_max_characters: int,
     chunk_overlap_characters: int,
 ) -> Submission:
-    cut = chunk_max_characters, chunk_overlap_characters
+    chunking = chunk_max_characters, chunk_overlap_characters
     scored = {passage.document_id for lane in search.lanes for passage in lane.scored}
-    choice = Choice({}, [], 0)
+    choice = usefulness.Choice({}, [], 0)
     if scored and {"useful", "lean"} & {selection, *orderings}:
-        choice = choose(TopicDocuments(search, corpus, *cut), least_chance, selection == "lean")
+        documents = usefulness.TopicDocuments(search, corpus, *chunking)
+        choice = usefulness.choose(documents, least_chance, lean=selection == "lean")
     if selection == "reference":
         admitted = admit(search)
         left_out = dict.fromkeys(scored, "scored below every lane's cutoff")
@@ -130,14 +60,14 @@ def select(
             source_rank[id] = min(rank, source_rank.get(id, rank))
     ids = sorted(admitted, key=lambda id: (source_rank[id], id))
     places = {id: len(choice.order) - place for place, id in enumerate(choice.order)}
-    keys: dict[str, dict[str, tuple[float, ...]]] = {
+    fused = usefulness.fused_scores(search.lanes, ids)
+    keys: dict[str, _SortKeys] = {
         "useful": {id: (places.get(id, 0),) for id in ids},
-        "fused": fused_keys(search.lanes, ids),
+        "fused": {id: (score,) for id, score in zip(ids, fused, strict=True)},
     }
     if ids and set(orderings) - keys.keys():
-        pool = PassagePool(corpus.documents({id: search.bodies[id] for id in ids}), *cut)
-        crossed = _crossed(search, pool, scorer, scoring_budget == "all")
-        keys |= sort_keys(search, crossed)
+        pool = PassagePool(corpus.documents({id: search.bodies[id] for id in ids}), *chunking)
+        keys |= sort_keys(search, _cross_scored(search, pool, scorer, scoring_budget == "all"))
     return Submission(
         selections=tuple(
             Selection(
@@ -155,7 +85,41 @@ def select(
     )
 
 
-def _crossed(
+def admit(search: SearchResult) -> dict[str, str]:
+    """The admitted documents, each with its reason."""
+    admitted: dict[str, str] = {}
+    lanes = [(each.lane, document_scores(each.scored)) for each in search.lanes if each.scored]
+    for lane, scores in lanes:
+        threshold = _outlier_threshold(list(scores.values()))
+        for id, score in scores.items():
+            if score >= threshold:
+                admitted.setdefault(id, f"stands out in lane {lane.id}")
+    if lanes and not admitted:
+        lane, scores = lanes[0]
+        admitted[max(scores, key=lambda id: scores[id])] = f"the best in lane {lane.id}"
+    return admitted
+
+
+def sort_keys(search: SearchResult, crossed: Sequence[Sequence[Passage]]) -> dict[str, _SortKeys]:
+    """What each ordering sorts by, high first. `crossed` has the documents' passages by lane."""
+    narrative, *others = [_percentiles(document_scores(passages)) for passages in crossed]
+    combo = {}
+    for id, own in narrative.items():
+        best = sorted((lane[id] for lane in others), reverse=True)[:2] or [own]
+        combo[id] = round(0.5 * own + 0.5 * (0.7 * best[0] + 0.3 * best[-1]), 9)
+    strong = defaultdict(list)
+    for result, passages in zip(search.lanes[1:], crossed[1:], strict=True):
+        threshold = _outlier_threshold([passage.logit for passage in result.scored or passages])
+        for id, own_strong in _by_document(p for p in passages if p.logit >= threshold).items():
+            strong[id].append(len(_distinct(own_strong, _MOST_STRONG)))
+    return {
+        "narrative": {id: (narrative[id],) for id in combo},
+        "combo": {id: (combo[id],) for id in combo},
+        "breadth": {id: (len(strong[id]), sum(strong[id]), combo[id]) for id in combo},
+    }
+
+
+def _cross_scored(
     search: SearchResult, pool: PassagePool, scorer: Scorer, whole: bool
 ) -> list[list[Passage]]:
     """For each lane, the documents' passages: all, or those that some lane scored."""
@@ -170,4 +134,47 @@ def _crossed(
     return crossed
 
 
-STAGE = Stage("selection", select, version=f"4:{WEIGHTS_VERSION}", blocks=("submission", "passage"))
+def document_scores(passages: Iterable[Passage]) -> dict[str, float]:
+    scores = {}
+    for id, own in _by_document(passages).items():
+        best = [passage.logit for passage in _distinct(own, len(_WEIGHTS))]
+        scores[id] = float(np.average(best, weights=_WEIGHTS[: len(best)]))
+    return scores
+
+
+def _by_document(passages: Iterable[Passage]) -> dict[str, list[Passage]]:
+    grouped = defaultdict(list)
+    for passage in passages:
+        grouped[passage.document_id].append(passage)
+    return grouped
+
+
+def _distinct(passages: Iterable[Passage], most: int) -> list[Passage]:
+    """The best passages of one document, less any that overlaps a better one."""
+    apart: list[Passage] = []
+    for passage in sorted(passages, key=lambda each: (-each.logit, each.id)):
+        if len(apart) < most and all(
+            passage.end <= k.start or k.end <= passage.start for k in apart
+        ):
+            apart.append(passage)
+    return apart
+
+
+def _outlier_threshold(scores: Sequence[float]) -> float:
+    """The least score that stands out from these."""
+    median = np.median(scores)
+    deviation = np.median(np.abs(np.array(scores) - median))
+    return float(median + _MAD_MULTIPLE * deviation if deviation else np.nextafter(median, np.inf))
+
+
+def _percentiles(scores: Mapping[str, float]) -> dict[str, float]:
+    """From 0 for the worst to 1 for the best. Ties share the middle of their places."""
+    values = np.array(list(scores.values()))
+    ordered = np.sort(values)
+    places = (np.searchsorted(ordered, values) + np.searchsorted(ordered, values, "right") - 1) / 2
+    return dict(zip(scores, (places / max(1, len(values) - 1)).tolist(), strict=True))
+
+
+STAGE = Stage(
+    "selection", select, version=f"4:{usefulness.WEIGHTS_VERSION}", blocks=("submission", "passage")
+)

@@ -1,12 +1,14 @@
-"""The default selection: each document's chance of being useful, and an order by set cover.
+"""The default selection: each document's chance of being useful, and an order that covers most.
 
-No feature asks whether a document stands out from the rest, so all of them may be useful.
-
-What a facet's passages say is told by their stems, each weighted by how many of them use it.
+The chance is a logistic regression on three features. None of them asks whether a document stands
+out from the rest, so all of a topic's documents may be useful. The likely ones are put in order by
+greedy weighted set cover over stems: a stem weighs more the more passages on a facet use it.
 """
 
 import json
+import math
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,8 +19,7 @@ from trec_rag.core.records.retrieval import NARRATIVE_LANE, LaneResult, SearchRe
 from trec_rag.core.storage.hashing import key_of
 from trec_rag.ranking import quality
 from trec_rag.ranking.calibration import UNRELATED, Calibration
-from trec_rag.ranking.passage_pool import PassagePool
-from trec_rag.ranking.quality import SPAM_BELOW
+from trec_rag.ranking.passage_pool import PassagePool, Rows
 from trec_rag.ranking.term_matrix import Matrix, Scores
 
 # A lane says nothing about a document that it did not score, but that it is like its weaker ones.
@@ -34,6 +35,7 @@ WEIGHTS_FILE = Path(__file__).with_name("usefulness_weights.json")
 _WEIGHTS = json.loads(WEIGHTS_FILE.read_bytes())
 WEIGHTS_VERSION = key_of(_WEIGHTS, quality.VERSION)
 _MOST_LIKENESS = 1.2
+# A passage is on its facet in part from the first logit, and wholly from the second.
 _SURE_LOGITS = 2.0, 10.0
 # Reading goes on down the lanes until fewer than this share of a block are useful.
 _LEAST_YIELD = 0.05
@@ -41,211 +43,17 @@ _LEAST_YIELD = 0.05
 _LEAST_DISCOUNT = 0.1
 
 _STEMS = 300
-# A passage speaks to a facet from the first likeness, and wholly from the second.
+# A passage speaks to a facet from the first feedback score, and wholly from the second.
 _PARTLY, _WHOLLY = 0.2, 0.65
-# The more sides a question has, the more a new point counts against relevance, up to this many.
-_MANY_SIDES = 3
+# The more facets a question has, the more a new point counts against relevance, up to this many.
+_MANY_FACETS = 3
 
 # This many are put in order one by one. Past them little is left to add, and chance decides.
-_HEAD = 50
+_MOST_COVERING = 50
 # Of the ten most relevant, those with this much relevance, unless their chance is a small fraction.
 _BEST, _NEAR_BEST, _FAR_BELOW = 10, 0.3, 25
 # The lean selection ends with the last document that adds this share.
 _LITTLE = 0.002
-
-
-def fused_keys(lanes: Sequence[LaneResult], ids: Sequence[str]) -> dict[str, tuple[float, ...]]:
-    """The lanes' own scores, with nothing added. What a lane did not retrieve stands last."""
-    rankings = [dict(lane.ranking) for lane in lanes]
-    floors = [min(ranking.values(), default=0.0) for ranking in rankings]
-    rows = [[own.get(id, low) for id in ids] for own, low in zip(rankings, floors, strict=True)]
-    return {id: (score,) for id, score in zip(ids, _across(np.array(rows)).round(6), strict=True)}
-
-
-def _across(by_lane: Scores) -> Scores:
-    """Half the narrative's score, and a quarter each the subnarratives' best and mean."""
-    facets = by_lane[1:] if len(by_lane) > 1 else by_lane
-    scores: Scores = by_lane[0] / 2 + facets.max(axis=0) / 4 + facets.mean(axis=0) / 4
-    return scores
-
-
-def calibrated_logits(lane: LaneResult) -> Scores:
-    return Calibration(*lane.calibration)([each.logit for each in lane.scored])
-
-
-def best_logits(lane: LaneResult, ids: Sequence[str]) -> Scores:
-    logits = calibrated_logits(lane).tolist()
-    pairs = sorted(zip(logits, (each.document_id for each in lane.scored), strict=True))
-    best = {id: logit for logit, id in pairs}
-    # It takes several scored documents to vouch for the others.
-    return _or_weak(best, [*best.values(), UNRELATED], ids)
-
-
-def _lane_scores(lane: LaneResult, ids: Sequence[str]) -> Scores:
-    scores = dict(lane.ranking)
-    return _or_weak(scores, [scores[id] for id in {p.document_id for p in lane.scored}], ids)
-
-
-def _or_weak(scores: dict[str, float], scored: list[float], ids: Sequence[str]) -> Scores:
-    weak = np.percentile(scored, _WEAK_PERCENTILE)
-    return np.array([max(weak, scores.get(id, weak)) for id in ids])
-
-
-class Relevance:
-    """From 1 for the best of the head, the documents that were candidates for scoring, to 0."""
-
-    def __init__(self, lanes: Sequence[LaneResult], head: Sequence[str], vectors: Matrix) -> None:
-        self._lanes = lanes
-        scores = self._fused(head)
-        self._best, self._deviation = scores.max(), scores.std() or 1.0
-        rows = np.argsort(-scores, kind="stable")[:_MOST_COMPARED]
-        own = self._against_best(scores)
-        self._vectors, self._own = vectors[rows], own[rows]
-        likeness = (vectors @ self._vectors.T).toarray()
-        likeness[rows, np.arange(len(rows))] = 0
-        blended = self._with_neighbours(own, likeness)
-        self._top = blended.max()
-        self.head: Scores = blended / self._top
-
-    def of(self, ids: Sequence[str], vectors: Matrix) -> Scores:
-        likeness = (vectors @ self._vectors.T).toarray()
-        own = self._against_best(self._fused(ids))
-        scores: Scores = self._with_neighbours(own, likeness) / self._top
-        return scores
-
-    def _fused(self, ids: Sequence[str]) -> Scores:
-        return _across(np.array([_lane_scores(own, ids) for own in self._lanes]))
-
-    def _against_best(self, fused: Scores) -> Scores:
-        below = (fused - self._best) / self._deviation
-        scores: Scores = np.exp(below / _SPREAD)
-        return scores
-
-    def _with_neighbours(self, own: Scores, likeness: Scores) -> Scores:
-        # In a small corpus the ten nearest would be all the others.
-        count = min(_NEIGHBOURS, -(-likeness.shape[1] // _NEIGHBOURS))
-        likeness[likeness < np.sort(likeness, axis=1)[:, [-count]]] = 0
-        theirs = likeness @ self._own / np.maximum(likeness.sum(axis=1), 1e-9)
-        weight = _NEIGHBOURS_WEIGHT * count / _NEIGHBOURS
-        scores: Scores = (1 - weight) * own + weight * theirs
-        return scores
-
-
-class UsefulnessFeatures(NamedTuple):
-    """Each has a value for every document of a pool."""
-
-    # Of its two best passages to the examples of their closest facet.
-    likeness: Scores
-    # Its best passage's, for any facet.
-    logit: Scores
-    log_relevance: Scores
-
-    @property
-    def chance(self) -> Scores:
-        odds = sum(_WEIGHTS[name] * value for name, value in self._asdict().items())
-        chance: Scores = (1 / (1 + np.exp(-odds - _WEIGHTS["bias"]))).round(4)
-        return chance
-
-
-class TopicDocuments:
-    """A topic's documents, read by their words alone, so that it takes no model."""
-
-    def __init__(self, search: SearchResult, corpus: Corpus, size: int, overlap: int) -> None:
-        self._bodies, self._corpus, self._cut = search.bodies, corpus, (size, overlap)
-        self._lanes = [lane for lane in search.lanes if lane.scored]
-        # Where there are facets, a document that only names the subject serves none.
-        self._facets = [own for own in self._lanes if own.lane.id != NARRATIVE_LANE] or self._lanes
-        self._depth = max(lane.considered for lane in self._lanes)
-        # Of each document that has been read.
-        self.quality: dict[str, float] = {}
-        scored = [passage.document_id for lane in self._lanes for passage in lane.scored]
-        self.head = self._read(scored + self._down_to(self._depth), None)
-        self._relevance = Relevance(self._lanes, list(self.head.rows), self.head.document_vectors())
-        self.relevance, self.likeness = self._relevance.head, self._likeness(self.head)
-
-    def _likeness(self, pool: PassagePool) -> Scores:
-        """A row for each facet and a column for each passage."""
-        rows = np.array([self.head.likeness(lane.examples, pool) for lane in self._facets])
-        for row, lane in zip(rows, self._facets, strict=True):
-            # With no subject added to flatter it, a high logit vouches for a passage in any words.
-            if pool is self.head and lane.lane.facet == lane.lane.text:
-                scored = [pool.row_of[passage.id] for passage in lane.scored]
-                sure = np.interp(calibrated_logits(lane), _SURE_LOGITS, (0, 1))
-                row[scored] = np.maximum(row[scored], sure)
-        return rows
-
-    def blocks(self, least_chance: float) -> Iterator[tuple[list[str], UsefulnessFeatures]]:
-        """The head, then ever deeper blocks, for as long as they hold useful documents."""
-        features = self._features(self.head, self.likeness, self.relevance)
-        yield list(self.head.rows), features
-        seen, depth = set(self.head.rows), self._depth
-        while (features.chance >= least_chance).mean() >= _LEAST_YIELD and depth < self._deepest:
-            depth *= 2
-            if unread := [id for id in self._down_to(depth) if id not in seen]:
-                pool = self._read(unread, self.head)
-                ids = list(pool.rows)
-                relevance = self._relevance.of(ids, pool.document_vectors())
-                features = self._features(pool, self._likeness(pool), relevance)
-                yield ids, features
-                seen.update(ids)
-
-    def discounts(self, ids: Sequence[str]) -> Scores:
-        """The share of its chance that each document keeps: all, unless it is probably spam."""
-        qualities = np.array([self.quality[id] for id in ids])
-        return np.where(qualities < quality.SPAM_BELOW, np.maximum(qualities, _LEAST_DISCOUNT), 1.0)
-
-    @property
-    def _deepest(self) -> int:
-        return max(len(lane.ranking) for lane in self._lanes)
-
-    def _read(self, ids: Sequence[str], like: PassagePool | None) -> PassagePool:
-        documents = self._corpus.documents({id: self._bodies[id] for id in ids})
-        self.quality |= {id: quality.page_quality(each) for id, each in documents.items()}
-        return PassagePool(documents, *self._cut, like)
-
-    def _down_to(self, depth: int) -> list[str]:
-        return [id for lane in self._lanes for id, _ in lane.ranking[:depth]]
-
-    def _features(
-        self, pool: PassagePool, by_facet: Scores, relevance: Scores
-    ) -> UsefulnessFeatures:
-        closest = by_facet.max(axis=0)
-        likeness = [
-            np.sort(closest[rows])[-2:].mean() if len(rows) else 0 for rows in pool.rows.values()
-        ]
-        logits = np.max([best_logits(lane, list(pool.rows)) for lane in self._facets], axis=0)
-        return UsefulnessFeatures(np.minimum(likeness, _MOST_LIKENESS), logits, np.log(relevance))
-
-
-def covering(
-    pool: PassagePool, likeness: Scores, chance: Scores, relevance: Scores, among: list[int]
-) -> Iterator[tuple[int, float]]:
-    """Documents by number, each with the share of all that could be said that it adds."""
-    weights, said = _stems(pool, likeness, chance)
-    said, relevance = said[among], relevance[among]
-    breadth = min(1, len(likeness) / _MANY_SIDES) ** 2
-    waiting = np.ones(len(among), dtype=bool)
-    while waiting.any():
-        adds = said @ weights
-        worth = ((adds + 1e-6) ** breadth * relevance).round(9)
-        best = int(np.where(waiting, worth, -1).argmax())
-        yield among[best], float(adds[best])
-        weights, waiting[best] = weights * (1 - said[best]), False
-
-
-def _stems(pool: PassagePool, likeness: Scores, chance: Scores) -> tuple[Scores, Scores]:
-    """The weight of each facet's stems, and how far each document says each of them."""
-    owners = np.repeat(np.arange(len(pool.rows)), list(map(len, pool.rows.values())))
-    all_weights, all_said = [], []
-    for speaks in np.clip((likeness - _PARTLY) / (_WHOLLY - _PARTLY), 0, 1):
-        weights = np.sqrt((speaks * chance[owners]) @ pool.vectors)
-        stems = np.argsort(-weights, kind="stable")[:_STEMS]
-        passages, columns = pool.vectors[:, stems].nonzero()
-        said = np.zeros((len(pool.rows), len(stems)))
-        np.maximum.at(said, (owners[passages], columns), speaks[passages])
-        all_weights.append(weights[stems] / (weights[stems].sum() or 1))
-        all_said.append(said)
-    return np.concatenate(all_weights) / len(likeness), np.hstack(all_said)
 
 
 class Choice(NamedTuple):
@@ -267,39 +75,221 @@ class Choice(NamedTuple):
         return admitted, left_out
 
 
-def choose(reading: TopicDocuments, least_chance: float, lean: bool) -> Choice:
-    blocks = [(ids, features.chance) for ids, features in reading.blocks(least_chance)]
-    chances = {
-        id: p
-        for ids, chance in blocks
-        for id, p in zip(ids, (chance * reading.discounts(ids)).round(4).tolist(), strict=True)
-    }
+def choose(documents: "TopicDocuments", least_chance: float, lean: bool) -> Choice:
+    blocks = [(ids, features.chance) for ids, features in documents.blocks(least_chance)]
+    chances: dict[str, float] = {}
+    for ids, chance in blocks:
+        chances |= zip(ids, (chance * documents.discounts(ids)).round(4).tolist(), strict=True)
+    likely = {id for id in chances if chances[id] >= least_chance}
+
     head, undiscounted = blocks[0]
-    discounts = reading.discounts(head)
-    chance = np.array([chances[id] for id in head])
-    likely = chance >= least_chance
+    chance, discounts = np.array([chances[id] for id in head]), documents.discounts(head)
     # A vague question gets low logits everywhere. The best documents are still the ones to read.
-    best = np.argsort(-reading.relevance, kind="stable")[:_BEST]
-    near_best = (reading.relevance[best] >= _NEAR_BEST) & (
-        undiscounted[best] >= undiscounted[best].max() / _FAR_BELOW
-    )
+    best = np.argsort(-documents.relevance, kind="stable")[:_BEST]
+    near_best = documents.relevance[best] >= _NEAR_BEST
+    near_best &= undiscounted[best] >= undiscounted[best].max() / _FAR_BELOW
     # That holds for spam only if the topic has nothing better.
-    if max(chances.values()) >= least_chance:
+    if likely:
         near_best &= discounts[best] == 1
-    likely[best] |= near_best
-    steps = covering(
-        reading.head,
-        reading.likeness,
-        chance,
-        reading.relevance * discounts,
-        np.flatnonzero(likely).tolist(),
-    )
-    first = [(head[number], adds) for (number, adds), _ in zip(steps, range(_HEAD), strict=False)]
-    ordered = dict.fromkeys(
-        [*(id for id, _ in first), *sorted(chances, key=lambda id: -chances[id])]
-    )
-    selected = len({id for id, _ in first} | {id for id, p in chances.items() if p >= least_chance})
+    among = np.union1d(np.flatnonzero(chance >= least_chance), best[near_best])
+    steps = _set_cover(documents, chance, documents.relevance * discounts, among)
+    gains = {head[number]: gain for number, gain in islice(steps, _MOST_COVERING)}
+
+    order = dict.fromkeys([*gains, *sorted(chances, key=lambda id: -chances[id])])
+    selected = len(likely.union(gains))
     if lean:
-        selected = max((n for n, (_, adds) in enumerate(first, 1) if adds >= _LITTLE), default=1)
-    spam = frozenset(id for id in chances if reading.quality[id] < SPAM_BELOW)
-    return Choice(chances, list(ordered), selected, spam)
+        selected = max((n for n, id in enumerate(gains, 1) if gains[id] >= _LITTLE), default=1)
+    spam = frozenset(id for id in chances if documents.quality[id] < quality.SPAM_BELOW)
+    return Choice(chances, list(order), selected, spam)
+
+
+class UsefulnessFeatures(NamedTuple):
+    """Each has a value for every document of a pool."""
+
+    # The mean feedback score of its two best passages, each for its closest facet.
+    likeness: Scores
+    # The calibrated logit of its best passage, for any facet.
+    logit: Scores
+    log_relevance: Scores
+
+    @property
+    def chance(self) -> Scores:
+        logit = sum(_WEIGHTS[name] * value for name, value in self._asdict().items())
+        chance: Scores = (1 / (1 + np.exp(-logit - _WEIGHTS["bias"]))).round(4)
+        return chance
+
+
+class TopicDocuments:
+    """A topic's documents, read by their words alone, so that it takes no model."""
+
+    def __init__(self, search: SearchResult, corpus: Corpus, size: int, overlap: int) -> None:
+        self._bodies, self._corpus, self._chunking = search.bodies, corpus, (size, overlap)
+        self._lanes = [lane for lane in search.lanes if lane.scored]
+        # Where there are facets, a document that only names the subject serves none.
+        self._facets = [own for own in self._lanes if own.lane.id != NARRATIVE_LANE] or self._lanes
+        self._depth = max(lane.considered for lane in self._lanes)
+        # Of each document that has been read.
+        self.quality: dict[str, float] = {}
+        scored = [passage.document_id for lane in self._lanes for passage in lane.scored]
+        self.head = self._read(scored + self._down_to(self._depth), None)
+        self._relevance = _Relevance(
+            self._lanes, list(self.head.rows), self.head.document_vectors()
+        )
+        self.relevance, self.feedback = self._relevance.head, self._feedback(self.head)
+
+    def blocks(self, least_chance: float) -> Iterator[tuple[list[str], UsefulnessFeatures]]:
+        """The head, then ever deeper blocks, for as long as they hold useful documents."""
+        features = self._features(self.head, self.feedback, self.relevance)
+        yield list(self.head.rows), features
+        seen, depth = set(self.head.rows), self._depth
+        deepest = max(len(lane.ranking) for lane in self._lanes)
+        while (features.chance >= least_chance).mean() >= _LEAST_YIELD and depth < deepest:
+            depth *= 2
+            if unread := [id for id in self._down_to(depth) if id not in seen]:
+                pool = self._read(unread, self.head)
+                ids = list(pool.rows)
+                relevance = self._relevance.of(ids, pool.document_vectors())
+                features = self._features(pool, self._feedback(pool), relevance)
+                yield ids, features
+                seen.update(ids)
+
+    def discounts(self, ids: Sequence[str]) -> Scores:
+        """The share of its chance that each document keeps: all, unless it is probably spam."""
+        qualities = np.array([self.quality[id] for id in ids])
+        return np.where(qualities < quality.SPAM_BELOW, np.maximum(qualities, _LEAST_DISCOUNT), 1.0)
+
+    def _read(self, ids: Sequence[str], background: PassagePool | None) -> PassagePool:
+        documents = self._corpus.documents({id: self._bodies[id] for id in ids})
+        self.quality |= {id: quality.page_quality(each) for id, each in documents.items()}
+        return PassagePool(documents, *self._chunking, background)
+
+    def _down_to(self, depth: int) -> list[str]:
+        return [id for lane in self._lanes for id, _ in lane.ranking[:depth]]
+
+    def _feedback(self, pool: PassagePool) -> Scores:
+        """A row for each facet and a column for each passage."""
+        rows = np.array([self.head.feedback_scores(lane.examples, pool) for lane in self._facets])
+        for row, lane in zip(rows, self._facets, strict=True):
+            # With no subject added to flatter it, a high logit vouches for a passage in any words.
+            if pool is self.head and lane.lane.facet == lane.lane.text:
+                scored = [pool.row_of[passage.id] for passage in lane.scored]
+                sure = np.interp(_calibrated_logits(lane), _SURE_LOGITS, (0, 1))
+                row[scored] = np.maximum(row[scored], sure)
+        return rows
+
+    def _features(
+        self, pool: PassagePool, by_facet: Scores, relevance: Scores
+    ) -> UsefulnessFeatures:
+        closest = by_facet.max(axis=0)
+        best = [np.sort(closest[rows])[-2:] for rows in pool.rows.values()]
+        likeness = [two.mean() if len(two) else 0 for two in best]
+        logits = np.max([_best_logits(lane, list(pool.rows)) for lane in self._facets], axis=0)
+        return UsefulnessFeatures(np.minimum(likeness, _MOST_LIKENESS), logits, np.log(relevance))
+
+
+class _Relevance:
+    """From 1 for the best of the head, the documents that were candidates for scoring, to 0.
+
+    It is the lanes' fused score, smoothed over each document's nearest neighbours in the head.
+    """
+
+    def __init__(self, lanes: Sequence[LaneResult], head: Sequence[str], vectors: Matrix) -> None:
+        self._lanes = lanes
+        scores = self._fused(head)
+        self._best, self._deviation = float(scores.max()), float(scores.std()) or 1.0
+        rows = np.argsort(-scores, kind="stable")[:_MOST_COMPARED]
+        own = self._against_best(scores)
+        self._vectors, self._own = vectors[rows], own[rows]
+        cosines = (vectors @ self._vectors.T).toarray()
+        # No document is its own neighbour.
+        cosines[rows, np.arange(len(rows))] = 0
+        blended = self._with_neighbours(own, cosines)
+        self._top = float(blended.max())
+        self.head = blended / self._top
+
+    def of(self, ids: Sequence[str], vectors: Matrix) -> Scores:
+        cosines = (vectors @ self._vectors.T).toarray()
+        return self._with_neighbours(self._against_best(self._fused(ids)), cosines) / self._top
+
+    def _fused(self, ids: Sequence[str]) -> Scores:
+        return _across_lanes(np.array([_lane_scores(own, ids) for own in self._lanes]))
+
+    def _against_best(self, fused: Scores) -> Scores:
+        return np.exp((fused - self._best) / self._deviation / _SPREAD)
+
+    def _with_neighbours(self, own: Scores, cosines: Scores) -> Scores:
+        # In a small corpus the ten nearest would be all the others.
+        count = min(_NEIGHBOURS, math.ceil(cosines.shape[1] / _NEIGHBOURS))
+        cosines[cosines < np.sort(cosines, axis=1)[:, [-count]]] = 0
+        theirs = cosines @ self._own / np.maximum(cosines.sum(axis=1), 1e-9)
+        weight = _NEIGHBOURS_WEIGHT * count / _NEIGHBOURS
+        scores: Scores = (1 - weight) * own + weight * theirs
+        return scores
+
+
+def fused_scores(lanes: Sequence[LaneResult], ids: Sequence[str]) -> Scores:
+    """The lanes' own scores, with nothing added. What a lane did not retrieve stands last."""
+    rankings = [dict(lane.ranking) for lane in lanes]
+    floors = [min(ranking.values(), default=0.0) for ranking in rankings]
+    rows = [[own.get(id, low) for id in ids] for own, low in zip(rankings, floors, strict=True)]
+    return _across_lanes(np.array(rows)).round(6)
+
+
+def _across_lanes(by_lane: Scores) -> Scores:
+    """Half the narrative's score, and a quarter each the subnarratives' best and mean."""
+    facets = by_lane[1:] if len(by_lane) > 1 else by_lane
+    scores: Scores = by_lane[0] / 2 + facets.max(axis=0) / 4 + facets.mean(axis=0) / 4
+    return scores
+
+
+def _calibrated_logits(lane: LaneResult) -> Scores:
+    return Calibration(*lane.calibration)([each.logit for each in lane.scored])
+
+
+def _best_logits(lane: LaneResult, ids: Sequence[str]) -> Scores:
+    logits = _calibrated_logits(lane).tolist()
+    pairs = sorted(zip(logits, (each.document_id for each in lane.scored), strict=True))
+    best = {id: logit for logit, id in pairs}
+    # It takes several scored documents to vouch for the others.
+    return _or_weak(best, [*best.values(), UNRELATED], ids)
+
+
+def _lane_scores(lane: LaneResult, ids: Sequence[str]) -> Scores:
+    scores = dict(lane.ranking)
+    return _or_weak(scores, [scores[id] for id in {p.document_id for p in lane.scored}], ids)
+
+
+def _or_weak(scores: dict[str, float], scored: list[float], ids: Sequence[str]) -> Scores:
+    weak = np.percentile(scored, _WEAK_PERCENTILE)
+    return np.array([max(weak, scores.get(id, weak)) for id in ids])
+
+
+def _set_cover(
+    documents: TopicDocuments, chance: Scores, relevance: Scores, among: Rows
+) -> Iterator[tuple[int, float]]:
+    """Documents of the head by number, each with the share of all stems' weight that it adds."""
+    weights, covers = _stems(documents.head, documents.feedback, chance)
+    covers, relevance = covers[among], relevance[among]
+    breadth = min(1, len(documents.feedback) / _MANY_FACETS) ** 2
+    waiting = np.ones(len(among), dtype=bool)
+    while waiting.any():
+        gains = covers @ weights
+        worth = ((gains + 1e-6) ** breadth * relevance).round(9)
+        best = int(np.where(waiting, worth, -1).argmax())
+        yield int(among[best]), float(gains[best])
+        weights, waiting[best] = weights * (1 - covers[best]), False
+
+
+def _stems(pool: PassagePool, feedback: Scores, chance: Scores) -> tuple[Scores, Scores]:
+    """The weight of each facet's stems, and how far each document covers each of them."""
+    owners = np.repeat(np.arange(len(pool.rows)), list(map(len, pool.rows.values())))
+    all_weights, all_covers = [], []
+    for speaks in np.clip((feedback - _PARTLY) / (_WHOLLY - _PARTLY), 0, 1):
+        weights = np.sqrt((speaks * chance[owners]) @ pool.vectors)
+        stems = np.argsort(-weights, kind="stable")[:_STEMS]
+        passages, columns = pool.vectors[:, stems].nonzero()
+        covers = np.zeros((len(pool.rows), len(stems)))
+        np.maximum.at(covers, (owners[passages], columns), speaks[passages])
+        all_weights.append(weights[stems] / (weights[stems].sum() or 1))
+        all_covers.append(covers)
+    return np.concatenate(all_weights) / len(feedback), np.hstack(all_covers)
