@@ -5,7 +5,7 @@ from chat_server import completion, error, quoting_draft
 
 import trec_rag
 from trec_rag.core.records.answers import Sentence
-from trec_rag.rag.shape import with_kinds, within, word_count
+from trec_rag.rag.shape import cut_to, with_kinds, word_count
 
 CAUSE = "Tides are caused by the gravity of the Moon and the Sun."
 HARM = "A tidal turbine can harm fish that swim close to its blades."
@@ -223,9 +223,9 @@ def test_tables_keep_their_head_and_length_is_cut_by_whole_sentences():
         [Sentence(text=text, support="PS" if "Weak" in text else None) for text in texts]
     )
     assert [each.kind for each in sentences[:4]] == ["heading", "layout", "layout", "statement"]
-    kept, cuts = within(sentences, word_count(sentences) - 1)
+    kept, cuts = cut_to(sentences, word_count(sentences) - 1)
     assert ([cut.before.text for cut in cuts], len(kept)) == (["Weak and long sentence."], 6)
-    assert [each.text for each in within(sentences, 5)[0]] == ["Plan", "More", "Strong."]
+    assert [each.text for each in cut_to(sentences, 5)[0]] == ["Plan", "More", "Strong."]
 
 
 def test_ask_with_a_model_from_the_command_line(cli, project, server):

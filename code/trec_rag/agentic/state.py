@@ -139,7 +139,7 @@ class ResearchState:
                 self._extend(id, quotes=found.quotes, need_ids=found.need_ids)
                 return None
         self._nuggets_issued += 1
-        id = f"N{self._issued}"
+        id = f"N{self._nuggets_issued}"
         self.nuggets[id] = found.model_copy(update={"id": id})
         return id
 

@@ -286,8 +286,8 @@ def _central(documents: set[str], pool: PassagePool) -> tuple[Passage, ...]:
         cosines = pool.vectors[rows] @ wholes[[number]].toarray()[0]
         scores = np.maximum(cosines, 0.01) * (1 + 1 / np.arange(1, len(rows) + 1))
         shares = share_of_best(scores).round(4).tolist()
-        for row, share in zip(rows.tolist(), shares, strict=True):
-            passages.append(Passage(*pool.chunks[row], 0.0, share))
+        chunks = pool.chunks[rows[0] : rows[-1] + 1]
+        passages += [Passage(*each, 0.0, share) for each, share in zip(chunks, shares, strict=True)]
     return tuple(sorted(passages, key=lambda passage: -passage.score))
 
 

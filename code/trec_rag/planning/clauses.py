@@ -1,6 +1,7 @@
-"""Cutting a sentence into words, clauses and list items, at punctuation and closed-class words.
+"""Shallow parsing by rule: a sentence's words, noun phrases, clauses and list items.
 
-Every piece is a range of the narrative, so nothing is reworded. In doubt, a piece stays whole.
+It cuts at punctuation and closed-class words. Every piece is a range of the narrative, so nothing
+is reworded. In doubt, a piece stays whole.
 """
 
 import re
@@ -11,66 +12,40 @@ from typing import NamedTuple
 from trec_rag.core.text.lexical import FUNCTION_WORDS
 from trec_rag.core.text.splitting import Range
 
-_ENDS_FRAME = {"me", "us", "you", "more", "about", "on", "of", "in", "into", "for", "to", "with"}
-_TELLING = {"explains", "explaining", "describes", "describing", "discusses", "discussing"}
-_MODALS = {"can", "could", "would", "will"}
-_ADJECTIVE = re.compile(r"[\w-]+(?:al|ic|ive|ous|ble|ly|ed)")
-# In tokens.
-_LONGEST_FRAME, _LONGEST_ITEM = 14, 12
-
 
 def _words(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
 PERSONS = _words("i we you")
-
 ANAPHORS = _words("it its they them their this these those he she his her him")
-
 WH_WORDS = _words("what how why whether who whom which when where")
-
-AUXILIARIES = _words("is are was were do does did can could should would will has have must might")
-
+_AUXILIARIES = _words("is are was were do does did can could should would will has have must might")
 DETERMINERS = _words("the a an any some both its their his her these those")
-
 PREPOSITIONS = _words("about of on in into for to with from at around across between among by as")
-
-CONJUNCTIONS = _words("and or but plus")
-
-SUBORDINATORS = _words("if before after without while because so when unless")
-
+_CONJUNCTIONS = _words("and or but plus")
+_SUBORDINATORS = _words("if before after without while because so when unless")
 FOCUSERS = _words("especially particularly specifically")
-
 EXEMPLIFIERS = _words("including like")
-
-_LINKS = (
-    CONJUNCTIONS | FOCUSERS | _words("also then so first finally maybe please even additionally")
-)
-
-_SYNONYMS = {"as well as": "plus", "along with": "plus", "such as": "like", "\N{EN DASH}": "—"}
-
-_SYNONYMS |= dict.fromkeys(["focusing on", "covering", "concerning"], "including")
+_ADVERBS = _words("also then so first finally maybe please even additionally")
+_LINKS = _CONJUNCTIONS | FOCUSERS | _ADVERBS
 
 # The words for the act of asking, which are no part of what is asked about.
 WISHES = _words(
     "want need like wish hope hoping try trying seeking looking interested curious keen wondering "
     "help helpful aim interest goal task mind worried"
 )
-
-VERBS = _words(
+_VERBS = _words(
     "know understand understanding learn learning explore exploring grasp researching studying "
     "explain describe discuss tell give provide write writing include includes cover address "
     "detail outline summarize analyze consider mention talk"
 )
-
 GENRES = _words(
     "report post posts article essay overview analysis summary information response brief guide "
     "memo paper"
 )
-
-ASKING = WISHES | VERBS | GENRES
-
-COMMANDS = VERBS | _words(
+ASKING = WISHES | _VERBS | GENRES
+COMMANDS = _VERBS | _words(
     "want compare connect suggest recommend identify evaluate assess justify flag focus"
 )
 
@@ -82,13 +57,26 @@ _LIGHT = _words(
     "reviewing pitching still already instead later now today away often sometimes always "
     "well maybe one ones few many lot every thing things kind kinds people main key"
 )
-
 _SUBJECTS = PERSONS | _words("they he she who can could should would will must might may")
-
 _BE = _words("am is are was were be being been i we keep keeps")
+_MODALS = _words("can could would will")
 
+# No list item opens with one of these.
+_MAY_OPEN_ITEM = DETERMINERS | _words("and or more other just even our my having being")
+_NO_ITEM = (FUNCTION_WORDS - _MAY_OPEN_ITEM) | EXEMPLIFIERS | FOCUSERS | _words("e.g. i.e. eg")
+
+# A frame is what leads into a request: 'I would like to know'. 'Compare' and 'connect' say how
+# their objects relate, so they are no part of one.
+_FRAME_VERBS = COMMANDS - {"want", "compare", "connect"}
+_ENDS_FRAME = _words("me us you more about on of in into for to with")
+_TELLING = _words("explains explaining describes describing discusses discussing")
+# In tokens.
+_LONGEST_FRAME, _LONGEST_ITEM = 14, 12
+
+_SYNONYMS = {"as well as": "plus", "along with": "plus", "such as": "like", "\N{EN DASH}": "—"}
+_SYNONYMS |= dict.fromkeys(["focusing on", "covering", "concerning"], "including")
+_ADJECTIVE = re.compile(r"[\w-]+(?:al|ic|ive|ous|ble|ly|ed)")
 _ADVERB_OR_NEGATION = re.compile(r"[a-z]{3,}[edglnst]ly|\w+n['’]t")
-
 _TOKEN = re.compile(
     r"\([^()]*\)|\"[^\"]*\"|“[^”]*”|(?<!\S)'[^']*'(?!\w)|"
     + "".join(rf"{phrase}\b|" for phrase in _SYNONYMS)
@@ -118,7 +106,7 @@ def tokens(text: str, start: int, end: int) -> list[Token]:
     return found
 
 
-def span(words: Tokens) -> Range:
+def range_of(words: Tokens) -> Range:
     return words[0].start, words[-1].end
 
 
@@ -132,7 +120,7 @@ def content(words: Tokens) -> list[str]:
     return [token.word for token in words if is_lexical(token) and token.word not in ASKING]
 
 
-def phrases(words: Tokens) -> list[Tokens]:
+def noun_phrases(words: Tokens) -> list[Tokens]:
     """Likely noun phrases: runs of content words, less those that stand where a verb does."""
     words = [token for token in words if not _ADVERB_OR_NEGATION.fullmatch(token.word)]
     padded = ["", *(token.word for token in words), ""]
@@ -163,7 +151,7 @@ def trimmed(words: Tokens) -> Tokens:
     """Without the conjunctions and marks that joined it to its neighbours."""
     while words and words[0].word in _LINKS | EXEMPLIFIERS | set(",:;—-"):
         words = words[1:]
-    while words and words[-1].word in CONJUNCTIONS | FOCUSERS | set(",:;—-.!?"):
+    while words and words[-1].word in _CONJUNCTIONS | FOCUSERS | set(",:;—-.!?"):
         words = words[:-1]
     return words
 
@@ -174,23 +162,11 @@ def segments(words: Tokens) -> list[Tokens]:
 
 
 def opens_question(words: Tokens) -> bool:
-    return has(trimmed(words)[:1], WH_WORDS | AUXILIARIES)
+    return has(trimmed(words)[:1], WH_WORDS | _AUXILIARIES)
 
 
 def has(words: Tokens, wanted: Iterable[str]) -> bool:
     return not {token.word for token in words}.isdisjoint(wanted)
-
-
-_NO_ITEM = (
-    FUNCTION_WORDS - DETERMINERS - {"and", "or", "more", "other", "just", "even", "our", "my"}
-)
-
-_NO_ITEM -= {"having", "being"}
-
-_NO_ITEM |= EXEMPLIFIERS | FOCUSERS | {"e.g.", "i.e.", "eg"}
-
-# 'Compare' and 'connect' say how their objects relate, so they stay.
-_FRAME_VERBS = COMMANDS - {"want", "compare", "connect"}
 
 
 class Enumeration(NamedTuple):
@@ -208,7 +184,7 @@ def clauses(sentence: Tokens) -> list[Tokens]:
         if not (_starts_clause(before, after) and content(before)):
             continue
         # 'If it fails, what then?' is one clause.
-        is_lead = sentence[-1].word == "?" or before[0].word in SUBORDINATORS | PREPOSITIONS
+        is_lead = sentence[-1].word == "?" or before[0].word in _SUBORDINATORS | PREPOSITIONS
         is_own = before[0].word in PERSONS
         asks = any(map(opens_question, segments(before))) or (is_own and has(before, ASKING))
         if found or asks or not is_lead:
@@ -230,7 +206,7 @@ def _starts_clause(before: Tokens, after: Tokens) -> bool:
     if first in WH_WORDS:
         # In 'when and how it fails', the two share their clause.
         return before[-1].word not in WH_WORDS
-    if first in AUXILIARIES:
+    if first in _AUXILIARIES:
         return second in PERSONS | ANAPHORS | {"there"} and "or" not in joint
     if first in COMMANDS and (not opens_question(before) or _addresses_reader(before)):
         return joint >= {",", "and"} or second in FUNCTION_WORDS
@@ -241,7 +217,8 @@ def _starts_clause(before: Tokens, after: Tokens) -> bool:
 
 def _is_aside(words: Tokens) -> bool:
     """Whether the sentence ends a word or two after the next comma: ', as well as tea, cost?'"""
-    return [len(trimmed(each)) < 3 for each in segments(words)[1:]] == [True]
+    parts = segments(words)
+    return len(parts) == 2 and len(trimmed(parts[1])) < 3
 
 
 def _unframed(words: Tokens) -> Tokens:
@@ -276,7 +253,7 @@ def _unframed(words: Tokens) -> Tokens:
     while cut and has(rest[:1], _ENDS_FRAME):
         rest = rest[1:]
     # 'Explain and compare' shares its object, and 'this outline should' has none.
-    is_whole = content(rest) and rest[0].word not in CONJUNCTIONS | AUXILIARIES | {","}
+    is_whole = content(rest) and rest[0].word not in _CONJUNCTIONS | _AUXILIARIES | {","}
     return trimmed(rest) if is_whole else words
 
 
@@ -290,7 +267,7 @@ def is_indirect(sentence: Tokens) -> bool:
     return any(map(_addresses_reader, segments(sentence)))
 
 
-def listing(clause: Tokens, goes_on: bool) -> Enumeration:
+def enumeration(clause: Tokens, goes_on: bool) -> Enumeration:
     """A clause's longest list. The first item keeps a stem that cannot be cut from it.
 
     A list `goes_on` if the next clause may be its last item: 'costs, risks, and what to do'.
@@ -305,7 +282,7 @@ def listing(clause: Tokens, goes_on: bool) -> Enumeration:
         return whole
     middle = [trimmed(each) for each in rest[:-1]]
     last = trimmed([*rest[-1], *tail]) if content(tail) else _last_item(rest[-1])
-    if rest[-1][0].word not in CONJUNCTIONS and not tail:
+    if rest[-1][0].word not in _CONJUNCTIONS and not tail:
         joints = [n for n, token in enumerate(last[:-1]) if token.word in ("and", "or")]
         if len(joints) == 1 and not goes_on:
             if any(has(each, ["and", "or"]) for each in (first[-3:], *middle)):
@@ -342,9 +319,8 @@ def lists(sentence: Tokens) -> list[Tokens]:
             continue
         start = _first_item(first, _LONGEST_ITEM)
         if start is None:
-            start = max(
-                (n for n, word in enumerate(first[:-1], 1) if not is_lexical(word)), default=0
-            )
+            breaks = (n for n, word in enumerate(first[:-1], 1) if not is_lexical(word))
+            start = max(breaks, default=0)
         found.append(sentence[start : sentence.index(_last_item(rest[-1])[-1]) + 1])
     return found
 
@@ -354,7 +330,7 @@ def _series(clause: Tokens) -> list[list[Tokens]]:
     found: list[list[Tokens]] = []
     is_open = False
     for segment in segments(clause):
-        item, closes = _last_item(segment), segment[0].word in CONJUNCTIONS
+        item, closes = _last_item(segment), segment[0].word in _CONJUNCTIONS
         goes_on = is_open and content(item) and not has([segment[0], item[0]], _NO_ITEM)
         goes_on = goes_on and (closes or len(item) <= _LONGEST_ITEM)
         if goes_on:
@@ -388,18 +364,17 @@ def _last_item(words: Tokens) -> Tokens:
     """Without a subordinate clause, which belongs to the whole list."""
     words = trimmed(words)
     for place, (before, token) in enumerate(pairwise(words), 1):
-        if token.word in SUBORDINATORS - {"after"} | {"—"}:
-            return words[: place - (before.word in FUNCTION_WORDS)]
+        if token.word in _SUBORDINATORS - {"after"} | {"—"}:
+            return words[: place - 1] if before.word in FUNCTION_WORDS else words[:place]
     return words
 
 
 def _is_subject(before: Tokens) -> bool:
     """Whether a list that follows these words comes before its clause's verb."""
-    if has(before[1:2], AUXILIARIES - {"is", "are", "was", "were"}) and has(
-        before[2:3], DETERMINERS
-    ):
+    is_inverted = has(before[1:2], _AUXILIARIES - {"is", "are", "was", "were"})
+    if is_inverted and has(before[2:3], DETERMINERS):
         return len(before) < 8
-    words = [token for token in before if token.word not in AUXILIARIES]
+    words = [token for token in before if token.word not in _AUXILIARIES]
     near = words[-5:] if has(words[-1:], ["like"]) else words[-3:]
     return has(near, ["how", "why", "whether"]) and not has(near, PERSONS | {"it", "they"})
 
@@ -412,7 +387,7 @@ def _shares_ending(others: list[Tokens], last: Tokens) -> bool:
         return True
     bare = last[1:] if has(last[:1], DETERMINERS) else last
     run = next((n for n, token in enumerate(bare) if not is_lexical(token)), len(bare))
-    has_verb = has(bare[run : run + 1], AUXILIARIES | DETERMINERS | ANAPHORS)
+    has_verb = has(bare[run : run + 1], _AUXILIARIES | DETERMINERS | ANAPHORS)
     if has_verb and not last[0].word.endswith("ing"):
         return True
     return run > max(map(len, others)) + 1

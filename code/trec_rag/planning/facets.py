@@ -1,10 +1,15 @@
-"""What a narrative asks for, as stretches of its text, and the phrases that name its subject."""
+"""What a narrative asks for, as stretches of its text, and the phrases that name its subject.
+
+A facet is a clause or a list item of a request. Key phrases are extracted by embedding: the noun
+phrases that lie closest to the whole text are taken greedily.
+"""
 
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import combinations
 
 import numpy as np
 
@@ -12,21 +17,7 @@ from trec_rag.core.protocols import Embedder
 from trec_rag.core.text.lexical import terms
 from trec_rag.core.text.splitting import Range
 from trec_rag.planning import clauses
-from trec_rag.planning.clauses import (
-    ANAPHORS,
-    EXEMPLIFIERS,
-    FOCUSERS,
-    PERSONS,
-    PREPOSITIONS,
-    Tokens,
-    content,
-    has,
-    opens_question,
-    phrases,
-    segments,
-    span,
-    tokens,
-)
+from trec_rag.planning.clauses import Tokens, content, has, noun_phrases, range_of, segments, tokens
 from trec_rag.planning.roles import NarrativeSentence, Role, roles, sentences
 
 _NAME = re.compile(r"(?<=\s)[A-Z]\S*(?: [A-Z\d]\S*)*")
@@ -36,6 +27,7 @@ _NAME_WORD = re.compile(
     r"(?:[.:]\w+|[- ](?:\d{1,3}|[B-HJ-Z])\b(?![-,.&]\w))*)"
 )
 _MID_SENTENCE = re.compile(r"(?:[\w,][^.?!:\n]{0,3}|(?:[A-Z]|vs)\. )(?<!\s[-*•] )\Z")
+# Of a key phrase, in words.
 _LONGEST = 4
 _MOST_CANDIDATES = 60
 # A further phrase must bring the subject this much closer to the text, by cosine.
@@ -47,108 +39,6 @@ _LENGTH = re.compile(r"(?i),? (?:in|within|using|under)(?: \w+){0,3} [\d,–-]+ 
 # Below this cosine, a question that refers to nothing earlier is about something else.
 _UNRELATED = 0.25
 _MOST_NAMES = 5
-
-
-def names(text: str, start: int, end: int) -> list[Range]:
-    """The runs of capitalized words, and the years, in a stretch of a sentence."""
-    found: list[Range] = []
-    for match in _NAME_WORD.finditer(text, start, end):
-        word, (left, right) = match[0], match.span()
-        # A sentence's first word is capitalized anyway.
-        opens = not _MID_SENTENCE.search(text[max(0, left - 4) : left])
-        if opens and word[1:].islower() and not _is_name(word, text):
-            continue
-        if terms(word):
-            if found and text[found[-1][1] : left] in (" ", "-"):
-                left = found.pop()[0]
-            found.append((left, right))
-    return found
-
-
-def _is_name(word: str, text: str) -> bool:
-    """Whether it is capitalized within a sentence too, or owns something."""
-    return bool(re.search(rf"[a-z,] {re.escape(word)}\b|\b{re.escape(word)}['’]s ", text))
-
-
-def missing(wanted: Iterable[str], text: str) -> list[str]:
-    """The phrases that add a term to the text and to the longer phrases."""
-    phrases, said, kept = list(dict.fromkeys(wanted)), set(terms(text)), set()
-    for phrase in sorted(phrases, key=len, reverse=True):
-        if not said.issuperset(terms(phrase)):
-            kept.add(phrase)
-            said.update(terms(phrase))
-    return [phrase for phrase in phrases if phrase in kept]
-
-
-def key_phrases(
-    context: Sequence[str], questions: Sequence[str], embedder: Embedder, most: int = 2
-) -> list[str]:
-    """Greedy selection of the phrases whose embeddings' sum comes closest to the whole text's.
-
-    They are from the context, or said more than once, or from the first question. Without a
-    context that question is a facet like the others, so it gives at most the first phrase.
-    """
-    sentences = [*context, *questions]
-    counts = Counter(term for sentence in sentences for term in set(terms(sentence)))
-    shared = [phrase for sentence in context for phrase in _phrases(sentence)]
-    shared += [
-        phrase
-        for sentence in sentences
-        for phrase in _phrases(sentence, inner=True)
-        if min(counts[term] for term in terms(phrase)) > 1
-    ]
-    # A question about "the moon's phases" may be followed by one about its orbit.
-    # The items of a list are facets, and no subject.
-    lead = re.split("[,:]", "".join(questions[:1]))[0] if context else "".join(questions[:1])
-    opening = _phrases(re.sub(r"(?<=\w)['’]s? ", ", ", lead))
-    head_starts = dict.fromkeys(opening, 0.0) | dict.fromkeys(shared, _CONTEXT)
-    for phrase in head_starts:
-        recurrence = max(counts[term] for term in terms(phrase)) / len(sentences)
-        head_starts[phrase] += _RECURRENCE * recurrence
-        if _NAME.fullmatch(" " + phrase, 1):
-            head_starts[phrase] += _PROPER_NAME
-    phrases = sorted(head_starts, key=lambda phrase: -head_starts[phrase])[:_MOST_CANDIDATES]
-    if not phrases:
-        return []
-    whole_text, *each = embedder.embed([" ".join(sentences), *sentences[:32]])
-    target = 0.25 * whole_text + np.mean(each, axis=0)
-    target /= np.linalg.norm(target)
-    vectors = embedder.embed(phrases)
-    chosen = [int((vectors @ target + [head_starts[phrase] for phrase in phrases]).argmax())]
-    is_asked = bool(context) and "".join(questions[:1]).endswith("?")
-    while len(chosen) < most:
-        so_far = vectors[chosen].sum(axis=0)
-        sums = vectors + so_far
-        gains = sums @ target / np.linalg.norm(sums, axis=1)
-        gains -= so_far @ target / np.linalg.norm(so_far)
-        said = {term for number in chosen for term in terms(phrases[number])}
-        gains[
-            [
-                not (is_asked or each in shared) or not said.isdisjoint(terms(each))
-                for each in phrases
-            ]
-        ] = 0
-        if gains.max() < _WORTH_ADDING / (most - 1):
-            break
-        chosen.append(int(gains.argmax()))
-    return [phrases[number] for number in chosen]
-
-
-def _phrases(text: str, inner: bool = False) -> Iterator[str]:
-    """Names, and the ends of runs of content words, where English puts the noun."""
-    for phrase in phrases(tokens(text, 0, len(text))):
-        run = [text[token.start : token.end] for token in phrase]
-        # 'A 500-word essay' is a form, and no subject.
-        if any(word.endswith("-word") for word in run):
-            continue
-        size = len(run)
-        cuts = [
-            (start, end) for start in range(size) for end in range(start + 1, size + 1)[:_LONGEST]
-        ]
-        ends = [(start, size) for start in (0, size - 2) if 0 <= start >= size - _LONGEST]
-        found = [" ".join(run[start:end]) for start, end in (cuts if inner else ends)]
-        found += [name for name in _NAME.findall(" ".join(run)) if len(name.split()) <= _LONGEST]
-        yield from (re.sub("['’]s?$", "", phrase) for phrase in found if terms(phrase))
 
 
 @dataclass(frozen=True)
@@ -173,18 +63,18 @@ class Narrative:
         self.text, self._embedder = text, embedder
         parts = list(sentences(text))
         self.is_one_sentence = len(parts) == 1
-        self._titles = {span(s.words): _title_topic(s.words) for s in parts if s.is_title}
+        self._titles = {range_of(s.words): _title_topic(s.words) for s in parts if s.is_title}
         found = list(zip(parts, roles(parts, embedder), strict=True))
         requests = [each for each, role in found if role is Role.REQUEST]
-        self.background = [span(each.words) for each, role in found if role is Role.BACKGROUND]
+        self.background = [range_of(each.words) for each, role in found if role is Role.BACKGROUND]
         # All but the instructions on form.
-        self.on_subject = [span(each.words) for each, role in found if role is not Role.FORM]
+        self.on_subject = [range_of(each.words) for each, role in found if role is not Role.FORM]
         # After a request that has its own subject, background only defines terms.
-        last = max((span(each.words) for each in requests), default=(0, 0))
+        last = max((range_of(each.words) for each in requests), default=(0, 0))
         has_subject = len(content(tokens(text, *last))) > 4
-        self._setting = [each for each in self.background if each < last or not has_subject]
-        self._is_one_request = len(requests) == 1 and not self._setting
-        self._only_questions = not self._setting and all(each.is_question for each in requests)
+        self._context = [each for each in self.background if each < last or not has_subject]
+        self._is_one_request = len(requests) == 1 and not self._context
+        self._only_questions = not self._context and all(each.is_question for each in requests)
         unique: dict[tuple[str, ...], FacetSpan] = {}
         for sentence in requests:
             for facet in self._facets(sentence):
@@ -197,14 +87,14 @@ class Narrative:
 
     def names(self, *ranges: Range) -> list[str]:
         places = (self._titles.get(each, each) for each in ranges)
-        found = (name for each in places for name in names(self.text, *each))
+        found = (name for each in places for name in _names(self.text, *each))
         return list(dict.fromkeys(self.quote(*name) for name in found))
 
     @cached_property
     def background_lists(self) -> list[Range]:
         """The things that the background lists, which a request may only call 'these'."""
         return [
-            span(words)
+            range_of(words)
             for each in self.background
             if each not in self._titles
             for words in clauses.lists(tokens(self.text, *each))
@@ -214,16 +104,16 @@ class Narrative:
         """What the facet lacks to stand alone."""
         subject = [] if self._has_own_subject(facet) else self._subject
         wanted = [*subject, *self._antecedent(facet), *facet.context]
-        return missing(wanted, self.quote(facet.start, facet.end))
+        return missing_phrases(wanted, self.quote(facet.start, facet.end))
 
     def _antecedent(self, facet: FacetSpan) -> list[str]:
         """What an 'it' or a 'this' refers to, if the clause before has left the subject."""
         earlier = [each.clause for each in self.facets if each.clause < facet.clause]
-        if not earlier or not has(tokens(self.text, *facet.clause)[:4], ANAPHORS):
+        if not earlier or not has(tokens(self.text, *facet.clause)[:4], clauses.ANAPHORS):
             return []
         before = self.quote(*earlier[-1])
         is_on_subject = not set(terms(" ".join(self._subject))).isdisjoint(terms(before))
-        if is_on_subject or has(tokens(self.text, *earlier[-1]), ANAPHORS):
+        if is_on_subject or has(tokens(self.text, *earlier[-1]), clauses.ANAPHORS):
             return []
         return key_phrases([before], [], self._embedder, 1)
 
@@ -232,7 +122,7 @@ class Narrative:
         """Each further phrase blurs the facet, so there are few."""
         if self._titles:
             return [self.quote(*min(self._titles.values()))]
-        background = [self.quote(*_after_asker(tokens(self.text, *each))) for each in self._setting]
+        background = [self.quote(*_after_asker(tokens(self.text, *each))) for each in self._context]
         if not background and len(self.facets) == 1:
             return []
         marks = {each.clause: "?" if each.is_question else "" for each in reversed(self.facets)}
@@ -270,7 +160,7 @@ class Narrative:
     def _has_own_subject(self, facet: FacetSpan) -> bool:
         """In a row of questions, one may be about something else."""
         words = tokens(self.text, *facet.clause)
-        if not self._only_questions or not self._subject or has(words, ANAPHORS):
+        if not self._only_questions or not self._subject or has(words, clauses.ANAPHORS):
             return False
         # 'What did Tesla earn?' after 'What did Adobe earn?'
         own, shared = (
@@ -284,49 +174,149 @@ class Narrative:
         return not shared and len(set(terms(clause))) >= 3 and vector @ subject < _UNRELATED
 
     def _is_name(self, item: Tokens) -> bool:
-        return not missing([self.quote(*span(item))], " ".join(self.names(span(item))))
+        return not missing_phrases(
+            [self.quote(*range_of(item))], " ".join(self.names(range_of(item)))
+        )
 
     def _facets(self, sentence: NarrativeSentence) -> Iterator[FacetSpan]:
-        place = span(sentence.words)
+        place = range_of(sentence.words)
         length = _LENGTH.search(self.text, *place)
         words = tokens(self.text, place[0], length.start()) if length else sentence.words
         is_indirect = clauses.is_indirect(words)
         found = clauses.clauses(words)
         for clause in found:
-            stem, items = clauses.listing(clause, self.text.startswith(",", clause[-1].end))
+            stem, items = clauses.enumeration(clause, self.text.startswith(",", clause[-1].end))
             # Names in a list are to be compared.
             are_names = len(items) > 2 and all(map(self._is_name, items[1:-1]))
             is_brief = len(found) == 1 and len(items) < 4 and not has(stem, ":")
             is_one_need = sentence.is_question or is_brief
             if are_names or (self._is_one_request and is_one_need):
                 stem, items = [], [clause]
-            nearest = [each for part in segments(stem)[-1:] for each in phrases(part)][-3:]
-            context = tuple(self.quote(*span(each)) for each in nearest)
-            context += tuple(self.names(span(stem))) if stem else ()
+            nearest = [each for part in segments(stem)[-1:] for each in noun_phrases(part)][-3:]
+            context = tuple(self.quote(*range_of(each)) for each in nearest)
+            if stem:
+                context += tuple(self.names(range_of(stem)))
             for item in items:
-                start, end = span(item)
-                asks = any(map(opens_question, segments(item)))
+                start, end = range_of(item)
+                asks = any(map(clauses.opens_question, segments(item)))
                 is_question = sentence.is_question and asks and not is_indirect
                 if is_question and self.text[end : place[1]] == "?":
                     end += 1
-                yield FacetSpan(start, end, place, span(clause), context, is_question)
+                yield FacetSpan(start, end, place, range_of(clause), context, is_question)
+
+
+def key_phrases(
+    context: Sequence[str], questions: Sequence[str], embedder: Embedder, most: int = 2
+) -> list[str]:
+    """Greedy selection of the phrases whose embeddings' sum comes closest to the whole text's.
+
+    They are from the context, or said more than once, or from the first question. Without a
+    context that question is a facet like the others, so it gives at most the first phrase.
+    """
+    sentences = [*context, *questions]
+    counts = Counter(term for sentence in sentences for term in set(terms(sentence)))
+    shared = [phrase for sentence in context for phrase in _candidates(sentence)]
+    shared += [
+        phrase
+        for sentence in sentences
+        for phrase in _candidates(sentence, inner=True)
+        if min(counts[term] for term in terms(phrase)) > 1
+    ]
+    # A question about "the moon's phases" may be followed by one about its orbit.
+    # The items of a list are facets, and no subject.
+    lead = re.split("[,:]", "".join(questions[:1]))[0] if context else "".join(questions[:1])
+    opening = _candidates(re.sub(r"(?<=\w)['’]s? ", ", ", lead))
+    head_starts = dict.fromkeys(opening, 0.0) | dict.fromkeys(shared, _CONTEXT)
+    for phrase in head_starts:
+        recurrence = max(counts[term] for term in terms(phrase)) / len(sentences)
+        head_starts[phrase] += _RECURRENCE * recurrence
+        if _NAME.fullmatch(" " + phrase, 1):
+            head_starts[phrase] += _PROPER_NAME
+    phrases = sorted(head_starts, key=lambda phrase: -head_starts[phrase])[:_MOST_CANDIDATES]
+    if not phrases:
+        return []
+    whole_text, *each = embedder.embed([" ".join(sentences), *sentences[:32]])
+    target = 0.25 * whole_text + np.mean(each, axis=0)
+    target /= np.linalg.norm(target)
+    vectors = embedder.embed(phrases)
+    chosen = [int((vectors @ target + [head_starts[phrase] for phrase in phrases]).argmax())]
+    is_asked = bool(context) and "".join(questions[:1]).endswith("?")
+    while len(chosen) < most:
+        so_far = vectors[chosen].sum(axis=0)
+        sums = vectors + so_far
+        gains = sums @ target / np.linalg.norm(sums, axis=1)
+        gains -= so_far @ target / np.linalg.norm(so_far)
+        known = {term for number in chosen for term in terms(phrases[number])}
+        eligible = [(is_asked or p in shared) and known.isdisjoint(terms(p)) for p in phrases]
+        gains = np.where(eligible, gains, 0)
+        if gains.max() < _WORTH_ADDING / (most - 1):
+            break
+        chosen.append(int(gains.argmax()))
+    return [phrases[number] for number in chosen]
+
+
+def _candidates(text: str, inner: bool = False) -> Iterator[str]:
+    """Names, and the ends of runs of content words, where English puts the noun."""
+    for phrase in noun_phrases(tokens(text, 0, len(text))):
+        run = [text[token.start : token.end] for token in phrase]
+        # 'A 500-word essay' is a form, and no subject.
+        if any(word.endswith("-word") for word in run):
+            continue
+        size = len(run)
+        cuts = [(a, b) for a, b in combinations(range(size + 1), 2) if b - a <= _LONGEST]
+        ends = [(start, size) for start in (0, size - 2) if 0 <= start >= size - _LONGEST]
+        found = [" ".join(run[start:end]) for start, end in (cuts if inner else ends)]
+        found += [name for name in _NAME.findall(" ".join(run)) if len(name.split()) <= _LONGEST]
+        yield from (re.sub("['’]s?$", "", phrase) for phrase in found if terms(phrase))
+
+
+def missing_phrases(wanted: Iterable[str], text: str) -> list[str]:
+    """The phrases that add a term to the text and to the longer phrases."""
+    phrases, known, adding = list(dict.fromkeys(wanted)), set(terms(text)), set()
+    for phrase in sorted(phrases, key=len, reverse=True):
+        if not known.issuperset(terms(phrase)):
+            adding.add(phrase)
+            known.update(terms(phrase))
+    return [phrase for phrase in phrases if phrase in adding]
+
+
+def _names(text: str, start: int, end: int) -> list[Range]:
+    """The runs of capitalized words, and the years, in a stretch of a sentence."""
+    found: list[Range] = []
+    for match in _NAME_WORD.finditer(text, start, end):
+        word, (left, right) = match[0], match.span()
+        # A sentence's first word is capitalized anyway.
+        opens = not _MID_SENTENCE.search(text[max(0, left - 4) : left])
+        if opens and word[1:].islower() and not _is_proper(word, text):
+            continue
+        if terms(word):
+            if found and text[found[-1][1] : left] in (" ", "-"):
+                left = found.pop()[0]
+            found.append((left, right))
+    return found
+
+
+def _is_proper(word: str, text: str) -> bool:
+    """Whether it is capitalized within a sentence too, or owns something."""
+    return bool(re.search(rf"[a-z,] {re.escape(word)}\b|\b{re.escape(word)}['’]s ", text))
 
 
 def _title_topic(words: Tokens) -> Range:
     """The object of a title's last preposition."""
-    last = max(n for n, token in enumerate(words) if token.word in PREPOSITIONS)
-    return span(next(iter(phrases(words[last:])), words))
+    last = max(n for n, token in enumerate(words) if token.word in clauses.PREPOSITIONS)
+    return range_of(next(iter(noun_phrases(words[last:])), words))
 
 
 def _after_asker(words: Tokens) -> Range:
     """'I am on a school board that...' says who asks, which is not the subject."""
-    nouns = phrases(words)
-    is_member = has(words[:1], PERSONS) and has(words[1:4], ["on", "for", "with"])
+    nouns = noun_phrases(words)
+    is_member = has(words[:1], clauses.PERSONS) and has(words[1:4], ["on", "for", "with"])
     if len(nouns) > 2 and (is_member or has(words[:1], ["our"])):
         return nouns[0][-1].end, words[-1].end
-    return span(words)
+    return range_of(words)
 
 
 def _before_examples(words: Tokens) -> Range:
-    ends = (n for n, token in enumerate(words) if token.word in EXEMPLIFIERS | FOCUSERS | {"-"})
-    return span(words[: next((n for n in ends if len(content(words[:n])) > 1), None)])
+    openers = clauses.EXEMPLIFIERS | clauses.FOCUSERS | {"-"}
+    ends = (n for n, token in enumerate(words) if token.word in openers)
+    return range_of(words[: next((n for n in ends if len(content(words[:n])) > 1), None)])

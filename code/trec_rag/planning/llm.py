@@ -4,7 +4,7 @@ from pydantic import BaseModel
 
 from trec_rag.core.chat import BadReply, ChatError, Planner, Prompts
 from trec_rag.core.protocols import Embedder
-from trec_rag.core.records.retrieval import MOST_QUERIES_PER_LANE, Lane, Plan, Topic
+from trec_rag.core.records.retrieval import MOST_QUERIES_PER_LANE, NARRATIVE_LANE, Lane, Plan, Topic
 from trec_rag.core.text.lexical import terms
 from trec_rag.planning.stage import heading_for, plan
 from trec_rag.runner.stage import Stage
@@ -31,8 +31,8 @@ def plan_by_model(
     except ChatError as error:
         local = plan(topic, embedder, strategy="local", maximum_subnarratives=maximum_subnarratives)
         return local.fallback(f"The local planner was used: {error}.", error.passing)
-    narrative = plan(topic, embedder, strategy="none", maximum_subnarratives=0)
-    return Plan(topic=topic, lanes=(*narrative.lanes, *lanes))
+    whole = Lane(id=NARRATIVE_LANE, text=topic.narrative, facet=topic.narrative)
+    return Plan(topic=topic, lanes=(whole, *lanes))
 
 
 def _lanes(reply: Subnarratives) -> list[Lane]:
@@ -40,13 +40,8 @@ def _lanes(reply: Subnarratives) -> list[Lane]:
     for each in reply.subnarratives:
         for text in _usable([each.question]):
             queries = tuple(_usable(each.queries)[:MOST_QUERIES_PER_LANE])
-            lane = Lane(
-                id=f"s{len(lanes) + 1}",
-                text=text,
-                facet=text,
-                heading=heading_for(text),
-                queries=queries,
-            )
+            id, heading = f"s{len(lanes) + 1}", heading_for(text)
+            lane = Lane(id=id, text=text, facet=text, heading=heading, queries=queries)
             lanes.setdefault(text.casefold(), lane)
     if reply.subnarratives and not lanes:
         raise BadReply("no subnarrative in the plan can be searched")

@@ -1,6 +1,7 @@
 """A narrative's sentences, each a request, background, or an instruction on form.
 
-The embedder compares each sentence with the packaged examples of the three roles.
+Ridge regression on the embeddings of a sentence's opening, fitted on the packaged examples, guesses
+its role. Rules of grammar then check the guess.
 """
 
 import re
@@ -42,22 +43,17 @@ class Role(StrEnum):
 
 
 _FOLDER = Path(__file__).with_name("examples")
-
 EXAMPLES = {role: (_FOLDER / f"{role}.txt").read_text("utf-8").splitlines() for role in Role}
 
 # In words. A whole sentence's embedding mostly shows its topic, and its opening what it does.
 _OPENINGS = (2, 5)
-
 _RIDGE = 0.5
-
 # To drop a request is worse than to keep an instruction, so opening and wording must both show one.
 _FORM = 1.45
-
 # A sentence with more terms that no instruction has is about a subject.
 _MOST_OTHER_TERMS = 10
 
 _ASIDE = re.compile(r" \([^()]*\)| before .*")
-
 # Of a list that has lost its line breaks.
 _MARKER = re.compile(r"(?<!\S)(?:[-*•]|\(?(?:\d|[a-h]|i{1,3})\)|\d\.)\s+")
 
@@ -95,9 +91,8 @@ def sentences(text: str) -> Iterator[NarrativeSentence]:
         cuts = [marker.span() for marker in markers if marker.start() in starts]
         for number, token in enumerate(words[:-2]):
             after = words[number + 1 : number + 5]
-            if text.startswith((";", "? "), token.start) or (
-                token.word == ":" and opens_question(after)
-            ):
+            leads_to_question = token.word == ":" and opens_question(after)
+            if leads_to_question or text.startswith((";", "? "), token.start):
                 cuts.append((token.end, token.end))
             elif (token.word, after[0].word) == (",", "so"):
                 cuts.append((token.end, after[0].end))
@@ -105,9 +100,8 @@ def sentences(text: str) -> Iterator[NarrativeSentence]:
         for left, right in zip(edges[::2], edges[1::2], strict=True):
             if any(map(str.isalpha, text[left:right])):
                 is_item = left in item_starts or is_list_item(text, left)
-                yield NarrativeSentence(
-                    tokens(text, left, right), " ".join(text[left:right].split()), is_item
-                )
+                one_line = " ".join(text[left:right].split())
+                yield NarrativeSentence(tokens(text, left, right), one_line, is_item)
 
 
 def _whole_sentences(text: str) -> list[Range]:
@@ -147,8 +141,10 @@ def roles(sentences: Sequence[NarrativeSentence], embedder: Embedder) -> list[Ro
 def _checked(sentence: NarrativeSentence, guess: Role) -> Role | None:
     """A request must have the form of one. None is for what only may be one."""
     words = trimmed(sentence.words)
-    if sentence.is_question or guess is Role.FORM:
-        return Role.REQUEST if sentence.is_question else guess
+    if sentence.is_question:
+        return Role.REQUEST
+    if guess is Role.FORM:
+        return guess
     verb = [token for token in words[:2] if not token.word.endswith("ly")]
     if has(verb[:1], COMMANDS):
         return Role.REQUEST
@@ -176,11 +172,8 @@ def _announces(words: Tokens) -> bool:
     """Whether it only names a subject, as 'I am studying tidal power' does."""
     is_progressive = words[0].word == "i" and any(each.word.endswith("ing") for each in words[1:3])
     # 'For a school project' gives only the occasion.
-    occasions = (
-        n
-        for n, each in enumerate(words)
-        if each.word == "for" and has(words[n + 1 : n + 2], ["a", "my"])
-    )
+    pairs = enumerate(pairwise(token.word for token in words))
+    occasions = (n for n, pair in pairs if pair in (("for", "a"), ("for", "my")))
     subject = words[: next(occasions, None)]
     return is_progressive and len(content(subject)) < 3
 
@@ -192,7 +185,7 @@ def _guesses(sentences: Sequence[NarrativeSentence], embedder: Embedder) -> list
     vocabulary = set(terms(" ".join(examples)))
     cosines = (embedder.embed(texts) @ embedder.embed(examples).T).max(axis=1)
     found = []
-    rows = zip(sentences, texts, cosines, _scores(texts, embedder), strict=True)
+    rows = zip(sentences, texts, cosines, _ridge_scores(texts, embedder), strict=True)
     for sentence, text, cosine, scores in rows:
         request, background, form = scores
         share = np.mean([term in vocabulary for term in terms(text)] or [True])
@@ -212,7 +205,7 @@ def _guesses(sentences: Sequence[NarrativeSentence], embedder: Embedder) -> list
     return found
 
 
-def _scores(sentences: Sequence[str], embedder: Embedder) -> Floats:
+def _ridge_scores(sentences: Sequence[str], embedder: Embedder) -> Floats:
     """Each role's score, by ridge regression on the embeddings of the first few words."""
     known = _openings([text for role in Role for text in EXAMPLES[role]], embedder)
     labels = np.repeat(np.eye(len(Role)), [len(EXAMPLES[role]) for role in Role], axis=0)

@@ -9,7 +9,7 @@ from trec_rag.core.records.retrieval import NARRATIVE_LANE, Lane, Plan, Topic
 from trec_rag.core.storage.hashing import key_of
 from trec_rag.core.text.splitting import sentence_ranges
 from trec_rag.planning.clauses import is_lexical, tokens
-from trec_rag.planning.facets import FacetSpan, Narrative, key_phrases, missing
+from trec_rag.planning.facets import FacetSpan, Narrative, key_phrases, missing_phrases
 from trec_rag.planning.roles import EXAMPLES
 from trec_rag.runner.stage import Stage
 
@@ -21,13 +21,7 @@ _PART_WORDS = 60
 _ACCOUNT_WORDS = 200
 
 
-def plan(
-    topic: Topic,
-    embedder: Embedder,
-    *,
-    strategy: str,
-    maximum_subnarratives: int,
-) -> Plan:
+def plan(topic: Topic, embedder: Embedder, *, strategy: str, maximum_subnarratives: int) -> Plan:
     text = topic.narrative
     lanes = [Lane(id=NARRATIVE_LANE, text=text, facet=text)]
     # A short text asks one thing, unless it has several questions or is a command with a list.
@@ -57,10 +51,10 @@ def _subnarratives(narrative: Narrative, most: int, embedder: Embedder) -> list[
         for start, end in narrative.background_lists:
             ranks = [(each.start < start, each.is_item) for each in facets]
             own, listed = keys[ranks.index(min(ranks))], narrative.quote(start, end)
-            own[:] = [*missing(own, listed), listed]
+            own[:] = [*missing_phrases(own, listed), listed]
         # A name that no lane has yet goes to the closest one.
         said = " ".join([*quotes, *(phrase for each in keys for phrase in each)])
-        if left := missing(narrative.names(*narrative.on_subject), said):
+        if left := missing_phrases(narrative.names(*narrative.on_subject), said):
             cosines = embedder.embed(left) @ embedder.embed(quotes).T
             for name, row in zip(left, cosines, strict=True):
                 keys[row.argmax()].append(name)
@@ -69,7 +63,7 @@ def _subnarratives(narrative: Narrative, most: int, embedder: Embedder) -> list[
     subject = key_phrases(whole, [], embedder) if parts else []
     for part in parts:
         name = ", ".join(key_phrases(_sentences(part), [], embedder)) or part
-        found.append((part, missing(subject, part), name))
+        found.append((part, missing_phrases(subject, part), name))
     return [
         Lane(id=f"s{n}", text=with_key_phrases(facet, own), facet=facet, heading=heading_for(name))
         for n, (facet, own, name) in enumerate(found, 1)

@@ -1,7 +1,7 @@
 """A chat model's first draft: one call, and one more if the reply fails local checks."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from itertools import zip_longest
 
 from pydantic import BaseModel
@@ -13,78 +13,13 @@ from trec_rag.core.records.answers import Draft, Sentence
 from trec_rag.core.records.documents import Span
 from trec_rag.core.records.evidence import Group, Handoff
 from trec_rag.rag import extractive
-from trec_rag.rag.extractive import not_found
 from trec_rag.rag.shape import with_kinds, word_count
 from trec_rag.runner.stage import Stage
 
 PROMPTS = Prompts(__file__)
 
 _TYPED_HANDLES = re.compile(r"\s*[\[(]P\d+(?:[,;] ?P\d+)*[\])]")
-
 _MOST_GAPS, _LONGEST_GAP_WORDS = 8, 25
-
-
-class Sources:
-    def __init__(self, handoff: Handoff) -> None:
-        self._handoff = handoff
-        # The lanes take turns, so that any first part holds the best of each.
-        turns = zip_longest(*(_passage_ids(group) for group in handoff.groups))
-        ids = dict.fromkeys(id for turn in turns for id in turn if id)
-        self._handles = {id: f"P{number}" for number, id in enumerate(ids, 1)}
-        self.passages = {handle: handoff.passages[id] for id, handle in self._handles.items()}
-        self._by_span = {span.id: handle for handle, span in self.passages.items()}
-
-    def of_group(self, group: Group) -> list[str]:
-        return [self._handles[id] for id in _passage_ids(group)]
-
-    def handles(self, spans: Iterable[Span]) -> list[str]:
-        return [self._by_span[span.id] for span in spans]
-
-    def fit(self, handles: Iterable[str], room: int) -> dict[str, dict[str, str]]:
-        """The passages for a prompt, in order until the room is used. There is always one."""
-        shown: dict[str, dict[str, str]] = {}
-        for handle in dict.fromkeys(handles):
-            span = self.passages[handle]
-            row = {"title": span.title, "section": span.place.section, "text": span.sentence}
-            row = {key: value for key, value in row.items() if value}
-            room -= size_of({handle: row})
-            if room < 0 and shown:
-                break
-            shown[handle] = row
-        return shown
-
-    def claims(self, room: int) -> list[dict[str, object]]:
-        """The claims that a model wrote, vital ones first. Quoted ones only repeat the passages."""
-        findings = (found for group in self._handoff.groups for found in group.findings)
-        passage_of = {found.span.id: self._handles[found.passage_id] for found in findings}
-        written = [claim for claim in self._handoff.claims if claim.importance]
-        rows: list[dict[str, object]] = []
-        for claim in sorted(written, key=lambda claim: claim.importance != "vital"):
-            handles = list(dict.fromkeys(passage_of[id] for id in claim.span_ids))
-            row: dict[str, object] = {
-                "claim": claim.text,
-                "importance": claim.importance,
-                "passages": handles,
-            }
-            if (room := room - size_of(row)) >= 0:
-                rows.append(row)
-        return rows
-
-    def sentence(self, text: str, evidence: Iterable[str], shown: Iterable[str]) -> Sentence:
-        """A handle that the model was not shown cites nothing."""
-        allowed = set(shown)
-        handles = [handle for handle in dict.fromkeys(evidence) if handle in allowed]
-        cited = [self.passages[handle] for handle in handles]
-        plain = " ".join(text.split())
-        for typed in _TYPED_HANDLES.findall(plain):
-            # '(P450)' may be the sentence's own.
-            if "[" in typed or set(re.findall(r"P\d+", typed)) <= set(handles):
-                plain = plain.replace(typed, "")
-        return Sentence(text=plain, citations=tuple(cited[: limits.CITATIONS_PER_SENTENCE]))
-
-
-def _passage_ids(group: Group) -> list[str]:
-    return list(dict.fromkeys(found.passage_id for found in group.findings))
 
 
 class WrittenItem(BaseModel):
@@ -114,23 +49,18 @@ def first_draft(
     """The draft, and the writer calls that it took. With no draft at all, an outage is raised."""
     sources = Sources(handoff)
     if not sources.passages:
-        return Draft(sentences=(not_found(handoff.groups[0]),), by_model=False), 0
-    data = {
-        "narrative": handoff.topic.narrative,
-        **brief,
-        "most_words": most_words,
-        "headings": headings,
-    }
+        return Draft(sentences=(extractive.not_found(handoff.groups[0]),), by_model=False), 0
+    form = {"most_words": most_words, "headings": headings}
+    data = {"narrative": handoff.topic.narrative, **brief, **form}
     data["claims"] = sources.claims(writer.room // 5)
-    data["passages"] = shown = sources.fit(sources.passages, writer.room - size_of(data))
+    data["passages"] = passages = sources.fit(sources.passages, writer.room - size_of(data))
+    shown = list(passages)
     best: Draft | None = None
     fault = ""
     for calls in (1, 2):
         asked = data | {"fault": fault} if fault else data
         try:
-            written = writer.ask(
-                PROMPTS("draft", "sentences"), asked, Written, {"evidence": list(shown)}
-            )
+            written = writer.ask(PROMPTS("draft", "sentences"), asked, Written, {"evidence": shown})
         except BadReply as error:
             fault = str(error)
             if isinstance(error, Declined):
@@ -140,52 +70,113 @@ def first_draft(
             if not best:
                 raise
             return best.fallback(f"The first draft was kept: {error}.", error.passing), calls
-        sentences = _sentences(written, sources, list(shown), headings)
+        sentences = _sentences(written, sources, shown, headings)
         if any(each.citations for each in sentences) or (sentences and not (written.items or best)):
             best = Draft(sentences=tuple(sentences))
-        fault = _fault(written, sentences, list(shown), most_words)
+        fault = _fault(written, sentences, shown, most_words)
         if best and not fault:
             return best, calls
     if best:
         return best, calls
     quoted = extractive.write(handoff, embedder, maximum_words=most_words, headings=headings)
     unusable = Draft(sentences=quoted.sentences, by_model=False)
-    return unusable.fallback(
-        f"The answer is extractive, since no draft could be used: {fault}.", False
-    ), 2
+    note = f"The answer is extractive, since no draft could be used: {fault}."
+    return unusable.fallback(note, provisional=False), 2
 
 
 def _sentences(
-    written: Written, sources: Sources, shown: list[str], headings: bool
+    written: Written, sources: "Sources", shown: list[str], headings: bool
 ) -> list[Sentence]:
     # An item may hold several lines, such as a heading and its first sentence.
     lines = [(line, item.evidence) for item in written.items for line in item.text.splitlines()]
     sentences = with_kinds(
         [each for line, cited in lines if (each := sources.sentence(line, cited, shown)).text]
     )
-    said = list({(s.text, s.kind == "statement" or n): s for n, s in enumerate(sentences)}.values())
+    # A statement is made once. Headings and table heads may recur.
+    unique = {(s.text, s.kind == "statement" or n): s for n, s in enumerate(sentences)}
     unanswered = [name for name in written.unanswered if name.strip() not in shown]
-    return compose(said, unanswered, headings)
+    return compose(unique.values(), unanswered, headings)
 
 
-def compose(sentences: list[Sentence], unanswered: Iterable[str], headings: bool) -> list[Sentence]:
+def compose(
+    written: Iterable[Sentence], unanswered: Iterable[str], headings: bool
+) -> list[Sentence]:
     """A model's sentences, with its headings if any are wanted, and then what it left open."""
-    body = [each for each in sentences if headings or each.kind != "heading"]
+    body = [each for each in written if headings or each.kind != "heading"]
     names = dict.fromkeys(" ".join(name.split()[:_LONGEST_GAP_WORDS]) for name in unanswered)
     gaps = [Sentence(kind="gap", text=f"The corpus has no evidence on: {n}") for n in names if n]
     return body + gaps[:_MOST_GAPS]
 
 
 def _fault(written: Written, sentences: list[Sentence], shown: list[str], most_words: int) -> str:
-    if invented := sorted(
-        {handle for item in written.items for handle in item.evidence} - set(shown)
-    ):
+    cited = {handle for item in written.items for handle in item.evidence}
+    if invented := sorted(cited.difference(shown)):
         return f"it cited handles that name no passage: {', '.join(invented[:5])[:80]}"
     if not any(each.citations for each in sentences) and (written.items or not sentences):
         return "no sentence cited a passage"
     if (words := word_count(sentences)) > most_words:
         return f"it had {words} words, and the limit is {most_words}"
     return ""
+
+
+class Sources:
+    """A handoff's passages, under the handles by which a model cites them: P1, P2 and so on."""
+
+    def __init__(self, handoff: Handoff) -> None:
+        self._handoff = handoff
+        # The lanes take turns, so that any first part holds the best of each.
+        turns = zip_longest(*(_passage_ids(group) for group in handoff.groups))
+        ids = dict.fromkeys(id for turn in turns for id in turn if id)
+        self._handles = {id: f"P{number}" for number, id in enumerate(ids, 1)}
+        self.passages = {handle: handoff.passages[id] for id, handle in self._handles.items()}
+        self._by_span = {span.id: handle for handle, span in self.passages.items()}
+
+    def of_group(self, group: Group) -> list[str]:
+        return [self._handles[id] for id in _passage_ids(group)]
+
+    def handles(self, spans: Iterable[Span]) -> list[str]:
+        return [self._by_span[span.id] for span in spans]
+
+    def fit(self, handles: Iterable[str], room: int) -> dict[str, dict[str, str]]:
+        """The passages for a prompt, in order until the room is used. There is always one."""
+        shown: dict[str, dict[str, str]] = {}
+        for handle in dict.fromkeys(handles):
+            span = self.passages[handle]
+            row = {"title": span.title, "section": span.place.section, "text": span.sentence}
+            row = {key: value for key, value in row.items() if value}
+            room -= size_of({handle: row})
+            if room < 0 and shown:
+                break
+            shown[handle] = row
+        return shown
+
+    def claims(self, room: int) -> list[object]:
+        """The claims that a model wrote, vital ones first. Quoted ones only repeat the passages."""
+        findings = (found for group in self._handoff.groups for found in group.findings)
+        passage_of = {found.span.id: self._handles[found.passage_id] for found in findings}
+        written = [claim for claim in self._handoff.claims if claim.importance]
+        rows: list[object] = []
+        for claim in sorted(written, key=lambda claim: claim.importance != "vital"):
+            handles = list(dict.fromkeys(passage_of[id] for id in claim.span_ids))
+            row = {"claim": claim.text, "importance": claim.importance, "passages": handles}
+            if (room := room - size_of(row)) >= 0:
+                rows.append(row)
+        return rows
+
+    def sentence(self, text: str, evidence: Iterable[str], shown: Collection[str]) -> Sentence:
+        """A handle that the model was not shown cites nothing."""
+        handles = [handle for handle in dict.fromkeys(evidence) if handle in shown]
+        cited = [self.passages[handle] for handle in handles]
+        plain = " ".join(text.split())
+        for typed in _TYPED_HANDLES.findall(plain):
+            # '(P450)' may be the sentence's own.
+            if "[" in typed or set(re.findall(r"P\d+", typed)) <= set(handles):
+                plain = plain.replace(typed, "")
+        return Sentence(text=plain, citations=tuple(cited[: limits.CITATIONS_PER_SENTENCE]))
+
+
+def _passage_ids(group: Group) -> list[str]:
+    return list(dict.fromkeys(found.passage_id for found in group.findings))
 
 
 STAGE = Stage(

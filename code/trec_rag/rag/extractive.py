@@ -1,9 +1,14 @@
-"""The extractive writer: the facets take turns to quote their evidence, best first."""
+"""The extractive writer: the facets take turns to quote their evidence, best first.
+
+It is round-robin selection under a word limit. A quote that repeats an earlier one, by its terms or
+its embedding, is skipped. What the evidence leaves open is stated in a gap.
+"""
 
 import re
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from trec_rag.core.errors import counted
 from trec_rag.core.protocols import Embedder, Floats
 from trec_rag.core.records.answers import Answer, Sentence
 from trec_rag.core.records.evidence import Finding, Group, Handoff
@@ -20,36 +25,11 @@ _QUOTED_WORDS, _MOST_NAMED = 14, 2
 _SAME_MEANING, _SAME_TERMS = 0.84, 0.7
 # A facet counts as answered if another facet quotes one of this many of its best findings.
 _NEAREST = 3
+# Up to this many statements stay in the order of their scores.
 _FEW = 3
 _NAME_OR_YEAR = re.compile(r"(?<=\s)[A-Z\d]\w+")
+_UNNAMED = "The passages that were found do not name {}."
 _GAPS_HEADING = Sentence(kind="heading", text="Not answered")
-
-
-def not_found(group: Group) -> Sentence:
-    words = (group.lane.heading or group.lane.facet).split()
-    asked = " ".join(words[:_QUOTED_WORDS]) + ("…" if words[_QUOTED_WORDS:] else "")
-    searched = group.searched
-    if not searched:
-        said = [f"Not found: no evidence answers “{asked}”."]
-    elif not searched.passages:
-        said = [f"Not found: no document matches “{asked}”."]
-    else:
-        read = f"{_count(searched.passages, 'passage')} of {_count(searched.documents, 'document')}"
-        said = [f"Not found: “{asked}” has no answer in the best {read}."]
-    if searched:
-        suggestions = list(searched.suggestions.items())[:_MOST_NAMED]
-        said += [f"The nearest do not name {name}." for name in searched.missing_names[:1]]
-        said += [f"For “{typed}”, try “{nearest}”." for typed, nearest in suggestions]
-    nearest = group.findings[0].span if group.findings else None
-    return Sentence(kind="gap", text=" ".join(said), nearest=nearest)
-
-
-def not_named(name: str) -> Sentence:
-    return Sentence(kind="gap", text=f"The passages that were found do not name {name}.")
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 class _Statement(NamedTuple):
@@ -58,64 +38,51 @@ class _Statement(NamedTuple):
     vector: Floats
     terms: frozenset[str]
     # The question's words that its source's file name or title has, such as a company or a year.
-    labels: frozenset[str]
+    subjects: frozenset[str]
 
 
 @dataclass
 class _Section:
     heading: list[Sentence]
     waiting: list[_Statement]
-    said: list[_Statement] = field(default_factory=list)
+    chosen: list[_Statement] = field(default_factory=list)
 
 
 def write(handoff: Handoff, embedder: Embedder, *, maximum_words: int, headings: bool) -> Answer:
     narrative, *facets = handoff.groups
     answered = [group for group in facets if _answering(group)]
-    if not answered and not _answering(narrative):
-        return Answer(topic=handoff.topic, sentences=(not_found(narrative),))
-    # Where only the whole question found an answer, it is not known which facets that leaves open.
-    unanswered = [group for group in facets if answered and not _answering(group)]
-    headed = headings and len(facets) > 1 and bool(answered)
-    sections = [
-        _Section(
-            [Sentence(kind="heading", text=group.lane.heading)] if headed else [],
-            _statements(group, embedder),
-        )
-        for group in answered or [narrative]
-    ]
+    unanswered = [group for group in facets if not _answering(group)]
+    headed = headings and len(facets) > 1
+    if not answered:
+        if not _answering(narrative):
+            return Answer(topic=handoff.topic, sentences=(not_found(narrative),))
+        # Only the whole question found an answer, so it is not known which facets stay open.
+        answered, unanswered, headed = [narrative], [], False
     asked = requested_length(handoff.topic.narrative)
     most_words = min(maximum_words, asked.words or maximum_words)
-    reserved = word_count(_gaps(unanswered, most_words, headed))
-    unnamed = _unnamed(answered or [narrative])
-    _fill(sections, most_words - reserved - word_count(list(unnamed.values())), asked.statements)
+    all_gaps = _gaps(unanswered, most_words, headed)
+    # The first name or year that was asked about, and that no answering passage has.
+    names = [name for each in answered if each.searched for name in each.searched.missing_names]
+    unnamed = {name: Sentence(kind="gap", text=_UNNAMED.format(name)) for name in names[:1]}
 
-    said = [each for section in sections for each in section.said]
-    if not said:
-        too_long = Sentence(
-            kind="gap",
-            text=f"No sentence of the evidence fits in {most_words} words.",
-            nearest=_answering((answered or [narrative])[0])[0].span,
-        )
+    sections = [_section(group, headed, embedder) for group in answered]
+    words_left = most_words - word_count([*all_gaps, *unnamed.values()])
+    chosen = _round_robin(sections, words_left, asked.statements)
+    if not chosen:
+        text = f"No sentence of the evidence fits in {most_words} words."
+        too_long = Sentence(kind="gap", text=text, nearest=_answering(answered[0])[0].span)
         return Answer(topic=handoff.topic, sentences=(too_long,))
-    sentences = [
-        sentence
-        for section in sections
-        if section.said
-        for sentence in [*section.heading, *_reading_order(section.said)]
-    ]
-    gaps = _gaps([each for each in unanswered if not _is_quoted(each, said)], most_words, headed)
-    if word_count(gaps) > reserved:
-        gaps = _gaps(unanswered, most_words, headed)
-    quoted = " ".join(each.sentence.markdown for each in said)
-    gaps += [gap for name, gap in unnamed.items() if name.split()[-1] not in quoted]
-    return Answer(topic=handoff.topic, sentences=(*sentences, *gaps))
+    sentences = []
+    for section in sections:
+        if section.chosen:
+            sentences += [*section.heading, *_reading_order(section.chosen)]
 
-
-def _unnamed(answered: list[Group]) -> dict[str, Sentence]:
-    """The first name or year that was asked about, and that no answering passage has."""
-    missing = [group.searched.missing_names if group.searched else () for group in answered]
-    names = [name for own in missing for name in own]
-    return {name: not_named(name) for name in names[:1]}
+    gaps = _gaps([each for each in unanswered if not _is_quoted(each, chosen)], most_words, headed)
+    # Fewer gaps may be spelled out at greater length than there is room for.
+    sentences += min(gaps, all_gaps, key=word_count)
+    quoted = " ".join(each.sentence.markdown for each in chosen)
+    sentences += [gap for name, gap in unnamed.items() if name.split()[-1] not in quoted]
+    return Answer(topic=handoff.topic, sentences=tuple(sentences))
 
 
 def _answering(group: Group) -> list[Finding]:
@@ -125,28 +92,67 @@ def _answering(group: Group) -> list[Finding]:
     return list(group.findings[: group.answering])
 
 
-def _statements(group: Group, embedder: Embedder) -> list[_Statement]:
+def _section(group: Group, headed: bool, embedder: Embedder) -> _Section:
     findings, asked = _answering(group), frozenset(_NAME_OR_YEAR.findall(group.lane.text))
     texts = [found.span.in_context for found in findings]
-    return [
-        _Statement(
-            found,
-            Sentence(
-                text=found.span.sentence,
-                citations=(found.span,),
-                form=found.form,
-                context=found.context,
-            ),
-            vector,
-            frozenset(terms(text)),
-            frozenset(word for word in asked if word.lower() in _label(found)),
-        )
-        for found, text, vector in zip(findings, texts, embedder.embed(texts), strict=True)
-    ]
+    statements = []
+    for found, text, vector in zip(findings, texts, embedder.embed(texts), strict=True):
+        span, form, context = found.span, found.form, found.context
+        sentence = Sentence(text=span.sentence, citations=(span,), form=form, context=context)
+        source = f"{span.title} {span.place.file}".lower()
+        subjects = frozenset(word for word in asked if word.lower() in source)
+        statements.append(_Statement(found, sentence, vector, frozenset(terms(text)), subjects))
+    heading = [Sentence(kind="heading", text=group.lane.heading)] if headed else []
+    return _Section(heading, statements)
 
 
-def _label(found: Finding) -> str:
-    return f"{found.span.title} {found.span.place.file}".lower()
+def _round_robin(sections: list[_Section], words_left: int, most: int | None) -> list[_Statement]:
+    """Each section gets its best statements before any gets its worst."""
+    chosen: list[_Statement] = []
+    turns = list(sections)
+    while turns and len(chosen) != most:
+        section = turns.pop(0)
+        heading = [] if section.chosen else section.heading
+        while section.waiting:
+            statement = section.waiting.pop(0)
+            words = word_count([*heading, statement.sentence])
+            if words <= words_left and not any(_repeats(statement, each) for each in chosen):
+                words_left -= words
+                section.chosen.append(statement)
+                chosen.append(statement)
+                turns.append(section)
+                break
+    return chosen
+
+
+def _repeats(new: _Statement, old: _Statement) -> bool:
+    ours, theirs = new.finding.span, old.finding.span
+    if ours.overlaps(theirs):
+        return True
+    if new.subjects - old.subjects and old.subjects - new.subjects:
+        return False
+    shared = len(new.terms & old.terms)
+    if shared < _SAME_TERMS * len(new.terms) and new.vector @ old.vector < _SAME_MEANING:
+        return False
+    # However alike they are, a new name or figure, or a denial, is another fact.
+    (denies, figures), (denied, given) = particulars(ours.quote), particulars(theirs.quote)
+    names = terms(" ".join(word for word in ours.quote.split()[1:] if word[0].isupper()))
+    return denies == denied and figures <= given and old.terms.issuperset(names)
+
+
+def _reading_order(chosen: list[_Statement]) -> list[Sentence]:
+    """The best first. Among many, each passage's stand together, in the source's order."""
+    if len(chosen) <= _FEW and all(each.finding.standalone for each in chosen[1:]):
+        return [each.sentence for each in chosen]
+    passages = [each.finding.passage_id for each in chosen]
+    lead = chosen[0].finding
+
+    def place(statement: _Statement) -> tuple[int, bool, int]:
+        found = statement.finding
+        precedes_lead = found.passage_id == lead.passage_id and found.span.start < lead.span.start
+        return passages.index(found.passage_id), precedes_lead, found.span.start
+
+    return [each.sentence for each in sorted(chosen, key=place)]
 
 
 def _gaps(unanswered: list[Group], most_words: int, headed: bool) -> list[Sentence]:
@@ -160,7 +166,26 @@ def _gaps(unanswered: list[Group], most_words: int, headed: bool) -> list[Senten
     return [_GAPS_HEADING, *gaps] if headed and gaps else gaps
 
 
-def _is_quoted(group: Group, said: list[_Statement]) -> bool:
+def not_found(group: Group) -> Sentence:
+    words = (group.lane.heading or group.lane.facet).split()
+    asked = " ".join(words[:_QUOTED_WORDS]) + ("…" if words[_QUOTED_WORDS:] else "")
+    searched = group.searched
+    if not searched:
+        parts = [f"Not found: no evidence answers “{asked}”."]
+    elif not searched.passages:
+        parts = [f"Not found: no document matches “{asked}”."]
+    else:
+        read = counted(searched.passages, "passage"), counted(searched.documents, "document")
+        parts = [f"Not found: “{asked}” has no answer in the best {' of '.join(read)}."]
+    if searched:
+        suggestions = list(searched.suggestions.items())[:_MOST_NAMED]
+        parts += [f"The nearest do not name {name}." for name in searched.missing_names[:1]]
+        parts += [f"For “{typed}”, try “{nearest}”." for typed, nearest in suggestions]
+    nearest = group.findings[0].span if group.findings else None
+    return Sentence(kind="gap", text=" ".join(parts), nearest=nearest)
+
+
+def _is_quoted(group: Group, chosen: list[_Statement]) -> bool:
     """Whether the answer has, under other facets, what may well answer this one."""
     nearest, asked = group.findings[:_NEAREST], set(terms(group.lane.facet))
     names_all = not (group.searched and group.searched.missing_names)
@@ -171,56 +196,8 @@ def _is_quoted(group: Group, said: list[_Statement]) -> bool:
             and 2 * len(asked & each.terms) > len(asked)
             and any(each.finding.span.overlaps(found.span) for found in nearest)
         )
-        for each in said
+        for each in chosen
     )
-
-
-def _fill(sections: list[_Section], words_left: int, most_statements: int | None) -> None:
-    """Each section gets its best statements before any gets its worst."""
-    said: list[_Statement] = []
-    turns = list(sections)
-    while turns and len(said) != most_statements:
-        section = turns.pop(0)
-        heading = [] if section.said else section.heading
-        while section.waiting:
-            statement = section.waiting.pop(0)
-            words = word_count([*heading, statement.sentence])
-            if words <= words_left and not any(_repeats(statement, each) for each in said):
-                words_left -= words
-                section.said.append(statement)
-                said.append(statement)
-                turns.append(section)
-                break
-
-
-def _repeats(new: _Statement, old: _Statement) -> bool:
-    ours, theirs = new.finding.span, old.finding.span
-    if ours.overlaps(theirs):
-        return True
-    if new.labels - old.labels and old.labels - new.labels:
-        return False
-    shared = len(new.terms & old.terms)
-    if shared < _SAME_TERMS * len(new.terms) and new.vector @ old.vector < _SAME_MEANING:
-        return False
-    # However alike they are, a new name or figure, or a denial, is another fact.
-    (denies, figures), (denied, given) = particulars(ours.quote), particulars(theirs.quote)
-    names = terms(" ".join(word for word in ours.quote.split()[1:] if word[0].isupper()))
-    return denies == denied and figures <= given and old.terms.issuperset(names)
-
-
-def _reading_order(said: list[_Statement]) -> list[Sentence]:
-    """The best first. Among many, each passage's stand together, in the source's order."""
-    if len(said) <= _FEW and all(each.finding.standalone for each in said[1:]):
-        return [each.sentence for each in said]
-    passages = [each.finding.passage_id for each in said]
-    lead = said[0].finding
-
-    def place(statement: _Statement) -> tuple[int, bool, int]:
-        found = statement.finding
-        precedes_lead = found.passage_id == lead.passage_id and found.span.start < lead.span.start
-        return passages.index(found.passage_id), precedes_lead, found.span.start
-
-    return [each.sentence for each in sorted(said, key=place)]
 
 
 STAGE = Stage("answer", write, version=3, blocks=("generation",))

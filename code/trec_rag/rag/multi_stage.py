@@ -1,10 +1,12 @@
 """A draft that a cheap model briefs and audits, and that changes only by screened edits."""
 
+from collections.abc import Iterable, Mapping
+from itertools import chain
 from typing import Literal
 
 from pydantic import BaseModel
 
-from trec_rag.core.chat import ChatError, Helper, Writer, size_of
+from trec_rag.core.chat import Chat, ChatError, Helper, M, Writer, size_of
 from trec_rag.core.protocols import Embedder
 from trec_rag.core.records.answers import Change, Draft, Sentence
 from trec_rag.core.records.evidence import Group, Handoff
@@ -14,7 +16,7 @@ from trec_rag.rag.shape import word_count
 from trec_rag.runner.stage import Stage
 
 _MOST_REQUIREMENTS, _MOST_PROBLEMS, _MOST_EDITS = 12, 3, 10
-Verdict = Literal["yes", "no"]
+_YesOrNo = Literal["yes", "no"]
 
 
 class Requirement(BaseModel):
@@ -48,15 +50,19 @@ class Edits(BaseModel):
 
 class Screening(BaseModel):
     edit: int
-    supported: Verdict
-    atomic: Verdict
-    material: Verdict
-    new: Verdict
-    safe: Verdict
+    supported: _YesOrNo
+    atomic: _YesOrNo
+    material: _YesOrNo
+    new: _YesOrNo
+    safe: _YesOrNo
 
 
 class Screenings(BaseModel):
     screenings: list[Screening]
+
+
+# An edit, with the sentence that it would put in.
+_Proposal = tuple[Edit, Sentence]
 
 
 def multi_stage(
@@ -98,12 +104,10 @@ def _requirements(narrative: str, helper: Helper) -> list[dict[str, str]]:
 
 
 class _Revision:
+    """The helper audits each lane, the writer proposes edits, and the helper screens them."""
+
     def __init__(
-        self,
-        handoff: Handoff,
-        draft: Draft,
-        most_words: int,
-        brief: dict[str, list[dict[str, str]]],
+        self, handoff: Handoff, draft: Draft, most_words: int, brief: Mapping[str, object]
     ) -> None:
         self._handoff, self._draft, self._sources = handoff, draft, Sources(handoff)
         self._words_left = most_words - word_count(draft.sentences)
@@ -112,72 +116,55 @@ class _Revision:
 
     def revised(self, writer: Writer, helper: Helper) -> Draft:
         groups = [group for group in self._handoff.groups if group.findings]
-        problems = [
-            p for found in helper.each(lambda g: self._audit(g, helper), groups) for p in found
-        ]
+        problems = list(chain(*helper.each(lambda group: self._audit(group, helper), groups)))
         edits = self._propose(problems, writer) if problems else []
         return self._apply(self._screen(edits, helper) if edits else [])
 
-    def _with_passages(
-        self, data: dict[str, object], handles: list[str], room: int
-    ) -> tuple[dict[str, object], list[str]]:
+    def _ask(
+        self, chat: Chat, prompt: str, data: Mapping[str, object], cited: Iterable[str], of: type[M]
+    ) -> tuple[M, list[str]]:
+        """The reply, and the handles of those `cited` passages that there was room to show."""
         data = {**self._context, **data}
-        shown = self._sources.fit(handles, room - size_of(data))
-        return data | {"passages": shown}, list(shown)
+        passages = self._sources.fit(cited, chat.room - size_of(data))
+        shown = list(passages)
+        return chat.ask(prompt, {**data, "passages": passages}, of, {"evidence": shown}), shown
 
     def _audit(self, group: Group, helper: Helper) -> list[Problem]:
-        data, shown = self._with_passages(
-            {"facet": group.lane.text}, self._sources.of_group(group), helper.room
-        )
-        found = helper.ask(PROMPTS("audit"), data, Audit, {"evidence": shown}).problems
-        grounded = [
-            Problem(problem=p.problem, evidence=[h for h in p.evidence if h in shown])
-            for p in found
-        ]
-        return [each for each in grounded if each.evidence][:_MOST_PROBLEMS]
+        data, cited = {"facet": group.lane.text}, self._sources.of_group(group)
+        audit, shown = self._ask(helper, PROMPTS("audit"), data, cited, Audit)
+        for problem in audit.problems:
+            problem.evidence = [handle for handle in problem.evidence if handle in shown]
+        return [problem for problem in audit.problems if problem.evidence][:_MOST_PROBLEMS]
 
-    def _propose(self, problems: list[Problem], writer: Writer) -> list[tuple[Edit, Sentence]]:
-        limits = {"most_edits": _MOST_EDITS, "words_left": self._words_left}
-        asked: dict[str, object] = {"problems": [each.model_dump() for each in problems], **limits}
-        data, shown = self._with_passages(
-            asked, [h for p in problems for h in p.evidence], writer.room
-        )
-        edits = writer.ask(PROMPTS("edits", "sentences"), data, Edits, {"evidence": shown}).edits
-        made = [
-            (edit, self._sources.sentence(edit.text, edit.evidence, shown))
-            for edit in edits[:_MOST_EDITS]
-        ]
-        return [(edit, new) for edit, new in made if self._is_possible(edit, new)]
+    def _propose(self, problems: list[Problem], writer: Writer) -> list[_Proposal]:
+        rows = [each.model_dump() for each in problems]
+        data = {"problems": rows, "most_edits": _MOST_EDITS, "words_left": self._words_left}
+        cited = [handle for each in problems for handle in each.evidence]
+        reply, shown = self._ask(writer, PROMPTS("edits", "sentences"), data, cited, Edits)
+        made = [(e, self._sources.sentence(e.text, e.evidence, shown)) for e in reply.edits]
+        return [(edit, new) for edit, new in made[:_MOST_EDITS] if self._is_possible(edit, new)]
 
     def _is_possible(self, edit: Edit, new: Sentence) -> bool:
         items = self._draft.sentences
-        if (
-            not new.citations
-            or len(sentence_ranges(new.text)) != 1
-            or not 0 <= edit.item <= len(items)
-        ):
+        is_one_sentence = len(sentence_ranges(new.text)) == 1
+        if not (new.citations and is_one_sentence and 0 <= edit.item <= len(items)):
             return False
         if edit.action == "replace":
             return edit.item > 0 and items[edit.item - 1].kind in ("statement", "gap")
         # Nothing may come between a table's two head rows.
-        return [each.kind for each in items[max(0, edit.item - 1) : edit.item + 1]] != [
-            "layout"
-        ] * 2
+        neighbours = items[max(0, edit.item - 1) : edit.item + 1]
+        return [each.kind for each in neighbours] != ["layout", "layout"]
 
-    def _screen(
-        self, edits: list[tuple[Edit, Sentence]], helper: Helper
-    ) -> list[tuple[Edit, Sentence]]:
+    def _screen(self, edits: list[_Proposal], helper: Helper) -> list[_Proposal]:
         cited = [self._sources.handles(new.citations) for _, new in edits]
         listed = {str(number): edit.model_dump() for number, (edit, _) in enumerate(edits, 1)}
-        data, shown = self._with_passages(
-            {"edits": listed}, [h for each in cited for h in each], helper.room
-        )
-        screenings = helper.ask(PROMPTS("screen"), data, Screenings).screenings
-        failed = {each.edit for each in screenings if "no" in dict(each).values()}
-        passed = {each.edit for each in screenings} - failed
+        data = {"edits": listed}
+        reply, shown = self._ask(helper, PROMPTS("screen"), data, chain(*cited), Screenings)
+        failed = {each.edit for each in reply.screenings if "no" in dict(each).values()}
+        passed = {each.edit for each in reply.screenings} - failed
         return [edit for n, edit in enumerate(edits, 1) if n in passed and cited[n - 1][0] in shown]
 
-    def _apply(self, edits: list[tuple[Edit, Sentence]]) -> Draft:
+    def _apply(self, edits: list[_Proposal]) -> Draft:
         # Each item's slot holds it and what is inserted after it, so that numbers do not shift.
         slots = [[], *([each] for each in self._draft.sentences)]
         words_left, changes = self._words_left, []
@@ -185,13 +172,16 @@ class _Revision:
             slot = slots[edit.item]
             old = self._draft.sentences[edit.item - 1] if edit.action == "replace" else None
             growth = word_count([new]) - word_count([old] if old else [])
-            repeated = any(new.text == each.text for slot_ in slots for each in slot_)
+            repeated = any(new.text == each.text for each in chain(*slots))
             if growth > words_left or repeated or (old and slot[0] is not old):
                 continue
-            slot[slice(0, 1) if old else slice(len(slot), None)] = [new]
+            if old:
+                slot[0] = new
+            else:
+                slot.append(new)
             words_left -= growth
             changes.append(Change(what="edited after the audit", before=old, after=new))
-        sentences = tuple(each for slot in slots for each in slot)
+        sentences = tuple(chain(*slots))
         return self._draft.model_copy(update={"sentences": sentences, "changes": tuple(changes)})
 
 

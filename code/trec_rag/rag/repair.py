@@ -1,7 +1,12 @@
-"""Verify and repair: from a model's draft to the answer."""
+"""Verify and repair: from a model's draft to the answer.
+
+The local verifier judges each citation, and BM25 over the handoff finds better ones. Doubtful
+sentences go back to the writer in one call. Hopeless ones are removed.
+"""
 
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import chain
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -15,96 +20,15 @@ from trec_rag.core.records.documents import Span
 from trec_rag.core.records.evidence import Handoff
 from trec_rag.core.text.lexical import terms
 from trec_rag.rag.drafting import PROMPTS, Sources
-from trec_rag.rag.shape import within
+from trec_rag.rag.shape import cut_to
 from trec_rag.ranking.term_matrix import TermMatrix
 from trec_rag.runner.stage import Stage
 
+_Judged = list[tuple[Span, Support]]
+
 _ALTERNATIVES = 3
 _STRONGEST_FIRST = {"FS": 0, "PS": 1, "NS": 2}
-
 _NOTHING_LEFT = Sentence(kind="gap", text="No answer that the corpus supports could be written.")
-
-
-class Checked(NamedTuple):
-    sentence: Sentence
-    support: Support
-    # The passages that might bear it out, its own first.
-    leads: list[Span]
-
-
-class Citer:
-    def __init__(self, handoff: Handoff, verifier: Verifier) -> None:
-        self._handoff, self._verifier = handoff, verifier
-        self._passages = list(handoff.passages.values())
-
-    @cached_property
-    def _bags(self) -> TermMatrix:
-        return TermMatrix(map(_as_read, self._passages))
-
-    def check(self, sentences: Sequence[Sentence]) -> list[Checked]:
-        """Citations go strongest first. If none is full, the rest of the handoff is tried."""
-        own = self._judge(sentences, [list(each.citations) for each in sentences])
-        others = [
-            [] if any(support.label == "FS" for _, support in found) else self._alternatives(each)
-            for each, found in zip(sentences, own, strict=True)
-        ]
-        judged = zip(sentences, own, self._judge(sentences, others), strict=True)
-        return [_decide(*each) for each in judged]
-
-    def narrowed(self, sentence: Sentence) -> Sentence:
-        """Cites a span within a passage where that span alone bears the sentence out."""
-        if sentence.kind != "statement":
-            return sentence
-        wanted, spans = set(terms(sentence.text)), self._handoff.spans.values()
-        citations = []
-        for passage in sentence.citations:
-            needed = wanted & set(terms(passage.quote))
-            enough = [s for s in spans if passage.holds(s) and needed <= set(terms(s.in_context))]
-            best = min(enough, key=lambda span: len(span.quote), default=None)
-            full = (
-                best and self._verifier.verify([(sentence.text, _as_read(best))])[0].label == "FS"
-            )
-            citations.append(best if best and full else passage)
-        return sentence.model_copy(update={"citations": tuple(citations)})
-
-    def _alternatives(self, sentence: Sentence) -> list[Span]:
-        scores = self._bags.bm25(sentence.text).round(4)
-        ranked = (self._passages[n] for n in np.argsort(-scores, kind="stable") if scores[n])
-        return [span for span in ranked if span not in sentence.citations][:_ALTERNATIVES]
-
-    def _judge(
-        self, sentences: Sequence[Sentence], spans: list[list[Span]]
-    ) -> list[list[tuple[Span, Support]]]:
-        pairs = [
-            (s.text, _as_read(span))
-            for s, own in zip(sentences, spans, strict=True)
-            for span in own
-        ]
-        supports = iter(self._verifier.verify(pairs) if pairs else [])
-        return [[(span, next(supports)) for span in own] for own in spans]
-
-
-def rank(support: Support) -> tuple[int, float]:
-    return _STRONGEST_FIRST[support.label], -support.strength
-
-
-def _decide(
-    sentence: Sentence, own: list[tuple[Span, Support]], others: list[tuple[Span, Support]]
-) -> Checked:
-    # The verifier is fallible, so only full support brings in another passage.
-    better = sorted((each for each in others if each[1].label == "FS"), key=lambda e: rank(e[1]))
-    ranked = better[:1] + sorted(own, key=lambda each: rank(each[1]))
-    hopeless = all(support.hopeless for _, support in [*own, *others])
-    best = ranked[0][1] if ranked else Support("NS", 0.0, hopeless)
-    kept = ranked[:1] + [each for each in ranked[1:] if each[1].label != "NS"]
-    citations = tuple(span for span, _ in kept[: limits.CITATIONS_PER_SENTENCE])
-    checked = sentence.model_copy(update={"citations": citations, "support": best.label})
-    leads = [*citations, *(span for span, _ in others[:1])]
-    return Checked(checked, best._replace(hopeless=hopeless), leads)
-
-
-def _as_read(span: Span) -> str:
-    return "\n".join(filter(None, [span.title, span.in_context]))
 
 
 class Repair(BaseModel):
@@ -130,80 +54,153 @@ def finish(
     answer = Answer(topic=handoff.topic, sentences=draft.sentences)
     if not draft.by_model:
         return answer
-    sentences, changes = list(draft.sentences), list(draft.changes)
-    citer = Citer(handoff, verifier)
+    sentences, changes = draft.sentences, draft.changes
     if verify:
-        numbers = [n for n, each in enumerate(sentences) if each.kind == "statement"]
-        checked = dict(zip(numbers, citer.check([sentences[n] for n in numbers]), strict=True))
-        for number, found in checked.items():
-            if found.sentence.citations != sentences[number].citations:
-                changes.append(
-                    Change(what="citations changed", before=sentences[number], after=found.sentence)
-                )
+        repairer = _Repairer(handoff, verifier, sentences)
         try:
-            changes += _consult(checked, Sources(handoff), citer, writer)
+            repairer.consult(writer)
         except ChatError as error:
-            answer = answer.fallback(
-                f"Doubtful sentences were not rewritten: {error}.", error.passing
-            )
-        for number in [n for n, found in checked.items() if found.support.hopeless]:
-            changes.append(
-                Change(what="removed by the verifier", before=checked.pop(number).sentence)
-            )
-        sentences = [
-            citer.narrowed(checked[number].sentence) if number in checked else each
-            for number, each in enumerate(sentences)
-            if number in checked or each.kind != "statement"
-        ]
-    kept, cuts = within(sentences, maximum_words)
+            note = f"Doubtful sentences were not rewritten: {error}."
+            answer = answer.fallback(note, error.passing)
+        sentences = repairer.finish()
+        changes += tuple(repairer.changes)
+    kept, cuts = cut_to(sentences, maximum_words)
     done = {"sentences": tuple(kept or [_NOTHING_LEFT]), "changes": (*changes, *cuts)}
     return answer.model_copy(update={**done, "unrepaired": draft.sentences})
 
 
-def _consult(
-    checked: dict[int, Checked], sources: Sources, citer: Citer, writer: Writer
-) -> list[Change]:
-    """Puts the doubtful sentences to the writer in one call, and updates `checked`."""
-    doubtful = {
-        n: found for n, found in checked.items() if found.support.label != "FS" and found.leads
-    }
-    if not doubtful:
-        return []
-    order = sorted(doubtful, key=lambda n: rank(doubtful[n].support), reverse=True)
-    leads = {n: sources.handles(doubtful[n].leads) for n in order}
-    rows = {n: {"text": doubtful[n].sentence.text, "passages": leads[n]} for n in order}
-    shown = sources.fit((h for n in order for h in leads[n]), writer.room - size_of(rows))
-    asked = {n: rows[n] for n in sorted(rows) if leads[n][0] in shown}
-    data = {"sentences": {str(n + 1): row for n, row in asked.items()}, "passages": shown}
-    repairs = writer.ask(
-        PROMPTS("repair", "sentences"), data, Repairs, {"evidence": list(shown)}
-    ).repairs
-    changes = []
-    for number, repair in {r.sentence - 1: r for r in repairs if r.sentence - 1 in asked}.items():
-        old = checked[number]
-        if repair.action == "remove":
-            changes.append(
-                Change(what="removed by the writer", before=checked.pop(number).sentence)
-            )
-            continue
-        text = repair.text if repair.action == "rewrite" else old.sentence.text
-        new = sources.sentence(text, repair.evidence, shown)
-        if (
-            new.text
-            and new.citations
-            and (new.text, new.citations) != (old.sentence.text, old.sentence.citations)
-        ):
-            (found,) = citer.check([new])
-            repeated = any(
-                other.sentence.text == new.text for n, other in checked.items() if n != number
-            )
-            better = rank(found.support) < rank(old.support) or not old.sentence.citations
-            if better and not repeated:
-                checked[number] = found
-                changes.append(
-                    Change(what="repaired by the writer", before=old.sentence, after=found.sentence)
-                )
-    return changes
+class _Checked(NamedTuple):
+    sentence: Sentence
+    support: Support
+    # The passages that might bear it out, its own first.
+    leads: list[Span]
+
+
+class _Repairer:
+    """A draft's statements by number, as they are checked, rewritten and removed."""
+
+    def __init__(self, handoff: Handoff, verifier: Verifier, draft: Sequence[Sentence]) -> None:
+        self._draft, self._sources = draft, Sources(handoff)
+        self._checker = _CitationChecker(handoff, verifier)
+        numbers = [n for n, each in enumerate(draft) if each.kind == "statement"]
+        checked = self._checker.check([draft[n] for n in numbers])
+        self._checked = dict(zip(numbers, checked, strict=True))
+        self.changes = [
+            Change(what="citations changed", before=draft[number], after=found.sentence)
+            for number, found in self._checked.items()
+            if found.sentence.citations != draft[number].citations
+        ]
+
+    def consult(self, writer: Writer) -> None:
+        """Puts the doubtful sentences to the writer in one call, the weakest first to get room."""
+        checked = self._checked
+        doubtful = [n for n, each in checked.items() if each.support.label != "FS" and each.leads]
+        if not doubtful:
+            return
+        doubtful.sort(key=lambda n: _rank(checked[n].support), reverse=True)
+        leads = {n: self._sources.handles(checked[n].leads) for n in doubtful}
+        rows = {n: {"text": checked[n].sentence.text, "passages": leads[n]} for n in doubtful}
+        shown = self._sources.fit(chain(*leads.values()), writer.room - size_of(rows))
+        asked = [n for n in sorted(doubtful) if leads[n][0] in shown]
+        data = {"sentences": {str(n + 1): rows[n] for n in asked}, "passages": shown}
+        reply = writer.ask(PROMPTS("repair", "sentences"), data, Repairs, {"evidence": list(shown)})
+        repairs = {each.sentence - 1: each for each in reply.repairs if each.sentence - 1 in asked}
+        for number, repair in repairs.items():
+            if repair.action == "remove":
+                self._remove(number, "removed by the writer")
+            else:
+                text = repair.text if repair.action == "rewrite" else checked[number].sentence.text
+                self._try(number, self._sources.sentence(text, repair.evidence, shown))
+
+    def finish(self) -> tuple[Sentence, ...]:
+        for number in [n for n, found in self._checked.items() if found.support.hopeless]:
+            self._remove(number, "removed by the verifier")
+        return tuple(
+            self._checker.narrowed(self._checked[n].sentence) if n in self._checked else each
+            for n, each in enumerate(self._draft)
+            if n in self._checked or each.kind != "statement"
+        )
+
+    def _try(self, number: int, new: Sentence) -> None:
+        """Takes the writer's new sentence only if it is better supported, and no repeat."""
+        old, support, _ = self._checked[number]
+        is_same = (new.text, new.citations) == (old.text, old.citations)
+        if is_same or not (new.text and new.citations):
+            return
+        (found,) = self._checker.check([new])
+        others = (each.sentence.text for n, each in self._checked.items() if n != number)
+        if (_rank(found.support) < _rank(support) or not old.citations) and new.text not in others:
+            self._checked[number] = found
+            change = Change(what="repaired by the writer", before=old, after=found.sentence)
+            self.changes.append(change)
+
+    def _remove(self, number: int, why: str) -> None:
+        self.changes.append(Change(what=why, before=self._checked.pop(number).sentence))
+
+
+class _CitationChecker:
+    def __init__(self, handoff: Handoff, verifier: Verifier) -> None:
+        self._handoff, self._verifier = handoff, verifier
+        self._passages = list(handoff.passages.values())
+
+    @cached_property
+    def _term_matrix(self) -> TermMatrix:
+        return TermMatrix(map(_as_read, self._passages))
+
+    def check(self, sentences: Sequence[Sentence]) -> list[_Checked]:
+        """Citations go strongest first. If none is full, the rest of the handoff is tried."""
+        own = self._judge(sentences, [list(each.citations) for each in sentences])
+        others = [
+            [] if any(support.label == "FS" for _, support in found) else self._alternatives(each)
+            for each, found in zip(sentences, own, strict=True)
+        ]
+        judged = zip(sentences, own, self._judge(sentences, others), strict=True)
+        return [_decide(*each) for each in judged]
+
+    def narrowed(self, sentence: Sentence) -> Sentence:
+        """Cites a span within a passage where that span alone bears the sentence out."""
+        wanted, spans = set(terms(sentence.text)), self._handoff.spans.values()
+        citations = []
+        for passage in sentence.citations:
+            needed = wanted & set(terms(passage.quote))
+            enough = [s for s in spans if passage.holds(s) and needed <= set(terms(s.in_context))]
+            best = min(enough, key=lambda span: len(span.quote), default=None)
+            if best and self._verifier.verify([(sentence.text, _as_read(best))])[0].label == "FS":
+                passage = best
+            citations.append(passage)
+        return sentence.model_copy(update={"citations": tuple(citations)})
+
+    def _alternatives(self, sentence: Sentence) -> list[Span]:
+        scores = self._term_matrix.bm25(sentence.text).round(4)
+        ranked = (self._passages[n] for n in np.argsort(-scores, kind="stable") if scores[n])
+        return [span for span in ranked if span not in sentence.citations][:_ALTERNATIVES]
+
+    def _judge(self, sentences: Sequence[Sentence], spans: list[list[Span]]) -> list[_Judged]:
+        rows = zip(sentences, spans, strict=True)
+        pairs = [(sentence.text, _as_read(span)) for sentence, own in rows for span in own]
+        supports = iter(self._verifier.verify(pairs) if pairs else [])
+        return [[(span, next(supports)) for span in own] for own in spans]
+
+
+def _decide(sentence: Sentence, own: _Judged, others: _Judged) -> _Checked:
+    # The verifier is fallible, so only full support brings in another passage.
+    better = sorted((each for each in others if each[1].label == "FS"), key=lambda e: _rank(e[1]))
+    ranked = better[:1] + sorted(own, key=lambda each: _rank(each[1]))
+    hopeless = all(support.hopeless for _, support in [*own, *others])
+    best = ranked[0][1] if ranked else Support("NS", 0.0, hopeless)
+    kept = ranked[:1] + [each for each in ranked[1:] if each[1].label != "NS"]
+    citations = tuple(span for span, _ in kept[: limits.CITATIONS_PER_SENTENCE])
+    checked = sentence.model_copy(update={"citations": citations, "support": best.label})
+    leads = [*citations, *(span for span, _ in others[:1])]
+    return _Checked(checked, best._replace(hopeless=hopeless), leads)
+
+
+def _rank(support: Support) -> tuple[int, float]:
+    return _STRONGEST_FIRST[support.label], -support.strength
+
+
+def _as_read(span: Span) -> str:
+    return "\n".join(filter(None, [span.title, span.in_context]))
 
 
 STAGE = Stage(

@@ -35,7 +35,21 @@ def with_kinds(sentences: Sequence[Sentence]) -> list[Sentence]:
     return marked
 
 
-def tidy(sentences: Sequence[Sentence]) -> list[Sentence]:
+def cut_to(sentences: Sequence[Sentence], most_words: int) -> tuple[list[Sentence], list[Change]]:
+    """Drops whole sentences: the least supported, from the end of the longest section."""
+    kept, changes = _pruned(sentences), []
+    while word_count(kept) > most_words:
+        depth, order = 0, []
+        for number, each in enumerate(kept):
+            depth = 0 if each.kind == "heading" else depth + word_count([each])
+            if each.kind in ("statement", "gap"):
+                order.append((_WEAKEST_FIRST[each.support], -depth, number))
+        changes.append(Change(what="cut for length", before=kept.pop(min(order)[-1])))
+        kept = _pruned(kept)
+    return kept, changes
+
+
+def _pruned(sentences: Sequence[Sentence]) -> list[Sentence]:
     """Without the headings and table heads that have nothing left under them. A title stays."""
     kept: list[Sentence] = []
     for number, each in reversed(list(enumerate(sentences))):
@@ -49,20 +63,6 @@ def tidy(sentences: Sequence[Sentence]) -> list[Sentence]:
     return kept[::-1]
 
 
-def within(sentences: Sequence[Sentence], most_words: int) -> tuple[list[Sentence], list[Change]]:
-    """Drops whole sentences: the least supported, from the end of the longest section."""
-    kept, changes = tidy(sentences), []
-    while word_count(kept) > most_words:
-        depth, order = 0, []
-        for number, each in enumerate(kept):
-            depth = 0 if each.kind == "heading" else depth + word_count([each])
-            if each.kind in ("statement", "gap"):
-                order.append((_WEAKEST_FIRST[each.support], -depth, number))
-        changes.append(Change(what="cut for length", before=kept.pop(min(order)[-1])))
-        kept = tidy(kept)
-    return kept, changes
-
-
 def write_answers(
     folder: Path, answers: Iterable[Answer], team_id: str, run_id: str, run_desc: str
 ) -> None:
@@ -71,7 +71,6 @@ def write_answers(
         (folder / DETAILS_FILE).open("wb") as details,
     ):
         for answer in answers:
-            submitted.write(
-                json.dumps(answer.track_record(team_id, run_id, run_desc)).encode() + b"\n"
-            )
+            record = answer.track_record(team_id, run_id, run_desc)
+            submitted.write(json.dumps(record).encode() + b"\n")
             details.write(answer.model_dump_json().encode() + b"\n")

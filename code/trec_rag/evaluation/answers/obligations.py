@@ -17,7 +17,7 @@ from trec_rag.core.records.retrieval import Topic
 from trec_rag.core.storage.files import read_text, write_atomically
 from trec_rag.evaluation.judging.judge import PROMPTS, Judging
 from trec_rag.models.embedder import CachedEmbedder
-from trec_rag.planning.facets import Narrative, missing
+from trec_rag.planning.facets import Narrative, missing_phrases
 from trec_rag.planning.stage import with_key_phrases
 
 _OPTIONAL = re.compile(r"(?i)\b(?:if possible|if you can|optionally|ideally|as a bonus|curious)\b")
@@ -106,7 +106,7 @@ def _by_rule(narrative: str, embedder: Embedder) -> list[Obligation]:
             required = not _OPTIONAL.search(narrative, *item.sentence)
             span = (item.start, item.start + len(narrative[item.start : item.end].rstrip("?")))
             quote = read.quote(item.start, item.end)
-            asked = with_key_phrases(quote, missing(item.context, quote))
+            asked = with_key_phrases(quote, missing_phrases(item.context, quote))
             question = with_key_phrases(quote, read.key_phrases(item))
             found.append(_obligation(narrative, number, span, asked, question, required))
     if not found:
