@@ -62,9 +62,9 @@ def test_every_reader_takes_what_windows_saves(read, name, text, encoding):
 
 def test_an_env_file_from_powershell(monkeypatch):
     monkeypatch.setattr(os, "environ", {})
-    Path(".env").write_bytes('PLACE="café noir"\r\n'.encode("utf-16"))
+    Path(".env").write_bytes('PHOENIX_PROJECT_NAME="café noir"\r\n'.encode("utf-16"))
     load_environment()
-    assert os.environ == {"PLACE": "café noir"}
+    assert os.environ == {"PHOENIX_PROJECT_NAME": "café noir"}
 
 
 @pytest.mark.parametrize(
