@@ -1,4 +1,4 @@
-"""The spending ledger, and the cap on it."""
+"""The spending log, the cap on it, and the paid replies that were rejected."""
 
 import json
 import os
@@ -23,7 +23,7 @@ REJECTIONS_FILE = "rejected-replies.sqlite3"
 
 
 class Call(Record):
-    """What the ledger's lines for one call come to."""
+    """What the spending log's lines for one call come to."""
 
     version: Literal[1] = 1
     call: str

@@ -1,14 +1,15 @@
-"""A chat call with its retries. Each attempt is paid for out of the budget, and traced."""
+"""One chat call with its retries. Each attempt is paid for out of the budget, and traced."""
 
 import random
 import re
 import threading
-import time
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from contextvars import ContextVar
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, cast
+
+from tenacity import RetryCallState, Retrying, retry_if_exception_type
 
 from trec_rag.core import tracing, usage
 from trec_rag.core.chat import ChatError, Declined, Message, size_of
@@ -26,7 +27,7 @@ from trec_rag.llm.server import (
     RequestRefused,
     Transient,
     classify,
-    served_facts,
+    served_info,
 )
 
 if TYPE_CHECKING:
@@ -37,75 +38,40 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 120.0
 _LEAST_PROMPT_TOKENS, _LEAST_REPLY_TOKENS = 1700, 256
 
 
-class Tally:
-    def __init__(self, span: tracing.TraceSpan) -> None:
-        self.span = span
-        self.sums: dict[str, float] = {}
-
-    def add(self, name: str, amount: float) -> None:
-        self.sums[name] = self.sums.get(name, 0) + amount
-        self.span.set({name: self.sums[name]})
-
-
-_current: ContextVar[Tally | None] = ContextVar("tally", default=None)
-
-
-def current_tally() -> Tally:
-    return _current.get() or Tally(tracing.TraceSpan())
-
-
-@contextmanager
-def tallied_call(block: str, model: str) -> Iterator[Tally]:
-    with tracing.span(
-        f"chat {block}", "LLM", {"llm.model_name": model, "cache.hit": False}
-    ) as span:
-        token = _current.set(tally := Tally(span))
-        try:
-            yield tally
-        finally:
-            _current.reset(token)
-
-
 class Completion(NamedTuple):
     """A model's message, finished and not empty."""
 
     message: Message
     # The server read only a part of the prompt.
-    prompt_was_cut: bool = False
+    prompt_was_cut: bool
 
 
 class Caller:
     def __init__(
-        self, settings: ChatConfig, block: str, cache: Cache, budget: Budget, may_list: bool
+        self, config: ChatConfig, block: str, cache: Cache, budget: Budget, may_list: bool
     ) -> None:
-        self._settings, self._block, self._cache, self._budget = settings, block, cache, budget
+        self._config, self._block, self._cache, self._budget = config, block, cache, budget
         self._may_list = may_list
-        self._slots = threading.Semaphore(settings.concurrency)
+        self._slots = threading.Semaphore(config.concurrency)
         self._dialect = Dialect()
+        self._endpoint = lazy_endpoint(config, block)
 
     @cached_property
-    def _endpoint(self) -> "ChatEndpoint":
-        # The SDK is slow to import, and a replay does not need it.
-        from trec_rag.llm.endpoint import ChatEndpoint
-
-        return ChatEndpoint(self._settings, self._block)
-
-    @cached_property
-    def facts(self) -> ModelInfo:
+    def model_info(self) -> ModelInfo:
         """Asked afresh, since prices change, and remembered for replays."""
-        settings, store = self._settings, self._cache.store("models")
-        key = key_of(settings.base_url, settings.model_name)
-        unknown = None in dict(ModelInfo().under(settings)).values()
-        if unknown and self._may_list and (listed := served_facts(self._endpoint, settings)):
+        config, store = self._config, self._cache.store("models")
+        key = key_of(config.base_url, config.model_name)
+        unknown = None in dict(ModelInfo().under(config)).values()
+        if unknown and self._may_list and (listed := served_info(self._endpoint(), config)):
             if not self._cache.offline:
                 store.put({key: listed.model_dump_json().encode()})
-            return listed.under(settings)
-        return ModelInfo.model_validate_json(store.get([key]).get(key, b"{}")).under(settings)
+            return listed.under(config)
+        return ModelInfo.model_validate_json(store.get([key]).get(key, b"{}")).under(config)
 
     @property
     def reply_tokens(self) -> int:
         """`max_tokens`, or a third of a context in which that would leave no room for a prompt."""
-        context, most = self.facts.context_tokens, self._settings.max_tokens
+        context, most = self.model_info.context_tokens, self._config.max_tokens
         if not context or context - most >= _LEAST_PROMPT_TOKENS:
             return most
         if context < _LEAST_PROMPT_TOKENS + _LEAST_REPLY_TOKENS:
@@ -115,46 +81,62 @@ class Caller:
             )
         return min(context // 3, context - _LEAST_PROMPT_TOKENS)
 
-    def call(self, request: Request) -> Completion:
+    def call(self, request: Request, span: tracing.TraceSpan) -> Completion:
         most = first = self.reply_tokens
-        for attempt in range(1, self._settings.transport_max_attempts + 1):
-            is_last = attempt == self._settings.transport_max_attempts
-            try:
-                with self._slots:
+        with self._counted(span):
+            for attempt in retrying(self._config, self._block):
+                with attempt, self._slots:
                     choice, was_cut = self._exchange(request, most)
-            except Transient as error:
-                pause = (
-                    error.wait
-                    if error.wait is not None
-                    else _FIRST_PAUSE * 2 ** (attempt - 1) * random.uniform(0.5, 1)
-                )
-                if is_last or pause > _LONGEST_PAUSE:
-                    raise ChatError(
-                        f"{self._block}.model failed on attempt {attempt}: {error}"
-                    ) from None
-                time.sleep(pause)
-                continue
-            if reason := choice.get("finish_reason"):
-                current_tally().span.set({"llm.finish_reason": str(reason)})
-            if reason != "length":
-                return Completion(choice["message"], was_cut)
-            # The same request would stop at the same place, so it gets more room, once.
-            larger = 2 * first
-            if context := self.facts.context_tokens:
-                larger = min(larger, context - size_of(request) // 4)
-            if larger <= most or is_last:
-                break
-            most = larger
+                    if reason := choice.get("finish_reason"):
+                        span.set({"llm.finish_reason": str(reason)})
+                    if reason != "length":
+                        return Completion(choice["message"], was_cut)
+                    # The same request would stop at the same place, so it gets more room, once.
+                    larger = 2 * first
+                    if context := self.model_info.context_tokens:
+                        larger = min(larger, context - size_of(request) // 4)
+                    number = attempt.retry_state.attempt_number
+                    if larger > most and number < self._config.transport_max_attempts:
+                        most = larger
+                        raise Transient("the reply was cut off", wait=0)
         cause = f"the reply was cut off at {most:,} tokens"
-        if was_cut or first < self._settings.max_tokens:
+        if was_cut or first < self._config.max_tokens:
             usage.current().provisional = True
             raise ContextTooSmall(f"{cause}; give {self._block}.model a larger context")
         raise Declined(f"{cause}; raise {self._block}.max_tokens")
 
+    @contextmanager
+    def _counted(self, span: tracing.TraceSpan) -> Iterator[None]:
+        """Count one call's usage apart, show it on the span, and then add it to the stage's."""
+        stage = usage.current()
+        try:
+            with usage.counting(stage.label) as call:
+                yield
+        finally:
+            for name, amount in call.counts.items():
+                usage.count(name, amount)
+            for note in call.notes:
+                usage.note(note)
+            if call.provisional:
+                stage.provisional = True
+            if call.counts["network_calls"]:
+                span.set(self._attributes(Counter(call.counts)))
+
+    def _attributes(self, counts: Mapping[str, float]) -> tracing.Attributes:
+        attributes = {"llm.attempts": counts["network_calls"]}
+        if counts["chat_calls"]:
+            read, written = counts["input_tokens"], counts["output_tokens"]
+            tokens = {"prompt": read, "completion": written, "total": read + written}
+            attributes |= {f"llm.token_count.{name}": count for name, count in tokens.items()}
+        # With no price known, a cost of nothing would be a guess.
+        if counts["cost_usd"] or self.model_info.cost(0, 0) is not None:
+            attributes["llm.cost.total"] = float(counts["cost_usd"])
+        return attributes
+
     def _exchange(self, request: Request, most: int) -> tuple[dict[str, Any], bool]:
         """The server's choice, and whether it cut the prompt. A refusal uses up no attempt."""
         asked = request | {"max_tokens": most}
-        if self.facts.ignores_tools:
+        if self.model_info.ignores_tools:
             asked = tools_as_json(asked)
         while True:
             sent = self._dialect.adapt(asked)
@@ -186,8 +168,8 @@ class Caller:
         # A cut prompt fills the context or half of it, give or take a few kept tokens. That can be
         # chance, so it counts only where asking again is free and the context size is assumed.
         at_a_limit = any(-2 <= read - 2**power <= 4 for power in range(11, 18))
-        is_free = self.facts.cuts_prompts or is_loopback(self._settings.host)
-        is_assumed = self._settings.context_tokens or not self.facts.context_tokens
+        is_free = self.model_info.cuts_prompts or is_loopback(self._config.host)
+        is_assumed = self._config.context_tokens or not self.model_info.context_tokens
         if not (too_few or (at_a_limit and is_free and is_assumed and characters > 4 * read)):
             return False
         usage.note(
@@ -200,11 +182,10 @@ class Caller:
 
     def _paid(self, request: Request, most: int) -> dict[str, Any]:
         # A token is at least a byte, so this is the worst case whatever the tokenizer.
-        cost = reserved = self.facts.cost(size_of(request), most) or 0.0
-        call = self._budget.reserve(reserved, self._settings.model_name)
-        current_tally().add("llm.attempts", 1)
+        cost = reserved = self.model_info.cost(size_of(request), most) or 0.0
+        call = self._budget.reserve(reserved, self._config.model_name)
         try:
-            body = self._endpoint.complete(request)
+            body = self._endpoint().complete(request)
             if isinstance(used := body.get("usage"), dict):
                 cost = self._account(used, reserved)
             return body
@@ -214,27 +195,22 @@ class Caller:
         finally:
             self._budget.settle(call, cost)
             usage.count("cost_usd", cost)
-            # With no price known, a cost of nothing would be a guess.
-            if cost or self.facts.cost(0, 0) is not None:
-                current_tally().add("llm.cost.total", cost)
 
     def _account(self, used: dict[str, Any], reserved: float) -> float:
+        """Count the tokens that the server reports, and give their cost."""
         read = used.get("prompt_tokens") or 0
         # Gemini counts its thinking in the total alone, and bills it as output.
         written = max(used.get("completion_tokens") or 0, (used.get("total_tokens") or 0) - read)
         usage.count("chat_calls")
         usage.count("input_tokens", read)
         usage.count("output_tokens", written)
-        counts = {"prompt": read, "completion": written, "total": read + written}
-        for name, tokens in counts.items():
-            current_tally().add(f"llm.token_count.{name}", tokens)
         if isinstance(used.get("cost"), int | float):
             # With one's own provider key, OpenRouter's charge leaves out the provider's.
             upstream = used.get("is_byok") and (used.get("cost_details") or {}).get(
                 "upstream_inference_cost"
             )
             return float(used["cost"] + (upstream or 0))
-        return (self.facts.cost(read, written) or 0.0) if read else reserved
+        return (self.model_info.cost(read, written) or 0.0) if read else reserved
 
     def _choice(self, body: dict[str, Any]) -> dict[str, Any]:
         choice: dict[str, Any] = (body.get("choices") or [{}])[0]
@@ -249,3 +225,41 @@ class Caller:
         if not said and reason != "length":
             raise Transient("the reply was empty")
         return choice
+
+
+def lazy_endpoint(config: ChatConfig, block: str) -> Callable[[], "ChatEndpoint"]:
+    """The SDK is slow to import, and a replay does not need it."""
+
+    @lru_cache
+    def endpoint() -> "ChatEndpoint":
+        from trec_rag.llm.endpoint import ChatEndpoint
+
+        return ChatEndpoint(config, block)
+
+    return endpoint
+
+
+def retrying(config: ChatConfig, block: str) -> Retrying:
+    """Exponential backoff with jitter, unless the server says how long to wait."""
+
+    def pause(state: RetryCallState) -> float:
+        if (asked := failure(state).wait) is not None:
+            return asked
+        return _FIRST_PAUSE * 2.0 ** (state.attempt_number - 1) * random.uniform(0.5, 1)
+
+    def is_last(state: RetryCallState) -> bool:
+        is_used_up = state.attempt_number >= config.transport_max_attempts
+        return is_used_up or state.upcoming_sleep > _LONGEST_PAUSE
+
+    def give_up(state: RetryCallState) -> NoReturn:
+        raise ChatError(f"{block}.model failed on attempt {state.attempt_number}: {failure(state)}")
+
+    def failure(state: RetryCallState) -> Transient:
+        return cast(Transient, state.outcome and state.outcome.exception())
+
+    return Retrying(
+        retry=retry_if_exception_type(Transient),
+        wait=pause,
+        stop=is_last,
+        retry_error_callback=give_up,
+    )

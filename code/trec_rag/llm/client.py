@@ -30,14 +30,14 @@ from trec_rag.core.storage.cache import Cache
 from trec_rag.core.storage.hashing import key_of
 from trec_rag.llm import replies
 from trec_rag.llm.budget import Budget
-from trec_rag.llm.calls import Caller, tallied_call
+from trec_rag.llm.calls import Caller
 from trec_rag.llm.dialect import Request
-from trec_rag.llm.replies import portable_schema, response_format
 
 _INSTRUCTION_TOKENS = 1200
 # For a server that does not say how much it can read.
 _UNKNOWN_PROMPT_TOKENS = 12_000
-_SHAPES_REPLIES = (
+# The keys of a chat block that can change a reply.
+_REPLY_KEYS = (
     "reasoning_effort",
     "temperature",
     "max_tokens",
@@ -48,32 +48,27 @@ _SHAPES_REPLIES = (
 _NEVER_CUT_BYTES = 4096 * BYTES_PER_TOKEN
 
 
-class _NotToBeCached(Exception):
-    def __init__(self, reply: bytes) -> None:
-        self.reply = reply
-
-
 class ChatClient:
     def __init__(
-        self, settings: ChatConfig, block: str, cache: Cache, budget: Budget, may_list: bool = True
+        self, config: ChatConfig, block: str, cache: Cache, budget: Budget, may_list: bool = True
     ) -> None:
-        self._settings, self._block, self._cache, self._budget = settings, block, cache, budget
-        self._caller = Caller(settings, block, cache, budget, may_list)
+        self._config, self._block, self._cache, self._budget = config, block, cache, budget
+        self._caller = Caller(config, block, cache, budget, may_list)
         self._under_way: dict[str, threading.Lock] = {}
-        if settings.key_name:
-            tracing.secret_variables.add(settings.key_name)
+        if config.key_name:
+            tracing.secret_variables.add(config.key_name)
 
     @property
     def identity(self) -> dict[str, str]:
-        settings = self._settings
-        values = {"model": settings.model_name, "api_base": settings.base_url}
-        values |= {key: str(getattr(settings, key)) for key in _SHAPES_REPLIES}
+        config = self._config
+        values = {"model": config.model_name, "api_base": config.base_url}
+        values |= {key: str(getattr(config, key)) for key in _REPLY_KEYS}
         return {f"{self._block}.{key}": value for key, value in values.items()}
 
     def check(self) -> None:
         """Refuse, before any work, what would fail or could not be capped."""
         block = self._block
-        read_key(self._settings.key_name, f"{block}.model")
+        read_key(self._config.key_name, f"{block}.model")
         if self._budget.cap is not None and self.most_usd_a_call is None:
             raise InputError(
                 f"execution.max_cost_usd cannot hold, since no price is listed for "
@@ -84,13 +79,13 @@ class ChatClient:
     @property
     def most_usd_a_call(self) -> float | None:
         prompt_bytes = self.room + _INSTRUCTION_TOKENS * BYTES_PER_TOKEN
-        return self._caller.facts.cost(prompt_bytes, self._caller.reply_tokens)
+        return self._caller.model_info.cost(prompt_bytes, self._caller.reply_tokens)
 
     @property
     def room(self) -> int:
-        settings, context = self._settings, self._caller.facts.context_tokens
+        config, context = self._config, self._caller.model_info.context_tokens
         tokens = context - self._caller.reply_tokens if context else _UNKNOWN_PROMPT_TOKENS
-        return (min(tokens, settings.max_prompt_tokens) - _INSTRUCTION_TOKENS) * BYTES_PER_TOKEN
+        return (min(tokens, config.max_prompt_tokens) - _INSTRUCTION_TOKENS) * BYTES_PER_TOKEN
 
     def ask(
         self,
@@ -100,26 +95,30 @@ class ChatClient:
         choices: Mapping[str, Sequence[str]] | None = None,
     ) -> M:
         # Some servers enforce the schema without showing it to the model.
-        system = f"{instructions}\n{REPLY_IN_JSON}\n{as_json(portable_schema(reply))}"
+        system = f"{instructions}\n{REPLY_IN_JSON}\n{as_json(replies.portable_schema(reply))}"
         messages = [
             {"role": "system", "content": system},
             {"role": "user", "content": as_json(data)},
         ]
-        shape = response_format(reply.__name__, portable_schema(reply, choices))
+        shape = replies.response_format(reply.__name__, replies.portable_schema(reply, choices))
         return self._cached(
             messages, {"response_format": shape}, partial(replies.structured, reply)
         )
 
     def converse(self, messages: Sequence[Message], tools: Mapping[str, type[BaseModel]]) -> Reply:
         functions = [
-            {"name": name, "description": tool.__doc__ or "", "parameters": portable_schema(tool)}
+            {
+                "name": name,
+                "description": tool.__doc__ or "",
+                "parameters": replies.portable_schema(tool),
+            }
             for name, tool in tools.items()
         ]
         shape = {"tools": [{"type": "function", "function": each} for each in functions]}
         return self._cached(messages, shape if tools else {}, replies.turn)
 
     def each(self, function: Callable[[T], U], items: Iterable[T]) -> list[U]:
-        with ThreadPoolExecutor(self._settings.concurrency) as pool:
+        with ThreadPoolExecutor(self._config.concurrency) as pool:
             futures = [pool.submit(copy_context().run, function, item) for item in items]
             try:
                 return [future.result() for future in futures]
@@ -132,19 +131,20 @@ class ChatClient:
         shape: Mapping[str, object],
         parse: Callable[[Message], T],
     ) -> T:
-        settings = self._settings
-        request = {"model": settings.model_name, "messages": list(messages), **shape}
-        if settings.temperature is not None:
-            request["temperature"] = settings.temperature
-        if settings.reasoning_effort:
-            request["reasoning_effort"] = settings.reasoning_effort
+        config = self._config
+        request = {"model": config.model_name, "messages": list(messages), **shape}
+        if config.temperature is not None:
+            request["temperature"] = config.temperature
+        if config.reasoning_effort:
+            request["reasoning_effort"] = config.reasoning_effort
+        key, is_hit = self._key(request), True
 
         def compute() -> bytes:
-            was_cut = False
+            nonlocal is_hit
+            is_hit = was_cut = False
+            sent = _for_openrouter(request) if config.is_openrouter else request
             try:
-                message, was_cut = self._caller.call(
-                    _for_openrouter(request) if settings.is_openrouter else request
-                )
+                message, was_cut = self._caller.call(sent, span)
                 parse(message)
             except BadReply as error:
                 if not (was_cut or error.passing):
@@ -154,37 +154,42 @@ class ChatClient:
                 raise _NotToBeCached(replies.stored(message))
             return replies.stored(message)
 
-        key = self._key(request)
+        attributes: tracing.Attributes = {"llm.model_name": config.model_name, "cache.hit": False}
         # The same call from two threads is paid for once.
         with (
             self._under_way.setdefault(key, threading.Lock()),
-            tallied_call(self._block, settings.model_name) as tally,
+            tracing.span(f"chat {self._block}", "LLM", attributes) as span,
         ):
-            tally.span.text(lambda: tracing.messages("input", messages))
+            span.text(lambda: tracing.messages("input", messages))
             if rejected := self._budget.rejection(key):
                 raise rejected
             try:
                 message = json.loads(self._cache.fetch("replies", key, compute))
             except _NotToBeCached as once:
                 message = json.loads(once.reply)
-            if not tally.sums:
+            if is_hit:
                 # With no tokens, nothing that sums or prices them counts this reply again.
-                tally.span.set({"cache.hit": True, "llm.cost.total": 0.0})
+                span.set({"cache.hit": True, "llm.cost.total": 0.0})
             parsed = parse(message)
-            tally.span.text(lambda: tracing.messages("output", [{"role": "assistant", **message}]))
+            span.text(lambda: tracing.messages("output", [{"role": "assistant", **message}]))
             return parsed
 
     def _key(self, request: Request) -> str:
         """Paid replies are found by it, so it must stay the same for the same call."""
-        settings = self._settings
+        config = self._config
         request = request | {"messages": without_state(request["messages"])}
-        if settings.names_openrouter or settings.host == "openrouter.ai":
+        if config.names_openrouter or config.host == "openrouter.ai":
             request = _for_openrouter(request)
-        key = key_of(settings.base_url, request, settings.max_tokens, usage.current().attempt)
+        key = key_of(config.base_url, request, config.max_tokens, usage.current().attempt)
         # Under the plain key, such a server's reply may date from before cuts were looked for.
-        if size_of(request["messages"]) > _NEVER_CUT_BYTES and self._caller.facts.cuts_prompts:
+        if size_of(request["messages"]) > _NEVER_CUT_BYTES and self._caller.model_info.cuts_prompts:
             return key_of(key, "whole prompt")
         return key
+
+
+class _NotToBeCached(Exception):
+    def __init__(self, reply: bytes) -> None:
+        self.reply = reply
 
 
 def _for_openrouter(request: Request) -> Request:

@@ -21,7 +21,7 @@ def _completion_tokens(request: Request) -> Request:
     return _without(request, "max_tokens") | {"max_completion_tokens": request["max_tokens"]}
 
 
-def _tools_without_reasoning(request: Request) -> Request:
+def _no_reasoning_with_tools(request: Request) -> Request:
     return request | {"reasoning_effort": "none"} if "tools" in request else request
 
 
@@ -97,7 +97,7 @@ _ADAPTATIONS = (
         _completion_tokens,
     ),
     _Adaptation(r"temperature", lambda request: _without(request, "temperature")),
-    _Adaptation(r"tools.*reasoning_effort|reasoning_effort.*tools", _tools_without_reasoning),
+    _Adaptation(r"tools.*reasoning_effort|reasoning_effort.*tools", _no_reasoning_with_tools),
     _Adaptation(
         r"reasoning.effort|reasoning is mandatory|support thinking|thinking (level|budget)",
         lambda request: _without(request, "reasoning_effort", "reasoning"),

@@ -1,7 +1,6 @@
 """Embeddings from an OpenAI-compatible server, behind the cache."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -11,32 +10,21 @@ from trec_rag.core.protocols import Floats
 from trec_rag.core.secrets import read_key
 from trec_rag.core.storage.cache import Cache
 from trec_rag.core.storage.hashing import key_of
-from trec_rag.llm.budget import Budget
-from trec_rag.llm.calls import Caller
+from trec_rag.llm.calls import lazy_endpoint, retrying
 from trec_rag.llm.dialect import Request
 from trec_rag.llm.server import classify
 
 _TEXTS_AT_ONCE = 32
 
 
-class _EmbeddingCaller(Caller):
-    """The chat client's retry loop, around another route."""
-
-    def _exchange(self, request: Request, most: int) -> tuple[dict[str, Any], bool]:
-        body = self._endpoint.complete(request, "embeddings")
-        if body.get("error"):
-            raise classify(200, body["error"], None, self._block)
-        return {"message": body}, False
-
-
 class EndpointEmbedder:
-    def __init__(self, settings: ChatConfig, block: str, cache: Cache) -> None:
-        self._settings, self._block, self._cache = settings, block, cache
-        self._caller = _EmbeddingCaller(settings, block, cache, Budget(None), may_list=False)
+    def __init__(self, config: ChatConfig, block: str, cache: Cache) -> None:
+        self._config, self._block, self._cache = config, block, cache
+        self._endpoint = lazy_endpoint(config, block)
 
     @property
     def identity(self) -> dict[str, str]:
-        return {"embedder": f"{self._settings.model_name} at {self._settings.base_url}"}
+        return {"embedder": f"{self._config.model_name} at {self._config.base_url}"}
 
     def embed(self, texts: Sequence[str]) -> Floats:
         keys = [key_of(self.identity, text) for text in texts]
@@ -51,15 +39,19 @@ class EndpointEmbedder:
         return np.stack([np.frombuffer(found[key], "<f4") for key in keys])
 
     def _compute(self, texts: list[str]) -> list[bytes]:
-        read_key(self._settings.key_name, f"{self._block}.model")
+        read_key(self._config.key_name, f"{self._block}.model")
         request: Request = {
-            "model": self._settings.model_name,
+            "model": self._config.model_name,
             "input": texts,
             "encoding_format": "float",
         }
-        if self._settings.is_openrouter:
+        if self._config.is_openrouter:
             request["provider"] = {"data_collection": "deny"}
-        reply = self._caller.call(request).message
+        for attempt in retrying(self._config, self._block):
+            with attempt:
+                reply = self._endpoint().complete(request, "embeddings")
+                if reply.get("error"):
+                    raise classify(200, reply["error"], None, self._block)
         try:
             by_place = {row.get("index", n): row for n, row in enumerate(reply["data"])}
             rows = np.array([by_place[n]["embedding"] for n in range(len(texts))], np.float64)
@@ -68,7 +60,7 @@ class EndpointEmbedder:
                 raise ValueError
         except (AttributeError, KeyError, TypeError, ValueError):
             raise Unavailable(
-                f"{self._settings.base_url} did not give one finite vector for each text. "
+                f"{self._config.base_url} did not give one finite vector for each text. "
                 f"Check that {self._block}.model is an embedding model."
             ) from None
         return [row.tobytes() for row in (rows / lengths).astype("<f4")]

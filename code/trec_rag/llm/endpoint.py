@@ -24,29 +24,14 @@ _SENT_HEADERS = {
     "host",
     "user-agent",
 }
-
-
-class _Deadline(httpx2.SyncByteStream):
-    """Servers keep a slow reply alive with white space, which would put off any read timeout."""
-
-    def __init__(self, stream: httpx2.SyncByteStream, deadline: float) -> None:
-        self._stream, self._deadline = stream, deadline
-
-    def __iter__(self) -> Iterator[bytes]:
-        for part in self._stream:
-            if time.monotonic() > self._deadline:
-                raise httpx2.ReadTimeout("the reply took too long")
-            yield part
-
-    def close(self) -> None:
-        self._stream.close()
+_NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)
 
 
 class ChatEndpoint:
-    def __init__(self, settings: ChatConfig, block: str) -> None:
-        self._block, self._seconds = block, settings.timeout_seconds
-        self._key = os.environ.get(settings.key_name or "", "").strip()
-        url, _, query = settings.base_url.partition("?")
+    def __init__(self, config: ChatConfig, block: str) -> None:
+        self._block, self._seconds = block, config.timeout_seconds
+        self._key = os.environ.get(config.key_name or "", "").strip()
+        url, _, query = config.base_url.partition("?")
         # Azure's dated versions want a key in a header of their own, but not an Entra token.
         is_azure_key = query and not self._key.startswith("eyJ")
         self._credentials = (
@@ -54,7 +39,7 @@ class ChatEndpoint:
         )
         http = openai.DefaultHttpxClient(
             follow_redirects=False,
-            trust_env=not is_loopback(settings.host),
+            trust_env=not is_loopback(config.host),
             event_hooks={"request": [self._set_headers], "response": [self._set_deadline]},
         )
         self._client = openai.OpenAI(
@@ -62,7 +47,7 @@ class ChatEndpoint:
             base_url=url,
             default_query=dict(parse_qsl(query)),
             max_retries=0,
-            timeout=openai.Timeout(settings.timeout_seconds, connect=10),
+            timeout=openai.Timeout(config.timeout_seconds, connect=10),
             http_client=http,
         )
 
@@ -87,11 +72,9 @@ class ChatEndpoint:
             problem = body.get("error") or body or self._redact(error.response.text)
             raise classify(error.status_code, problem, wait, self._block) from None
         except openai.APIConnectionError as error:
-            cause = type(error.__cause__ or error).__name__
-            never_sent = cause in ("ConnectError", "ConnectTimeout", "ProxyError")
-            raise (Transient if never_sent else Lost)(
-                f"{cause} at {self._client.base_url}"
-            ) from None
+            cause = error.__cause__ or error
+            failure = Transient if isinstance(cause, _NEVER_SENT) else Lost
+            raise failure(f"{type(cause).__name__} at {self._client.base_url}") from None
         if not (body := self._parse(text)):
             raise Lost("the reply is not JSON")
         return body
@@ -120,6 +103,22 @@ class ChatEndpoint:
         if len(self._key) < 8:
             return text
         return re.sub("".join(map(_however_escaped, self._key)), "[key]", text)
+
+
+class _Deadline(httpx2.SyncByteStream):
+    """Servers keep a slow reply alive with white space, which would put off any read timeout."""
+
+    def __init__(self, stream: httpx2.SyncByteStream, deadline: float) -> None:
+        self._stream, self._deadline = stream, deadline
+
+    def __iter__(self) -> Iterator[bytes]:
+        for part in self._stream:
+            if time.monotonic() > self._deadline:
+                raise httpx2.ReadTimeout("the reply took too long")
+            yield part
+
+    def close(self) -> None:
+        self._stream.close()
 
 
 def _however_escaped(character: str) -> str:

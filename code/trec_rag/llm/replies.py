@@ -38,19 +38,19 @@ def portable_schema(
     def convert(node: dict[str, Any], name: str) -> dict[str, Any]:
         if "$ref" in node:
             node = whole["$defs"][node["$ref"].rpartition("/")[2]] | node
-        kept = {key: node[key] for key in _PORTABLE if key in node}
+        portable = {key: node[key] for key in _PORTABLE if key in node}
         if "const" in node:
-            kept["enum"] = [node["const"]]
+            portable["enum"] = [node["const"]]
         if "anyOf" in node:
-            kept["anyOf"] = [convert(option, name) for option in node["anyOf"]]
+            portable["anyOf"] = [convert(option, name) for option in node["anyOf"]]
         if "items" in node:
-            kept["items"] = convert(node["items"], name)
+            portable["items"] = convert(node["items"], name)
             if 0 < len(allowed := (choices or {}).get(name, ())) <= _MOST_CHOICES:
-                kept["items"]["enum"] = list(allowed)
+                portable["items"]["enum"] = list(allowed)
         if "properties" in node:
             properties = {key: convert(value, key) for key, value in node["properties"].items()}
-            kept |= closed_object(**properties)
-        return kept
+            portable |= closed_object(**properties)
+        return portable
 
     return convert(whole, "")
 
@@ -66,31 +66,6 @@ def closed_object(**properties: dict[str, Any]) -> dict[str, Any]:
 
 def response_format(name: str, schema: dict[str, Any]) -> dict[str, Any]:
     return {"type": "json_schema", "json_schema": {"name": name, "strict": True, "schema": schema}}
-
-
-def text_of(message: Message) -> str:
-    """Some servers give the content in parts."""
-    content = message.get("content") or ""
-    if isinstance(content, list):
-        content = "".join(str(part.get("text", "")) for part in content if isinstance(part, dict))
-    return well_formed(str(content))
-
-
-def _unwrapped(text: str) -> str:
-    """Where the server does not enforce a schema, models put words around their JSON."""
-    text = _THINKING.sub("", text)
-    if fenced := _FENCED.search(text):
-        return fenced[1]
-    return text[max(text.find("{"), 0) : text.rfind("}") + 1 or None]
-
-
-def json_in(text: str) -> dict[str, Any]:
-    """Empty if the text holds no JSON object."""
-    try:
-        found = json.loads(_unwrapped(text))
-    except (ValueError, RecursionError):
-        return {}
-    return found if isinstance(found, dict) else {}
 
 
 def structured(shape: type[M], message: Message) -> M:
@@ -121,6 +96,31 @@ def turn(message: Message) -> Reply:
 def stored(message: Message) -> bytes:
     said = {name: message.get(name) for name in ("content", "tool_calls")}
     return json.dumps(said | _state(message, _OF_A_MESSAGE)).encode()
+
+
+def text_of(message: Message) -> str:
+    """Some servers give the content in parts."""
+    content = message.get("content") or ""
+    if isinstance(content, list):
+        content = "".join(str(part.get("text", "")) for part in content if isinstance(part, dict))
+    return well_formed(str(content))
+
+
+def json_in(text: str) -> dict[str, Any]:
+    """Empty if the text holds no JSON object."""
+    try:
+        found = json.loads(_unwrapped(text))
+    except (ValueError, RecursionError):
+        return {}
+    return found if isinstance(found, dict) else {}
+
+
+def _unwrapped(text: str) -> str:
+    """Where the server does not enforce a schema, models put words around their JSON."""
+    text = _THINKING.sub("", text)
+    if fenced := _FENCED.search(text):
+        return fenced[1]
+    return text[max(text.find("{"), 0) : text.rfind("}") + 1 or None]
 
 
 def _state(fields: Message, standard: Collection[str]) -> dict[str, Any]:

@@ -5,12 +5,15 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
-from pydantic import NonNegativeFloat, ValidationError
+from pydantic import NonNegativeFloat
 
 from trec_rag.core.chat import AccountBlocked, ChatError, Declined
 from trec_rag.core.config.schema import ChatConfig
 from trec_rag.core.errors import InputError, TrecRagError
 from trec_rag.core.records.documents import Record
+
+if TYPE_CHECKING:
+    from trec_rag.llm.endpoint import ChatEndpoint
 
 _UNKNOWN_MODEL = re.compile(
     r"(?i)not a valid model|(?:unknown|invalid) model|model\b.{0,80}(?:not found|not exist)"
@@ -29,10 +32,75 @@ _BLOCKED = re.compile(
     r"|(?:organization|account) has been (?:disabled|suspended|deactivated)"
 )
 
-if TYPE_CHECKING:
-    from trec_rag.llm.endpoint import ChatEndpoint
-
 _OLLAMA_PORT = 11434
+
+
+class ModelInfo(Record):
+    context_tokens: int | None = None
+    input_usd_per_million: NonNegativeFloat | None = None
+    output_usd_per_million: NonNegativeFloat | None = None
+    # The server shortens a prompt that does not fit, where others refuse it.
+    cuts_prompts: bool = False
+    # The server takes tools, but does not show them to this model.
+    ignores_tools: bool = False
+
+    def under(self, config: ChatConfig) -> "ModelInfo":
+        """With the values that the config sets in place of the server's."""
+        return self.model_copy(
+            update=config.model_dump(include=set(ModelInfo.model_fields), exclude_none=True)
+        )
+
+    def cost(self, input_tokens: float, output_tokens: float) -> float | None:
+        if self.input_usd_per_million is None or self.output_usd_per_million is None:
+            return None
+        return (
+            input_tokens * self.input_usd_per_million + output_tokens * self.output_usd_per_million
+        ) / 1e6
+
+
+def served_info(endpoint: "ChatEndpoint", config: ChatConfig) -> ModelInfo | None:
+    """What the server says of the model. Ollama and llama.cpp say more outside the standard API."""
+    models, name = _rows(endpoint.get("models"), "data"), config.model_name
+    owners = [entry.get("owned_by") for entry in models]
+    root = config.base_url.removesuffix("/v1")
+    if "library" in owners or (models and urlsplit(root).port == _OLLAMA_PORT):
+        # It gives the context size only of a loaded model, and an empty prompt loads one.
+        with suppress(Transient, TrecRagError):
+            endpoint.complete({"model": name, "stream": False}, f"{root}/api/generate")
+        running = _rows(endpoint.get(f"{root}/api/ps"), "models")
+        sizes = {str(entry.get("name")).lower(): entry.get("context_length") for entry in running}
+        context = sizes.get(name.lower()) or sizes.get(f"{name.lower()}:latest")
+        return ModelInfo(
+            context_tokens=context if isinstance(context, int) else None, cuts_prompts=True
+        )
+    info = _listed_info(models, name)
+    if info and "llamacpp" in owners:
+        template = _mapping(endpoint.get(f"{root}/props").get("chat_template_caps"))
+        if template.get("supports_tools") is False:
+            return info.model_copy(update={"ignores_tools": True})
+    return info
+
+
+def _listed_info(models: list[dict[str, Any]], name: str) -> ModelInfo | None:
+    """As OpenRouter, vLLM and llama.cpp list them. A server with one model takes any name."""
+    by_id = {entry.get("id"): entry for entry in models}
+    entry = by_id.get(name) or by_id.get(name.partition(":")[0])
+    if not entry and len(models) == 1 and "pricing" not in models[0]:
+        entry = models[0]
+    if not entry:
+        return None
+    context = entry.get("context_length") or entry.get("max_model_len")
+    context = context or (entry.get("meta") or {}).get("n_ctx")
+    try:
+        prices = [float(entry["pricing"][kind]) * 1e6 for kind in ("prompt", "completion")]
+        return ModelInfo(
+            context_tokens=context,
+            input_usd_per_million=prices[0],
+            output_usd_per_million=prices[1],
+        )
+    except (KeyError, TypeError, ValueError):
+        # Routers, whose price depends on the model that they pick, list a negative one.
+        return ModelInfo(context_tokens=context if isinstance(context, int) else None)
 
 
 class Transient(Exception):
@@ -101,11 +169,9 @@ def classify(
         return Lost(message, wait)
     # llama.cpp sends a 500 for a parameter that it was not started to serve.
     if status in (409, 429) or (status >= 500 and "requires --" not in said):
-        return (
-            ChatError(message)
-            if availability.get("retryable") is False
-            else Transient(message, wait)
-        )
+        if availability.get("retryable") is False:
+            return ChatError(message)
+        return Transient(message, wait)
     advice = f". Set {block}.context_tokens" if "context" in said.lower() else ""
     return RequestRefused(
         f"the server refused the request ({message}){advice}", f"{said} {fields.get('param') or ''}"
@@ -114,11 +180,15 @@ def classify(
 
 def _retry_delay(fields: dict[str, Any]) -> str | None:
     """Google gives it among the error's details, as "41s"."""
-    details = fields.get("details")
-    for detail in details if isinstance(details, list) else ():
-        if delay := _mapping(detail).get("retryDelay"):
+    for detail in _rows(fields, "details"):
+        if delay := detail.get("retryDelay"):
             return str(delay).removesuffix("s")
     return None
+
+
+def _rows(page: dict[str, Any], field: str) -> list[dict[str, Any]]:
+    rows = page.get(field)
+    return [each for each in rows if isinstance(each, dict)] if isinstance(rows, list) else []
 
 
 def _mapping(value: Any) -> dict[str, Any]:
@@ -127,75 +197,3 @@ def _mapping(value: Any) -> dict[str, Any]:
 
 def _number(value: Any) -> float | None:
     return float(value) if re.fullmatch(r"\d+(\.\d+)?", str(value)) else None
-
-
-class ModelInfo(Record):
-    context_tokens: int | None = None
-    input_usd_per_million: NonNegativeFloat | None = None
-    output_usd_per_million: NonNegativeFloat | None = None
-    # The server shortens a prompt that does not fit, where others refuse it.
-    cuts_prompts: bool = False
-    # The server takes tools, but does not show them to this model.
-    ignores_tools: bool = False
-
-    def under(self, settings: ChatConfig) -> "ModelInfo":
-        return self.model_copy(
-            update=settings.model_dump(include=set(ModelInfo.model_fields), exclude_none=True)
-        )
-
-    def cost(self, input_tokens: float, output_tokens: float) -> float | None:
-        if self.input_usd_per_million is None or self.output_usd_per_million is None:
-            return None
-        return (
-            input_tokens * self.input_usd_per_million + output_tokens * self.output_usd_per_million
-        ) / 1e6
-
-
-def served_facts(endpoint: "ChatEndpoint", settings: ChatConfig) -> ModelInfo | None:
-    """What the server says of the model. Ollama and llama.cpp say more outside the standard API."""
-    models, name = _rows(endpoint.get("models"), "data"), settings.model_name
-    owners = [entry.get("owned_by") for entry in models]
-    root = settings.base_url.removesuffix("/v1")
-    if "library" in owners or (models and urlsplit(root).port == _OLLAMA_PORT):
-        # It gives the context size only of a loaded model, and an empty prompt loads one.
-        with suppress(Transient, TrecRagError):
-            endpoint.complete({"model": name, "stream": False}, f"{root}/api/generate")
-        running = _rows(endpoint.get(f"{root}/api/ps"), "models")
-        sizes = {str(entry.get("name")).lower(): entry.get("context_length") for entry in running}
-        context = sizes.get(name.lower()) or sizes.get(f"{name.lower()}:latest")
-        return ModelInfo(
-            context_tokens=context if isinstance(context, int) else None, cuts_prompts=True
-        )
-    facts = _listed_facts(models, name)
-    if facts and "llamacpp" in owners:
-        template = endpoint.get(f"{root}/props").get("chat_template_caps")
-        if isinstance(template, dict) and template.get("supports_tools") is False:
-            return facts.model_copy(update={"ignores_tools": True})
-    return facts
-
-
-def _rows(page: dict[str, Any], field: str) -> list[dict[str, Any]]:
-    rows = page.get(field)
-    return [each for each in rows if isinstance(each, dict)] if isinstance(rows, list) else []
-
-
-def _listed_facts(models: list[dict[str, Any]], name: str) -> ModelInfo | None:
-    """As OpenRouter, vLLM and llama.cpp list them. A server with one model takes any name."""
-    by_id = {entry.get("id"): entry for entry in models}
-    entry = by_id.get(name) or by_id.get(name.partition(":")[0])
-    if not entry and len(models) == 1 and "pricing" not in models[0]:
-        entry = models[0]
-    if not entry:
-        return None
-    context = entry.get("context_length") or entry.get("max_model_len")
-    context = context or (entry.get("meta") or {}).get("n_ctx")
-    try:
-        prices = [float(entry["pricing"][kind]) * 1e6 for kind in ("prompt", "completion")]
-        return ModelInfo(
-            context_tokens=context,
-            input_usd_per_million=prices[0],
-            output_usd_per_million=prices[1],
-        )
-    except (KeyError, TypeError, ValueError, ValidationError):
-        # Routers, whose price depends on the model that they pick, list a negative one.
-        return ModelInfo(context_tokens=context if isinstance(context, int) else None)
