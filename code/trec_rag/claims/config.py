@@ -29,20 +29,45 @@ _QdrantUrl = Annotated[Text, AfterValidator(lambda url: service_url(url, "http:/
 
 
 class PathsConfig(BlockConfig):
-    claims: UserPath = Field(Path("data/claims.parquet"), description="the claims, as Parquet")
-    artifacts: UserPath = Field(Path("artifacts"), description="where indexes and results go")
+    claims: UserPath = Field(
+        Path("data/claims.parquet"),
+        description="The Parquet file of claims. `--claims` sets it too.",
+    )
+    artifacts: UserPath = Field(
+        Path("artifacts"),
+        description="The folder for indexes and results, called ARTIFACTS on this page. "
+        "`--artifacts` sets it too.",
+    )
     evaluation: UserPath = Field(
-        Path("data/evaluation.json"), description="queries with their relevant claims"
+        Path("data/evaluation.json"),
+        description="The file of queries and their relevant claims that `eval` reads. `--examples` "
+        "sets it too.",
     )
 
 
 class QdrantConfig(BlockConfig):
-    collection: Name = Field("claims", description="the collection's name")
-    path: UserPath | None = Field(None, description="the embedded store's folder")
-    url: _QdrantUrl | None = Field(None, description="a server, in place of the embedded store")
-    api_key_env: KeyVariable | None = Field(None, description="the variable with the server's key")
-    vector_name: str = Field("", description="the vector to use, if the collection names them")
-    timeout_seconds: int = Field(60, ge=1, description="how long a request to a server may take")
+    collection: Name = Field(
+        "claims", description="The name of the Qdrant collection that holds the claims."
+    )
+    path: UserPath | None = Field(
+        None,
+        description="The folder of embedded Qdrant, which needs no server. By default it is "
+        "`ARTIFACTS/qdrant`.",
+    )
+    url: _QdrantUrl | None = Field(
+        None,
+        description="The address of a Qdrant server to use in place of the embedded one. Without a "
+        "port, https uses 443 and http uses 6333.",
+    )
+    api_key_env: KeyVariable | None = Field(
+        None, description="The name of the environment variable that holds the Qdrant server's key."
+    )
+    vector_name: str = Field(
+        "", description="Which vector to search, if the collection has named vectors."
+    )
+    timeout_seconds: int = Field(
+        60, ge=1, description="How many seconds a request to the Qdrant server may take."
+    )
 
     @model_validator(mode="after")
     def _one_place(self) -> Self:
@@ -52,30 +77,55 @@ class QdrantConfig(BlockConfig):
 
 
 class DenseConfig(BlockConfig):
-    model: Text | None = Field(None, description="the model that the claims' vectors come from")
-    revision: Text | None = Field(None, description="a local model's commit, branch or tag")
-    prefix: str = Field("", description="text that the model wants before a claim")
+    model: Text | None = Field(
+        None, description="The embedding model that makes, or has made, the claims' vectors."
+    )
+    revision: Text | None = Field(
+        None, description="The commit, branch or tag of a local embedding model."
+    )
+    prefix: str = Field("", description="Text that the embedding model expects before each claim.")
 
 
 class ParquetContractConfig(BlockConfig):
-    id_column: Text = Field("claim_id", description="the column of ids")
-    text_column: Text = Field("claim_text", description="the column of texts")
-    embedding_column: Text = Field("embedding", description="the column of vectors")
-    metadata_column: Text | None = Field(None, description="a struct that holds the metadata")
+    id_column: Text = Field(
+        "claim_id", description="The name of the column that holds each claim's id."
+    )
+    text_column: Text = Field(
+        "claim_text", description="The name of the column that holds each claim's text."
+    )
+    embedding_column: Text = Field(
+        "embedding", description="The name of the column that holds each claim's vector."
+    )
+    metadata_column: Text | None = Field(
+        None,
+        description="The name of a struct column that holds the metadata. By default all other "
+        "columns are the metadata.",
+    )
 
 
 class QueryProviderConfig(BlockConfig):
-    model: Text | None = Field(None, description="the model that embeds queries")
-    api_base: ApiBase | None = Field(None, description="an endpoint, in place of a local model")
-    api_key_env: KeyVariable | None = Field(
-        None, description="the variable with the endpoint's key"
+    model: Text | None = Field(
+        None, description="The model that embeds queries. By default it is `dense.model`."
     )
-    prefix: str = Field("", description="text that the model wants before a query")
-    timeout_seconds: int = Field(60, ge=1, description="how long a request may take")
+    api_base: ApiBase | None = Field(
+        None,
+        description="The base URL of an OpenAI-compatible server that embeds in place of a local "
+        "model.",
+    )
+    api_key_env: KeyVariable | None = Field(
+        None,
+        description="The name of the environment variable that holds the embedding server's key.",
+    )
+    prefix: str = Field("", description="Text that the embedding model expects before each query.")
+    timeout_seconds: int = Field(
+        60, ge=1, description="How many seconds a request to the embedding server may take."
+    )
 
 
 class ClaimTelemetryConfig(TelemetryConfig):
-    max_documents: int = Field(10, ge=0, le=100, description="results recorded for a query")
+    max_documents: int = Field(
+        10, ge=0, le=100, description="The most results that a query's trace records, up to 100."
+    )
 
 
 class ClaimsConfig(BlockConfig):
@@ -86,22 +136,59 @@ class ClaimsConfig(BlockConfig):
     query_provider: QueryProviderConfig = Field(default_factory=QueryProviderConfig)
     telemetry: ClaimTelemetryConfig = Field(default_factory=ClaimTelemetryConfig)
 
-    output_dir: UserPath | None = Field(None, description="the generated collection's folder")
-    total_queries: int = Field(187, ge=1, description="queries to write")
-    single_specificity_count: int = Field(180, ge=0, description="those about one claim")
-    multi_relevance_count: int = Field(7, ge=0, description="those about several claims")
-    seed: int = Field(0, description="decides which claims are sampled")
-    split: Name = Field("test", description="the name of the qrels file")
-    openai_model: Text = Field("gpt-5-mini-2025-08-07", description="the model that writes queries")
-    api_base: ApiBase | None = Field(None, description="that model's endpoint")
-    api_key_env: KeyVariable | None = Field(
-        None, description="the variable with the endpoint's key"
+    output_dir: UserPath | None = Field(
+        None,
+        description="The folder for the generated test collection. By default it is "
+        "`ARTIFACTS/beir`.",
     )
-    llm_temperature: float | None = Field(None, ge=0, le=2, description="the sampling temperature")
-    llm_max_tokens: int = Field(4000, ge=1, description="the longest reply")
-    llm_claim_batch_size: int = Field(30, ge=1, le=500, description="claims shown in one call")
+    total_queries: int = Field(
+        187,
+        ge=1,
+        description="How many queries to generate. It must equal `single_specificity_count` plus "
+        "`multi_relevance_count`.",
+    )
+    single_specificity_count: int = Field(
+        180, ge=0, description="How many generated queries are about one claim."
+    )
+    multi_relevance_count: int = Field(
+        7, ge=0, description="How many generated queries are about several claims."
+    )
+    seed: int = Field(0, description="The random seed that decides which claims are sampled.")
+    split: Name = Field(
+        "test", description="The name of the generated qrels file, as in `qrels/SPLIT.tsv`."
+    )
+    openai_model: Text = Field(
+        "gpt-5-mini-2025-08-07", description="The chat model that writes the queries."
+    )
+    api_base: ApiBase | None = Field(
+        None,
+        description="The base URL of that chat model's server. It must be set to generate queries.",
+    )
+    api_key_env: KeyVariable | None = Field(
+        None,
+        description="The name of the environment variable that holds the chat server's key. For "
+        "OpenAI's own server it is `OPENAI_API_KEY` by default.",
+    )
+    llm_temperature: float | None = Field(
+        None,
+        ge=0,
+        le=2,
+        description="The chat model's sampling temperature. If it is not set, the server uses its "
+        "own.",
+    )
+    llm_max_tokens: int = Field(
+        4000, ge=1, description="The most tokens in one reply of the chat model."
+    )
+    llm_claim_batch_size: int = Field(
+        30,
+        ge=1,
+        le=500,
+        description="The most claims that the chat model is shown in one call, up to 500.",
+    )
     single_prompt_file: UserPath | None = Field(
-        None, description="your instructions for queries about one claim"
+        None,
+        description="A file with your own instructions for queries about one claim. The claims are "
+        "sent after them, as JSON.",
     )
 
     @model_validator(mode="after")

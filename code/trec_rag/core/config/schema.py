@@ -68,39 +68,77 @@ ApiBase = Annotated[Text, AfterValidator(_api_base)]
 
 class ChatConfig(BlockConfig):
     model: Text | None = Field(
-        None, description="its name; `openrouter:NAME` also names OpenRouter's endpoint"
+        None,
+        description="The chat model's name on its server. `openrouter:NAME` names both a model and "
+        "OpenRouter as its server.",
     )
     api_base: ApiBase | None = Field(
-        None, description="an OpenAI-compatible server, such as `http://127.0.0.1:8080/v1`"
+        None,
+        description="The base URL of an OpenAI-compatible server, such as "
+        "`http://127.0.0.1:8080/v1`.",
     )
     api_key_env: KeyVariable | None = Field(
         None,
-        description="the variable that holds the key; at openrouter.ai it is `OPENROUTER_API_KEY`",
+        description="The name of the environment variable that holds the server's key. For "
+        "openrouter.ai it is `OPENROUTER_API_KEY` by default.",
     )
     reasoning_effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = (
-        Field(None, description="`none`, `minimal`, `low`, `medium`, `high`, `xhigh`, `max`")
+        Field(
+            None,
+            description="How much the model reasons before it replies: `none`, `minimal`, `low`, "
+            "`medium`, `high`, `xhigh` or `max`.",
+        )
     )
-    temperature: float | None = Field(None, ge=0, le=2, description="not sent unless it is set")
+    temperature: float | None = Field(
+        None,
+        ge=0,
+        le=2,
+        description="The sampling temperature, from 0 to 2. If it is not set, the server uses its "
+        "own.",
+    )
     max_tokens: PositiveInt = Field(
-        4000, description="for a reply, with its reasoning; fewer if the context is too small"
+        4000,
+        description="The most tokens in one reply, reasoning included. Fewer are asked for if the "
+        "model's context is too small.",
     )
     max_prompt_tokens: int = Field(
-        48_000, ge=2000, description="the weakest evidence is left out beyond this"
+        48_000,
+        ge=2000,
+        description="The most tokens in one prompt. The weakest evidence is left out to stay "
+        "within it.",
     )
     context_tokens: PositiveInt | None = Field(
         None,
-        description="by default the server's figure; with neither, prompts stay within "
-        "12,000 tokens",
+        description="The size of the model's context. By default the server is asked. If it does "
+        "not say, prompts stay within 12,000 tokens.",
     )
     input_usd_per_million: float | None = Field(
-        None, ge=0, allow_inf_nan=False, description="by default the server's price"
+        None,
+        ge=0,
+        allow_inf_nan=False,
+        description="The price of a million prompt tokens, in dollars. By default it is the price "
+        "that the server lists.",
     )
     output_usd_per_million: float | None = Field(
-        None, ge=0, allow_inf_nan=False, description="by default the server's price"
+        None,
+        ge=0,
+        allow_inf_nan=False,
+        description="The price of a million reply tokens, in dollars. By default it is the price "
+        "that the server lists.",
     )
-    timeout_seconds: PositiveFloat = Field(600, description="for one attempt")
-    transport_max_attempts: int = Field(4, ge=1, le=20, description="for one call")
-    concurrency: PositiveInt = Field(4, description="calls at once")
+    timeout_seconds: PositiveFloat = Field(
+        600, description="How many seconds to wait for the reply to one request."
+    )
+    transport_max_attempts: int = Field(
+        4,
+        ge=1,
+        le=20,
+        description="How many times in all a request is sent when the server fails or cannot be "
+        "reached.",
+    )
+    concurrency: PositiveInt = Field(
+        4, description="How many calls to this model may be under way at once."
+    )
 
     @property
     def model_name(self) -> str:
@@ -133,62 +171,106 @@ class ChatConfig(BlockConfig):
 class AgentBudgetConfig(BlockConfig):
     """For one topic."""
 
-    retrieval_calls: PositiveInt = Field(100, description="searches and snippet pages, in all")
-    coordinator_calls: int = Field(80, ge=2, description="the coordinator's, or writer's, calls")
-    researchers: PositiveInt = Field(20, description="in all")
-    researchers_at_once: PositiveInt = Field(3, description="in a round")
-    researcher_tool_calls: PositiveInt = Field(20, description="for each researcher")
-    researcher_searches: PositiveInt = Field(8, description="for each researcher")
-    researcher_snippet_pages: PositiveInt = Field(16, description="for each researcher")
-    researcher_model_calls: PositiveInt = Field(30, description="for each researcher")
-    idle_calls: PositiveInt = Field(3, description="calls in a row with nothing new end a search")
-    idle_rounds: PositiveInt = Field(2, description="rounds in a row with no progress end research")
+    retrieval_calls: PositiveInt = Field(
+        100,
+        description="The most searches and further pages of snippets for one topic, over all of "
+        "its agents.",
+    )
+    coordinator_calls: int = Field(
+        80,
+        ge=2,
+        description="The most chat calls that the coordinator, or the writer, makes for one topic.",
+    )
+    researchers: PositiveInt = Field(
+        20, description="The most researchers that the coordinator starts for one topic."
+    )
+    researchers_at_once: PositiveInt = Field(
+        3, description="The most researchers that the coordinator starts in one round."
+    )
+    researcher_tool_calls: PositiveInt = Field(
+        20, description="The most tool calls that one researcher makes."
+    )
+    researcher_searches: PositiveInt = Field(
+        8, description="The most searches that one researcher makes."
+    )
+    researcher_snippet_pages: PositiveInt = Field(
+        16, description="The most further pages of snippets that one researcher reads."
+    )
+    researcher_model_calls: PositiveInt = Field(
+        30, description="The most chat calls that one researcher makes."
+    )
+    idle_calls: PositiveInt = Field(
+        3,
+        description="An agent stops searching after this many calls in a row that find nothing "
+        "new.",
+    )
+    idle_rounds: PositiveInt = Field(
+        2,
+        description="The coordinator stops after this many rounds in a row that make no progress.",
+    )
 
 
 class AgentConfig(ChatConfig):
     """Naming a model makes it steer the search."""
 
     mode: Literal["coordinator", "writer"] = Field(
-        "coordinator", description="see [agents](agents.md)"
+        "coordinator",
+        description="Which [agent](agents.md) runs. `coordinator` shares the search among "
+        "researchers, and `writer` searches and writes the answer itself.",
     )
     tools: Literal["native", "json"] = Field(
-        "native", description="`json` offers the same actions to a model with no tool calls"
+        "native",
+        description="How the model calls its tools. `native` uses the server's tool calls, and "
+        "`json` has the model write each call as JSON.",
     )
     documents: Literal["cited", "searched"] = Field(
         "cited",
-        description="the run holds the documents that gave evidence, or else what "
-        "`submission.selection` takes from all that was searched",
+        description="Which documents the agent's run holds. `cited` takes those that gave "
+        "evidence, and `searched` applies `submission.selection` to all that were found.",
     )
     canonicalize: bool = Field(
         False,
-        description="make the claims from its evidence by `nuggets.strategy`, not its nuggets",
+        description="If true, the claims are made from the agent's evidence by `nuggets.strategy`. "
+        "If false, the agent's own nuggets are the claims.",
     )
     budget: AgentBudgetConfig = Field(default_factory=AgentBudgetConfig)
 
 
 class ExecutionConfig(BlockConfig):
     topic_workers: PositiveInt | None = Field(
-        None, description="topics at once; by default 1, or the chat models' `concurrency`"
+        None,
+        description="How many topics are worked on at once. By default it is 1, or the largest "
+        "`concurrency` of the chat models in use. [Ray](many-machines.md#ray) has its own default.",
     )
     cache_dir: UserPath | None = Field(
-        None, description="by default the user's cache folder; `TREC_RAG_CACHE_ROOT` overrides it"
+        None,
+        description="The folder of [the cache](cache.md). By default it is in your user's cache "
+        "folder. The variable `TREC_RAG_CACHE_ROOT` overrides this key.",
     )
     max_cost_usd: float | None = Field(
         None,
         ge=0,
         allow_inf_nan=False,
-        description="the [most that chat calls may cost](chat-models.md#cost)",
+        description="The [most dollars](chat-models.md#cost) that the experiment's chat calls may "
+        "cost, over all of its runs. By default there is no cap.",
     )
     backend: Literal["local", "ray"] = Field(
-        "local", description="where topics run; see [many machines](many-machines.md)"
+        "local",
+        description="Where topics run: `local` for this process, or `ray` for [a Ray "
+        "cluster](many-machines.md#ray).",
     )
     ray_address: str | None = Field(
         None,
         pattern=r"^(auto|[\w.:\[\]-]+:\d+)$",
-        description="`HOST:PORT` of a Ray cluster's head, or `auto`; else Ray starts on loopback",
+        description="The `HOST:PORT` of a Ray cluster's head, or `auto` to find one that is "
+        "running. By default Ray starts on this machine alone, on loopback.",
     )
     gpus_per_worker: float | None = Field(
-        None, ge=0, le=1, description="for Ray; by default 1 if the cluster has GPUs"
+        None,
+        ge=0,
+        le=1,
+        description="The share of a GPU that each Ray worker takes, from 0 to 1. By default it is "
+        "1 if the cluster has GPUs.",
     )
 
 
@@ -198,22 +280,33 @@ def traces_url(endpoint: str) -> str:
 
 
 class TelemetryConfig(BlockConfig):
-    enabled: bool = Field(False, description="record a trace of each command")
-    include_text: bool = Field(False, description="put queries, passages and messages in spans")
+    enabled: bool = Field(False, description="Whether each command records a [trace](tracing.md).")
+    include_text: bool = Field(
+        False, description="Whether traces hold the text of queries, passages and chat messages."
+    )
     endpoint: Text | None = Field(
-        None, description="the collector's address; else `PHOENIX_COLLECTOR_ENDPOINT`, else none"
+        None,
+        description="The address of the collector that traces are sent to. By default it is "
+        "`PHOENIX_COLLECTOR_ENDPOINT`. With neither, nothing is sent.",
     )
     api_key_env: KeyVariable | None = Field(
-        None, description="the variable that holds the collector's key"
+        None, description="The name of the environment variable that holds the collector's key."
     )
     project: Text | None = Field(
-        None, description="the project in Phoenix; else `PHOENIX_PROJECT_NAME`, else `trec-rag`"
+        None,
+        description="The Phoenix project that receives the traces. By default it is "
+        "`PHOENIX_PROJECT_NAME`, or else `trec-rag`.",
     )
     trace_dir: UserPath | None = Field(
-        None, description="where traces are saved; else `traces/` in the experiment's folder"
+        None,
+        description="The folder that traces are saved in. By default it is `traces/` in the "
+        "experiment's folder.",
     )
     flush_seconds: float = Field(
-        5, gt=0, le=600, description="the longest wait for the collector when the work is done"
+        5,
+        gt=0,
+        le=600,
+        description="The most seconds that a finished command waits for the collector.",
     )
 
     @model_validator(mode="after")
@@ -224,14 +317,20 @@ class TelemetryConfig(BlockConfig):
 
 
 class ExperimentConfig(BlockConfig):
-    id: Name = Field("default", description="names the output folder and the run")
+    id: Name = Field(
+        "default",
+        description="The experiment's name. It also names the output folder and the run, unless "
+        "their own keys are set.",
+    )
     output_dir: UserPath | None = Field(
-        None, description="where results go; by default `outputs/ID`"
+        None, description="The folder that results are written to. By default it is `outputs/ID`."
     )
 
 
 class TopicsConfig(BlockConfig):
-    path: UserPath | None = Field(None, description="the [topics file](experiments.md)")
+    path: UserPath | None = Field(
+        None, description="The [file of questions](experiments.md#topics) to answer."
+    )
 
 
 class _MayChat(ChatConfig):
@@ -255,9 +354,13 @@ class _MayChat(ChatConfig):
 class PlanningConfig(_MayChat):
     WITHOUT_MODEL, WITH_MODEL = ("local", "none"), "llm"
     strategy: Literal["local", "llm", "none"] = Field(
-        "local", description="`llm` asks a chat model; `none` searches the narrative alone"
+        "local",
+        description="How a question is split into [facets](ideas.md#facet-and-lane). `local` "
+        "splits it by rule, `llm` asks a chat model, and `none` searches it whole.",
     )
-    maximum_subnarratives: int = Field(8, ge=0, le=8, description="from 0 to 8")
+    maximum_subnarratives: int = Field(
+        8, ge=0, le=8, description="The most facets that a question is split into, from 0 to 8."
+    )
 
     @property
     def most_subnarratives(self) -> int:
@@ -267,37 +370,43 @@ class PlanningConfig(_MayChat):
 class RetrievalConfig(BlockConfig):
     corpus: UserPath | tuple[UserPath, ...] | None = Field(
         None,
-        description="a [file, folder or index](corpora.md), or a list of files and folders to "
-        "[search together](corpora.md#several-sources)",
+        description="The [file, folder or index](corpora.md) to search, or a list of files and "
+        "folders to [search together](corpora.md#several-sources).",
     )
     only: tuple[Text, ...] = Field(
         (),
-        description="a glob, or a list of them: [only the files or ids that "
-        "match](corpora.md#searching-a-part-of-a-corpus) are searched",
+        description="A glob, or a list of them. [Only the files or ids that "
+        "match](corpora.md#searching-a-part-of-a-corpus) are searched.",
     )
     index: Text | None = Field(
-        None, description="the name of a [hosted index](hosted-search.md), in place of a corpus"
+        None,
+        description="The name of a [hosted index](hosted-search.md) to search in place of a "
+        "corpus.",
     )
     corpus_epoch: Text = Field(
         "1",
-        description="change it when the hosted index changes, to leave its cached searches behind",
+        description="A label for the hosted index's current content. Change it when the index "
+        "changes, so that searches cached earlier are not used.",
     )
     run: UserPath | None = Field(
         None,
-        description="a [published run](hosted-search.md) to start from; the corpus is then "
-        "its documents archive",
+        description="A [published run](hosted-search.md#a-published-run) whose documents are "
+        "searched again. `retrieval.corpus` then names the archive of their text.",
     )
     mode: Literal["sparse", "dense", "hybrid"] = Field(
         "sparse",
-        description="`dense` and `hybrid` also [search by "
-        "meaning](corpora.md#dense-and-hybrid-search)",
+        description="How documents are retrieved: `sparse` by BM25, `dense` [by "
+        "embeddings](corpora.md#dense-and-hybrid-search), or `hybrid` by both.",
     )
     query_sources: Annotated[tuple[QuerySource, ...], OneOrMore] = Field(
         get_args(QuerySource),
-        description="a lane searches its planner's keywords if it has any, else its text, "
-        "else reranks the narrative's documents",
+        description="Which texts are sent as queries. `original` is the whole question, and is "
+        "required. A facet is searched by the planner's `keywords` if it has any, or else by its "
+        "own text (`subnarrative`). With neither, it reranks the whole question's documents.",
     )
-    documents_per_query: PositiveInt = Field(1000, description="how deep each search goes")
+    documents_per_query: PositiveInt = Field(
+        1000, description="How many documents each search retrieves."
+    )
 
     @property
     def sources(self) -> tuple[Path, ...]:
@@ -332,39 +441,59 @@ class RetrievalConfig(BlockConfig):
 
 class PassageConfig(BlockConfig):
     model: Text = Field(
-        DEFAULT_SCORER, description="a CrossEncoder's name on the Hugging Face Hub, or its folder"
+        DEFAULT_SCORER,
+        description="The [cross-encoder that scores passages](models.md#choosing-a-scorer), as a "
+        "name on the Hugging Face Hub or as a folder.",
     )
     revision: Text | None = Field(
-        None, description="a commit, branch or tag; by default it is pinned when first seen"
+        None,
+        description="The commit, branch or tag of that model. By default it is the commit that the "
+        "model had when it was first used.",
     )
     device: str = Field(
         "auto",
         pattern=r"^(auto|cpu|mps|(cuda|rocm)(:\d+)?)$",
-        description="`cpu`, `cuda`, `cuda:N`, `rocm`, `mps`",
+        description="[Where the scorer runs](gpus.md): `auto`, `cpu`, `cuda`, `cuda:N`, `rocm` or "
+        "`mps`.",
     )
     precision: Literal["auto"] | Precision = Field(
-        "auto", description="`fp32`, `bf16`, `fp16`, `int8`"
+        "auto",
+        description="The number format that the scorer computes in: `fp32`, `bf16`, `fp16` or "
+        "`int8`. `auto` [chooses for the model and the device](models.md#engines-and-precision).",
     )
     overflow: Literal["windows", "truncate"] = Field(
         "windows",
-        description="a pair too long for the model is scored in windows, and the best "
-        "counts; `truncate` cuts it as `CrossEncoder` does",
+        description="What happens when a query and a passage are too long for the scorer. "
+        "`windows` scores the passage in parts and takes the best score. `truncate` cuts the text "
+        "off, as `CrossEncoder` does.",
     )
     scoring_budget: PositiveInt | Literal["all"] = Field(
-        100, description="pairs scored for a lane; `all` scores every chunk of every document"
+        100,
+        description="How many passages the scorer reads for each [lane](ideas.md#facet-and-lane). "
+        "`all` scores every passage of every document within `rerank_depth`.",
     )
     rerank_depth: PositiveInt | None = Field(
         None,
-        description="how many of a lane's best documents the passages come from; by default "
-        "the budget",
+        description="How many of a lane's best documents supply the passages to score. By default "
+        "it equals `scoring_budget`.",
     )
     ranking: Literal["fused", "cross_encoder", "bm25"] = Field(
         "fused",
-        description="`cross_encoder` ranks by the logit alone, and `bm25` scores no passage",
+        description="How passages and documents are ranked. `fused` combines BM25 with the scorer, "
+        "`cross_encoder` uses the scorer alone, and `bm25` does not use the scorer.",
     )
-    passages_per_query: PositiveInt = Field(100, description="passages kept for a lane")
-    chunk_max_characters: int = Field(1000, ge=50, description="the longest passage")
-    chunk_overlap_characters: int = Field(0, ge=0, description="what neighbouring passages share")
+    passages_per_query: PositiveInt = Field(
+        100, description="How many of a lane's best passages are kept to choose evidence from."
+    )
+    chunk_max_characters: int = Field(
+        1000,
+        ge=50,
+        description="The most characters in a passage. Documents are cut into passages of up to "
+        "this size.",
+    )
+    chunk_overlap_characters: int = Field(
+        0, ge=0, description="The most characters that neighbouring passages share."
+    )
 
     @model_validator(mode="after")
     def _overlap_fits(self) -> Self:
@@ -376,35 +505,52 @@ class PassageConfig(BlockConfig):
 class NuggetsConfig(_MayChat):
     WITHOUT_MODEL, WITH_MODEL = ("extractive",), "llm"
     strategy: Literal["extractive", "llm"] = Field(
-        "extractive", description="one claim for each cluster of spans; `llm` asks a chat model"
+        "extractive",
+        description="How [claims](ideas.md#nugget-and-claim) are made from the evidence. "
+        "`extractive` takes one from each group of similar quotes, and `llm` has a chat model "
+        "write them.",
     )
-    evidence_budget_per_subnarrative: PositiveInt = Field(40, description="spans kept for a lane")
-    maximum_claims_per_subnarrative: PositiveInt = Field(20, description="claims kept for a lane")
+    evidence_budget_per_subnarrative: PositiveInt = Field(
+        40, description="The most quotes that are kept as evidence for each lane."
+    )
+    maximum_claims_per_subnarrative: PositiveInt = Field(
+        20, description="The most claims that are kept for each lane."
+    )
     maximum_supporting_documents_per_claim: PositiveInt = Field(
-        3, description="documents kept for a claim"
+        3, description="The most documents that are listed in support of one claim."
     )
 
 
 class SubmissionConfig(BlockConfig):
-    team_id: Text = Field("trec-rag", description="as registered with the track")
+    team_id: Text = Field(
+        "trec-rag", description="Your team's name, as it is registered with the track."
+    )
     run_id: Name | None = Field(
         None,
-        description="at most 20 characters, with any ordering's suffix; by default `experiment.id`",
+        description="The run's name in the submitted files, of at most 20 characters with any "
+        "ordering's suffix. By default it is `experiment.id`.",
     )
     run_desc: Text = Field(
         "Cited answers from passages found by BM25 and a cross-encoder.",
-        description="a line on the method",
+        description="One line that describes your method, for the answers file.",
     )
     selection: SelectionRule = Field(
         "useful",
-        description="or `lean`, `reference`, `all`; see "
-        "[experiments](experiments.md#which-documents-are-submitted)",
+        description="The rule for [which documents the run holds](selection.md): `useful`, `lean`, "
+        "`reference` or `all`.",
     )
     least_chance: float = Field(
-        0.4, ge=0, le=1, description="from 0 to 1; lower gives more recall for more documents"
+        0.4,
+        ge=0,
+        le=1,
+        description="The lowest estimated chance of being useful, from 0 to 1, at which a document "
+        "is submitted. A lower value gives more documents and more recall.",
     )
     orderings: Annotated[tuple[Ordering, ...], OneOrMore] = Field(
-        ("useful",), min_length=1, description="also `fused`, `narrative`, `combo`, `breadth`"
+        ("useful",),
+        min_length=1,
+        description="[How the submitted documents are ordered](selection.md#orderings): `useful`, "
+        "`fused`, `narrative`, `combo` or `breadth`. Each one that is listed gives a run file.",
     )
 
     @model_validator(mode="after")
@@ -415,27 +561,40 @@ class SubmissionConfig(BlockConfig):
 
 
 class InputsConfig(BlockConfig):
-    handoff_manifest: UserPath | None = Field(None, description="answer from this handoff")
+    handoff_manifest: UserPath | None = Field(
+        None,
+        description="The [handoff](ideas.md#handoff) file of another experiment. Answers are then "
+        "written from its evidence, and nothing is searched.",
+    )
 
 
 class GenerationConfig(_MayChat):
     WITHOUT_MODEL, WITH_MODEL = ("extractive",), "single_pass"
     strategy: Literal["extractive", "single_pass", "multi_stage"] = Field(
-        "extractive", description="or [`single_pass`, `multi_stage`](chat-models.md#writing)"
+        "extractive",
+        description="How answers are written. `extractive` quotes the corpus, while [`single_pass` "
+        "and `multi_stage`](chat-models.md#writing) use a chat model.",
     )
     maximum_words: int = Field(
         limits.ANSWER_WORDS,
         ge=50,
         le=limits.ANSWER_WORDS,
-        description="from 50 to the track's 1,024, headings included",
+        description="The most words in an answer, headings included. It may be from 50 to the "
+        "track's limit of 1,024.",
     )
-    headings: bool = Field(True, description="whether answers have headings")
+    headings: bool = Field(
+        True, description="Whether an answer has a heading for each part of the question."
+    )
     verify: bool = Field(
-        True, description="[verify and repair](chat-models.md#verify-and-repair) what a model wrote"
+        True,
+        description="Whether the citations that a chat model wrote are [verified and "
+        "repaired](chat-models.md#verify-and-repair).",
     )
     helper: ChatConfig = Field(
         default_factory=ChatConfig,
-        description="the cheap model of `multi_stage`; by default the writer, or at its endpoint",
+        description="A second, cheaper [chat model](#chat-models) that plans and checks for "
+        "`multi_stage`. By default it is the writing model. If it names no server, it uses that "
+        "model's.",
     )
 
     @property
@@ -452,18 +611,31 @@ class GenerationConfig(_MayChat):
 
 class EvaluationConfig(ChatConfig):
     qrels: UserPath | None = Field(
-        None, description="[score the run](evaluation.md) when it is published"
+        None,
+        description="A file of relevance judgments. If it is set, the run is "
+        "[scored](evaluating-runs.md) whenever it is published.",
     )
     relevance_threshold: int | None = Field(
-        None, description="the least grade that is relevant; by default it follows the grades"
+        None,
+        description="The lowest grade that counts as relevant. By default it is 2 if the grades "
+        "reach 3, and otherwise 1.",
     )
     metrics: Annotated[tuple[str, ...], OneOrMore] = Field(
-        (), description="by default a standard set"
+        (),
+        description="The [metrics](evaluating-runs.md#metrics) to score the run by, such as "
+        "`[ndcg@10, set_P]`. By default a standard set is used.",
     )
     nuggets: UserPath | None = Field(
-        None, description="score the answers when they are published; also the weights of `gain`"
+        None,
+        description="A file of [facts that a good answer states](evaluating-nuggets.md). If it is "
+        "set, the answers are scored whenever they are published. It also gives the metric `gain` "
+        "its weights.",
     )
-    nugget_qrels: UserPath | None = Field(None, description="for `gain`")
+    nugget_qrels: UserPath | None = Field(
+        None,
+        description="A file that says which documents support which nuggets. The metric `gain` "
+        "needs it.",
+    )
 
 
 class Config(BlockConfig):
