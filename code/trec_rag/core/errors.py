@@ -16,6 +16,10 @@ class TrecRagError(Exception):
 
     exit_code = 1
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """Copy or pickle it with its type and message, whatever its constructor takes."""
+        return Exception.__new__, (type(self), *self.args), vars(self)
+
 
 class InputError(TrecRagError):
     """Bad input. The message names the file, the line or key, and the remedy."""

@@ -1,17 +1,22 @@
 """What the running stage costs, and what its services have to say, without passing that around."""
 
+import logging
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
+from trec_rag.core.text.escaping import printable
+
+_log = logging.getLogger(__name__)
+
 _ALWAYS_SHOWN = ("cache_hits", "cache_misses", "network_calls", "model_batches")
 
 
 @dataclass
 class Usage:
-    # Who is working, for the spending ledger.
+    # Who is working, for the spending log.
     label: str = ""
     # Above 0 after --retry, which leaves the chat replies of earlier attempts behind.
     attempt: int = 0
@@ -39,9 +44,14 @@ def count(name: str, amount: float = 1) -> None:
             counts[name] = round(counts.get(name, 0) + amount, 8)
 
 
-def note(text: str) -> None:
-    if text not in (notes := current().notes):
-        notes.append(text)
+def note(*texts: str) -> None:
+    """Tell the user, through the work that is being counted, or else as a logged warning."""
+    usage = _current.get()
+    for text in texts:
+        if usage is None:
+            _log.warning("%s", printable(text))
+        elif text not in usage.notes:
+            usage.notes.append(text)
 
 
 @contextmanager

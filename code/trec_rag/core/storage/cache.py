@@ -30,9 +30,13 @@ def cache_root(configured: Path | None = None) -> Path:
 
 
 class Cache:
-    def __init__(self, root: Path, offline: bool = False) -> None:
+    def __init__(
+        self, root: Path, offline: bool = False, open_store: Callable[[str], Store] | None = None
+    ) -> None:
+        """`open_store` gives the store for a kind of entry, in place of the one under `root`."""
         self.root = root
         self.offline = offline
+        self._open_store = open_store or self._store_under_root
         self._stores: dict[str, Store] = {}
         if not offline:
             self.make_root()
@@ -74,9 +78,9 @@ class Cache:
             self.origin_log.add(kind, entries)
 
     def store(self, kind: str) -> Store:
-        return self._stores.setdefault(kind, self._open(kind))
+        return self._stores.setdefault(kind, self._open_store(kind))
 
-    def _open(self, kind: str) -> Store:
+    def _store_under_root(self, kind: str) -> Store:
         return Store(self.root / f"{kind}.sqlite3", rebuild=not self.offline)
 
     def fetch(self, kind: str, key: str, compute: Callable[[], bytes]) -> bytes:

@@ -60,7 +60,7 @@ class WatchedCache(Cache):
         self.read: dict[str, set[str]] = defaultdict(set)
         self.rejected: set[str] = set()
 
-    def _open(self, kind: str) -> Store:
+    def _store_under_root(self, kind: str) -> Store:
         return _WatchedStore(self._cache.store(kind).path, self.read[kind])
 
     def fetch_many(

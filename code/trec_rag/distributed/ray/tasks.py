@@ -187,7 +187,7 @@ class _TopicCache(Cache):
         super().__init__(cache_root())
         self.folder = self.root
 
-    def _open(self, kind: str) -> Store:
+    def _store_under_root(self, kind: str) -> Store:
         return Store(self.folder / f"{kind}.sqlite3")
 
     def move_to(self, folder: Path) -> None:
