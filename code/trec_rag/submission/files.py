@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from itertools import islice
 from pathlib import Path
 
+from trec_rag.core.formats.runs import run_lines
 from trec_rag.core.protocols import Corpus
 from trec_rag.core.records.evidence import EvidenceBundle
 
@@ -23,11 +24,7 @@ def write_retrieval_files(
         for name, run_id in run_ids.items():
             ids = bundle.orderings[name]
             bodies |= {id: bundle.bodies[id] for id in ids}
-            # Whole numbers fall strictly even as float32, so no evaluator reorders the run.
-            lines[name] += [
-                f"{bundle.topic.id}\tQ0\t{id}\t{rank}\t{len(ids) - rank + 1}\t{run_id}\n"
-                for rank, id in enumerate(ids, 1)
-            ]
+            lines[name] += run_lines(bundle.topic.id, ids, run_id)
     for number, name in enumerate(run_ids):
         path = (folder / "orderings" / name if number else folder) / RUN_FILE
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -1,52 +1,33 @@
-"""Rows from JSON Lines, CSV and TSV files, as people save them."""
+"""Rows from JSON Lines, CSV, TSV and files of words such as runs, as people save them."""
 
 import csv
 import json
 import logging
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from trec_rag.core import limits
-from trec_rag.core.errors import Unreadable, listing
+from trec_rag.core.errors import Unreadable, counted, listing
+from trec_rag.core.formats import sniffing
+from trec_rag.core.formats.sniffing import HEADER_WITHIN, IsHeader, Layout
 from trec_rag.core.storage.files import read_lines, read_text
 from trec_rag.core.text.escaping import printable
 
 # A row's line number, and its values by column name.
 Row = tuple[int, dict[str, Any]]
+# A row's line number, and its values in order.
+Cells = tuple[int, list[str]]
 
-HEADER_WITHIN = 20
-_LONGEST_HEADER = 100_000
-_FIRST_COLUMN = re.compile(r"(?:^|id|no|num|number|name|key|topic|title|url|label|note)$")
+_FAILED_FORMULA = re.compile(r"#(N/A\b|[A-Z/0]+[!?])")
 _IN_QUOTES = r'(?:[^"\t]++|"")*+'
 _QUOTED_CELL = re.compile(f'"{_IN_QUOTES}"')
 _OPENS_QUOTE = re.compile(f'(?:^|\t)"{_IN_QUOTES}\\Z')
 _STAYS_IN_CELL = re.compile(f'{_IN_QUOTES}(?:"(?:\t|$)|\\Z)')
 
-
 _log = logging.getLogger(__name__)
-
-
-class Layout(NamedTuple):
-    # How many lines stand above the first row.
-    skip: int
-    separator: str
-    columns: list[str]
-
-
-def name_skipped(path: Path, why: str, lines: Iterable[tuple[int, str]]) -> None:
-    """Say on standard error which lines gave no row. Empty ones are not worth a word."""
-    names = [f"line {n} ({text.strip()[:40]!r})" for n, text in lines if text.strip(' \t\n,;|"')]
-    if names:
-        count = "1 line" if len(names) == 1 else f"{len(names):,} lines"
-        _log.warning("%s: skipped %s %s: %s.", printable(str(path)), count, why, listing(names))
-
-
-def column_name(name: str) -> str:
-    """'Topic ID' and 'topic-id' both give 'topic_id'."""
-    return re.sub(r"[\s-]+", "_", name.strip().lower())
 
 
 def first_of(row: dict[str, Any], names: Collection[str]) -> Any:
@@ -65,16 +46,13 @@ def well_formed(text: str) -> str:
 
 def json_rows(path: Path, lower_names: bool = True) -> Iterator[Row]:
     """One object a line, or one array of objects (whose rows are numbered as if lines)."""
-    for index, (number, line) in enumerate(_filled(read_lines(path))):
+    filled = ((n, line) for n, line in enumerate(read_lines(path), 1) if not line.isspace())
+    for index, (number, line) in enumerate(filled):
         if index == 0 and line.lstrip().startswith("["):
             for place, item in enumerate(parse_json(read_text(path), path, 1), 1):
                 yield place, _as_row(item, f"{path}, item {place}", lower_names)
             return
         yield number, _as_row(parse_json(line, path, number), f"{path}, line {number}", lower_names)
-
-
-def _filled(lines: Iterator[str]) -> Iterator[tuple[int, str]]:
-    return ((number, line) for number, line in enumerate(lines, 1) if not line.isspace())
 
 
 def has_too_many_values(text: str) -> bool:
@@ -110,24 +88,24 @@ def table_rows(path: Path, wanted: Collection[str], headerless: tuple[str, ...])
     head = []
     for line in lines:
         head.append(line)
-        if len(head) == HEADER_WITHIN or len(line) > _LONGEST_HEADER:
+        if len(head) == HEADER_WITHIN or len(line) > sniffing.LONGEST_HEADER:
             break
-    layout = find_header(head, wanted) or Layout(0, "\t", list(headerless))
-    skip, _, columns = layout
-    if not columns or (not skip and any(map(str.strip, head)) and "\t" not in "".join(head)):
-        raise Unreadable(
-            f"no header row with one of the columns {', '.join(wanted)}"
-            + f", and no tabs between {' and '.join(columns)}" * bool(columns),
-            path,
-        )
+    layout = sniffing.sniff_header(head, wanted)
+    if not layout:
+        no_header = f"no header row with one of the columns {', '.join(wanted)}"
+        if not headerless:
+            raise Unreadable(no_header, path)
+        if any(map(str.strip, head)) and "\t" not in "".join(head):
+            raise Unreadable(f"{no_header}, and no tabs between {' and '.join(headerless)}", path)
+        layout = Layout(0, "\t", headerless)
     yield from named_rows(chain(head, lines), layout, path)
 
 
 def named_rows(lines: Iterator[str], layout: Layout, path: Path) -> Iterator[Row]:
     """The rows of all of a file's lines, by column name."""
-    skip, separator, columns = layout
+    skip, separator, columns, _ = layout
     name_skipped(path, "above the header", enumerate(list(islice(lines, skip))[:-1], 1))
-    for number, cells in split_rows(lines, skip, separator, path):
+    for number, cells in split_rows(lines, layout, path):
         if len(cells) < min(2, len(columns)) or any(map(str.strip, cells[len(columns) :])):
             between = "tabs" if separator == "\t" else f"'{separator}'"
             raise Unreadable(
@@ -138,54 +116,31 @@ def named_rows(lines: Iterator[str], layout: Layout, path: Path) -> Iterator[Row
         yield number, dict(zip(columns, cells, strict=False))
 
 
-def find_header(lines: Sequence[str], wanted: Collection[str]) -> Layout | None:
+def split_rows(lines: Iterable[str], layout: Layout, path: Path) -> Iterator[Cells]:
+    """Each row that is not empty. `lines` starts below those that the layout skips."""
+    split = _tab_separated if layout.separator == "\t" else _quoted
+    return (row for row in split(lines, layout, path) if any(map(str.strip, row[1])))
+
+
+def _quoted(lines: Iterable[str], layout: Layout, path: Path) -> Iterator[Cells]:
     csv.field_size_limit(limits.DOCUMENT_CHARACTERS)
-    for number, line in enumerate(lines[:HEADER_WITHIN], 1):
-        # A comma in a tab-separated line is part of its text.
-        for separator in "\t" if "\t" in line.strip() else ",;|":
-            cells = next(
-                csv.reader([line[:_LONGEST_HEADER]], delimiter=separator, skipinitialspace=True), []
-            )
-            names = [column_name(cell) for cell in cells]
-            # 'd3<TAB>Abstract' is a document whose text happens to be a column's name.
-            is_data = separator == "\t" and len(names) == 2 and not _FIRST_COLUMN.search(names[0])
-            if not set(names).isdisjoint(wanted) and (names[0] in wanted or not is_data):
-                return Layout(number, separator, names)
-    return None
-
-
-def split_rows(
-    lines: Iterable[str], offset: int, separator: str, path: Path, keep_spaces: bool = False
-) -> Iterator[tuple[int, list[str]]]:
-    """Each row that is not empty, with its line's number. `offset` lines came before these."""
-    if separator == "\t":
-        rows = _tab_separated(lines, offset, path)
-    else:
-        rows = _quoted(lines, offset, separator, path, keep_spaces)
-    return (row for row in rows if any(map(str.strip, row[1])))
-
-
-def _quoted(
-    lines: Iterable[str], offset: int, separator: str, path: Path, keep_spaces: bool
-) -> Iterator[tuple[int, list[str]]]:
-    csv.field_size_limit(limits.DOCUMENT_CHARACTERS)
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=not keep_spaces, strict=True)
-    start = offset + 1
+    reader = csv.reader(
+        lines, delimiter=layout.separator, skipinitialspace=not layout.keep_spaces, strict=True
+    )
+    start = layout.skip + 1
     try:
         for cells in reader:
             yield start, cells
-            start = offset + reader.line_num + 1
+            start = layout.skip + reader.line_num + 1
     except csv.Error as error:
         raise Unreadable(f"broken quoting ({error})", f"{path}, line {start}") from None
 
 
-def _tab_separated(
-    lines: Iterable[str], offset: int, path: Path
-) -> Iterator[tuple[int, list[str]]]:
+def _tab_separated(lines: Iterable[str], layout: Layout, path: Path) -> Iterator[Cells]:
     """Plain TSV has no quoting and a spreadsheet's has, so a lone quote mark stays text."""
     row: list[str] = []
     start, size, in_quotes = 0, 0, False
-    for number, line in enumerate(lines, offset + 1):
+    for number, line in enumerate(lines, layout.skip + 1):
         continues = in_quotes and _STAYS_IN_CELL.match(line)
         if not continues:
             yield start, _cells("".join(row))
@@ -211,3 +166,39 @@ def _cells(row: str) -> list[str]:
         else cell
         for cell in cells
     ]
+
+
+def word_rows(path: Path, is_header: IsHeader, comments: list[str]) -> Iterator[Cells]:
+    """A run or qrels file's rows below any title, headers included. It adds to `comments`."""
+    commented: list[tuple[int, str]] = []
+    rows = _uncommented(path, commented)
+    head = list(islice(rows, HEADER_WITHIN))
+    skip = sniffing.sniff_title([cells for _, cells in head], is_header)
+    yield from (row for row in chain(head[skip:], rows) if row[1])
+    comments += [text for _, text in commented]
+    name_skipped(path, "as a title", [(number, " ".join(cells)) for number, cells in head[:skip]])
+    name_skipped(path, "as a comment", commented)
+
+
+def _uncommented(path: Path, comments: list[tuple[int, str]]) -> Iterator[Cells]:
+    for number, line in enumerate(read_lines(path), 1):
+        # Files that were joined end to end keep their byte order marks.
+        text = line.lstrip("\ufeff").strip()
+        if text.startswith("#"):
+            if _FAILED_FORMULA.match(text):
+                reason = "a spreadsheet's error in place of an id"
+                raise Unreadable(reason, f"{path}, line {number}")
+            comments.append((number, text))
+        elif len(text) > limits.RUN_ROW_CHARACTERS:
+            reason = f"over {limits.RUN_ROW_CHARACTERS:,} characters"
+            raise Unreadable(reason, f"{path}, line {number}")
+        else:
+            yield number, sniffing.sniff_words(text)
+
+
+def name_skipped(path: Path, why: str, lines: Iterable[tuple[int, str]]) -> None:
+    """Say on standard error which lines gave no row. Empty ones are not worth a word."""
+    names = [f"line {n} ({text.strip()[:40]!r})" for n, text in lines if text.strip(' \t\n,;|"')]
+    if names:
+        count = counted(len(names), "line")
+        _log.warning("%s: skipped %s %s: %s.", printable(str(path)), count, why, listing(names))

@@ -8,13 +8,12 @@ from pathlib import Path
 
 from trec_rag.core import limits
 from trec_rag.core.errors import InputError, Unreadable, suggest
+from trec_rag.core.formats import sniffing
+from trec_rag.core.formats.sniffing import Layout, column_name, has_clear_id, has_digit
 from trec_rag.core.formats.tables import (
-    HEADER_WITHIN,
-    Layout,
+    Cells,
     Row,
     as_id,
-    column_name,
-    find_header,
     first_of,
     json_rows,
     name_skipped,
@@ -30,7 +29,6 @@ from trec_rag.core.text.splitting import ENDS_SENTENCE
 _ID_NAMES = ("topic_id", "narrative_id", "qid", "query_id", "request_id", "id", "_id", "topic")
 _TEXT_NAMES = ("narrative", "text", "query", "question", "title")
 _LABEL_WORDS = 3
-_LONGEST_TITLE = 200
 _log = logging.getLogger(__name__)
 
 
@@ -66,20 +64,39 @@ def read_topics(path: Path) -> list[Topic]:
     return list(topics.values())
 
 
+def read_subset(path: Path) -> list[str]:
+    rows = list(table_rows(path, ["topic_id"], ()))
+    if not (ids := [id for _, row in rows if (id := as_id(row.get("topic_id")))]):
+        raise InputError(f"{path}: the column topic_id is empty. List the topics to run.")
+    lacking = [(n, " ".join(row.values())) for n, row in rows if not as_id(row.get("topic_id"))]
+    name_skipped(path, "with no topic_id", lacking)
+    return ids
+
+
+def choose(topics: Sequence[Topic], ids: Sequence[str], source: object) -> list[Topic]:
+    """The topics with these ids, in their own order."""
+    known = dict.fromkeys(topic.id for topic in topics)
+    for id in ids:
+        if id not in known:
+            raise InputError(f"{source} has no topic '{id}'. {suggest(id, known)}")
+    wanted = set(ids)
+    return [topic for topic in topics if topic.id in wanted]
+
+
 def _table(path: Path) -> Iterable[Row]:
     text = read_text(path)
     if text.count("\n") > limits.TOPICS_LINES:
         raise Unreadable(f"over {limits.TOPICS_LINES:,} lines; split it", path)
     lines = io.StringIO(text).readlines()
-    header = find_header(lines, _TEXT_NAMES)
+    header = sniffing.sniff_header(lines, _TEXT_NAMES)
     if header and _is_header(header.columns):
         return _below_header(lines, header, path)
     return _without_header(lines, path)
 
 
-def _is_header(names: list[str]) -> bool:
+def _is_header(names: Sequence[str]) -> bool:
     """'3,Which is better, text, or speech?' holds a column's name, and is a topic."""
-    is_topic = _has_digit(names[0]) or not all(_is_label(n.replace("_", " ")) for n in names)
+    is_topic = has_digit(names[0]) or not all(_is_label(n.replace("_", " ")) for n in names)
     return not (is_topic and set(names).isdisjoint(_ID_NAMES))
 
 
@@ -97,18 +114,10 @@ def _below_header(lines: list[str], header: Layout, path: Path) -> Iterator[Row]
 
 def _without_header(lines: list[str], path: Path) -> Iterator[Row]:
     """An id, a narrative and perhaps some labels in each row, perhaps under a title."""
-    head = lines[:HEADER_WITHIN]
-    # Below an open quote come the lines of a cell, which say nothing of the separator.
-    end = next((n for n, line in enumerate(head, 1) if line.count('"') % 2), len(head))
-    separator = max("\t,;|", key=lambda each: sum(_is_topic(line, each) for line in head[:end]))
-    start = next((n for n, line in enumerate(head) if _is_topic(line, separator)), 0)
-    if not all(map(_may_be_title, head[:start])):
-        start = 0
-    # '1, "Why, then?"' needs the space dropped, for its quotes to count.
-    keep_spaces = not any(re.match(r'[^,;|]*[,;|] +"', line) for line in lines[start:])
-    rows = list(split_rows(lines[start:], start, separator, path, keep_spaces))
+    layout = sniffing.sniff_rows(lines)
+    separator, rows = layout.separator, list(split_rows(lines[layout.skip :], layout, path))
     _check_rows(rows, separator, path)
-    name_skipped(path, "as a title", enumerate(head[:start], 1))
+    name_skipped(path, "as a title", enumerate(lines[: layout.skip], 1))
     has_labels = _has_label_columns([cells for _, cells in rows], separator)
     if has_labels:
         _log.warning("%s: read columns 1 and 2 as id and narrative.", printable(str(path)))
@@ -125,42 +134,18 @@ def _without_header(lines: list[str], path: Path) -> Iterator[Row]:
         yield number, {"id": id, "narrative": narrative}
 
 
-def _check_rows(rows: list[tuple[int, list[str]]], separator: str, path: Path) -> None:
+def _check_rows(rows: list[Cells], separator: str, path: Path) -> None:
     for number, cells in rows[:1]:
         if column_name(cells[0]) in _ID_NAMES and all(map(_is_label, cells)):
             reason = f"the header names no narrative; call its column {' or '.join(_TEXT_NAMES)}"
             raise Unreadable(reason, f"{path}, line {number}")
     for number, cells in rows:
-        if len(cells) < 2 or (separator != "\t" and not _has_clear_id(cells)):
+        if len(cells) < 2 or (separator != "\t" and not has_clear_id(cells)):
             raise Unreadable(
                 "expected 2 columns (id, narrative), with a tab, a comma or a semicolon between "
                 "them as in every other row; fix the row, or add a header row",
                 f"{path}, line {number}",
             )
-
-
-def _is_topic(line: str, separator: str) -> bool:
-    """It starts with an id and some text."""
-    line = line[:_LONGEST_TITLE]
-    cells = [cell.strip().strip('"') for cell in line.split(separator)]
-    if len(cells) < 2 or len(cells[0].split()) != 1 or not any(cells[1:]):
-        return False
-    return separator == "\t" or _has_clear_id(line.split(separator))
-
-
-def _has_clear_id(cells: list[str]) -> bool:
-    """'Briefly, why?' is a question with no id, and the id of '1;Why, then?' is not '1;Why'."""
-    is_prose = cells[1].startswith(" ") and not _has_digit(cells[0])
-    return not (is_prose or re.search("[\t,;|]", cells[0]))
-
-
-def _may_be_title(line: str) -> bool:
-    """A sentence, or what starts with a number other than a year, may be a damaged topic."""
-    if len(line) > _LONGEST_TITLE:
-        return False
-    first = re.split(r"[\s,;|]", line.strip().lstrip('"'))[0]
-    is_numbered = _has_digit(first) and not re.match(r"(19|20)\d\d\b", first)
-    return not (is_numbered or re.search(r"\?|[.!]\W*$", line))
 
 
 def _has_label_columns(rows: list[list[str]], separator: str) -> bool:
@@ -183,10 +168,6 @@ def _is_label(cell: str) -> bool:
     return len(cell.split()) <= _LABEL_WORDS and not ENDS_SENTENCE.search(cell.strip())
 
 
-def _has_digit(text: str) -> bool:
-    return any(map(str.isdigit, text))
-
-
 def _unclear(path: Path, number: int, separator: str) -> Unreadable:
     if separator == "\t":
         mark, remedy = "a second tab", "remove it"
@@ -197,22 +178,3 @@ def _unclear(path: Path, number: int, separator: str) -> Unreadable:
         f"{remedy}, or name all the columns in a header row (id, narrative, …)",
         f"{path}, line {number}",
     )
-
-
-def read_subset(path: Path) -> list[str]:
-    rows = list(table_rows(path, ["topic_id"], ()))
-    if not (ids := [id for _, row in rows if (id := as_id(row.get("topic_id")))]):
-        raise InputError(f"{path}: the column topic_id is empty. List the topics to run.")
-    lacking = [(n, " ".join(row.values())) for n, row in rows if not as_id(row.get("topic_id"))]
-    name_skipped(path, "with no topic_id", lacking)
-    return ids
-
-
-def choose(topics: Sequence[Topic], ids: Sequence[str], source: object) -> list[Topic]:
-    """The topics with these ids, in their own order."""
-    known = dict.fromkeys(topic.id for topic in topics)
-    for id in ids:
-        if id not in known:
-            raise InputError(f"{source} has no topic '{id}'. {suggest(id, known)}")
-    wanted = set(ids)
-    return [topic for topic in topics if topic.id in wanted]

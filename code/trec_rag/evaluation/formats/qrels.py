@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from trec_rag.core.errors import InputError
-from trec_rag.core.formats.runs import word_rows
-from trec_rag.core.formats.tables import column_name
+from trec_rag.core.formats.sniffing import column_name
+from trec_rag.core.formats.tables import word_rows
 
 _SAYS_MODEL = re.compile(r"umbrela|(?<![a-z])(?:llm|model)s?(?![a-z])", re.IGNORECASE)
 _HEADER = re.compile(r"(?:q|topic|narrative).* (?:score|rel|relevance|grade|label|support)", re.I)
