@@ -5,7 +5,6 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from email.utils import mktime_tz, parsedate_tz
 from typing import Any, TypeVar
 from urllib.parse import quote
@@ -14,6 +13,7 @@ import requests
 from filelock import FileLock
 from pydantic import BaseModel, ConfigDict, FiniteFloat
 from requests_ratelimiter import Limiter, Rate, SQLiteBucket
+from tenacity import Retrying, retry_if_exception_type, stop_after_attempt
 
 from trec_rag.core import usage
 from trec_rag.core.errors import InputError, TrecRagError, Unavailable
@@ -21,44 +21,32 @@ from trec_rag.core.formats.tables import well_formed
 from trec_rag.core.records.retrieval import Topic
 from trec_rag.core.storage.cache import Cache
 from trec_rag.core.storage.files import safe_name
-from trec_rag.corpus.pyserini.endpoint import IndexEndpoint, RequestLog, read_endpoint
+from trec_rag.corpus.pyserini.endpoint import RequestLog, read_endpoint
 from trec_rag.corpus.pyserini.formats import body_of, capped, with_bodies
-
-LONGEST_WAIT = 120
-
-Reply = TypeVar("Reply", bound=BaseModel)
 
 TIMEOUT = 30
 # After each failed attempt. A server that sheds load asks for one second, but judges by the
 # last minute, so together these outlast a minute.
 PAUSES = (3.0, 8.0, 20.0, 40.0, 3.0)
+_LONGEST_WAIT = 120
 _LONGEST_RETRY_AFTER = 7 * 24 * 3600
 
-
-@contextmanager
-def turn(endpoint: IndexEndpoint, ledger: RequestLog) -> Iterator[None]:
-    """One request at a time, so that none slips out between a refusal and its record."""
-    stem = ledger.path.with_name(safe_name(endpoint.origin))
-    stem.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(f"{stem}.lock"):
-        _sit_out_wait(endpoint.origin, ledger)
-        if endpoint.interval:
-            rate = Rate(1, math.ceil(1000 * endpoint.interval))
-            with Limiter(SQLiteBucket.init_from_file([rate], db_path=f"{stem}.pace")) as limiter:
-                limiter.try_acquire()
-        yield
+_Reply = TypeVar("_Reply", bound=BaseModel)
 
 
-def _sit_out_wait(origin: str, ledger: RequestLog) -> None:
-    while wait := ledger.waits().get(origin):
-        left = wait.not_before - time.time()
-        if left > LONGEST_WAIT:
-            raise Unavailable(
-                f"{origin} asked for a pause ({wait.reason}), of which {left:,.0f} s are left. "
-                "Run this again then, or see `trec-rag pending`."
-            )
-        # In short steps, because the user may clear it.
-        time.sleep(min(max(left, 0), 1))
+class _Stored(BaseModel):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    docid: str
+    doc: Any = None
+
+
+class _Candidate(_Stored):
+    score: FiniteFloat
+
+
+class _Found(BaseModel):
+    candidates: list[_Candidate]
 
 
 class _TryAgain(Exception):
@@ -66,31 +54,96 @@ class _TryAgain(Exception):
         self.reason, self.after = reason, after
 
 
-class RestClient:
-    def __init__(self, endpoint: IndexEndpoint, ledger: RequestLog) -> None:
-        self._endpoint, self._ledger = endpoint, ledger
+class HostedIndex:
+    def __init__(self, index: str, epoch: str, cache: Cache, least_interval: float = 0) -> None:
+        endpoint = read_endpoint(index)
+        self._endpoint, self._log = endpoint, RequestLog(cache.root)
+        self.seconds_per_search = max(endpoint.interval, least_interval)
+        self.identity = {"retrieval.index": endpoint.url, "retrieval.corpus_epoch": epoch}
 
-    def get(self, route: str, shape: type[Reply], **parameters: str | int) -> Reply:
-        url = f"{self._endpoint.url}/{route}"
-        for pause in PAUSES:
-            with turn(self._endpoint, self._ledger):
-                usage.count("network_calls")
-                attempt = self._ledger.begin(url, str(parameters.get("query", "")))
-                try:
-                    reply = self._read(self._send(url, parameters), shape)
-                except _TryAgain as failure:
-                    reason = failure.reason
-                    self._ledger.hold(self._endpoint.origin, max(pause, failure.after), reason)
-                    self._ledger.finish(attempt, reason)
-                except TrecRagError as error:
-                    self._ledger.finish(attempt, str(error))
-                    raise
-                else:
-                    self._ledger.finish(attempt, "ok")
-                    return reply
-        raise Unavailable(
-            f"{self._endpoint.origin} failed {len(PAUSES)} times ({reason}). Run this again later."
+    def prepare(self, on_progress: Callable[[int], None]) -> list[str]:
+        # No trial request: a run whose searches are all cached needs no server.
+        return self._endpoint.notes
+
+    def restate(self, query: str, topic: Topic | None) -> tuple[str, None]:
+        return capped(query), None
+
+    def search(
+        self, query: str, depth: int, topic: Topic | None = None
+    ) -> list[tuple[str, float, bytes]]:
+        if not query.strip():
+            return []
+        found = self._get("search", _Found, query=query, hits=depth).candidates
+        return with_bodies(
+            ((each.docid, each.score, each.doc) for each in found), self._endpoint.url
         )
+
+    def suggestions(self, text: str) -> dict[str, str]:
+        return {}
+
+    def body(self, id: str) -> bytes:
+        if body := body_of(id, self._get(f"doc/{quote(id, safe='')}", _Stored).doc):
+            return body
+        raise TrecRagError(f"{self._endpoint.url} no longer holds the text of '{id}'.")
+
+    def _get(self, route: str, shape: type[_Reply], **parameters: str | int) -> _Reply:
+        # The pauses are sat out through the request log, so that they bind every process.
+        pauses = iter(PAUSES)
+        retrying = Retrying(
+            retry=retry_if_exception_type(_TryAgain),
+            stop=stop_after_attempt(len(PAUSES)),
+            reraise=True,
+        )
+        try:
+            return retrying(lambda: self._attempt(route, parameters, shape, next(pauses)))
+        except _TryAgain as failure:
+            raise Unavailable(
+                f"{self._endpoint.origin} failed {len(PAUSES)} times ({failure.reason}). "
+                "Run this again later."
+            ) from None
+
+    def _attempt(
+        self, route: str, parameters: dict[str, str | int], shape: type[_Reply], pause: float
+    ) -> _Reply:
+        url = f"{self._endpoint.url}/{route}"
+        with self._turn():
+            usage.count("network_calls")
+            attempt = self._log.begin(url, str(parameters.get("query", "")))
+            try:
+                reply = self._read(self._send(url, parameters), shape)
+            except _TryAgain as failure:
+                self._log.hold(self._endpoint.origin, max(pause, failure.after), failure.reason)
+                self._log.finish(attempt, failure.reason)
+                raise
+            except TrecRagError as error:
+                self._log.finish(attempt, str(error))
+                raise
+            self._log.finish(attempt, "ok")
+            return reply
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        """One request at a time, so that none slips out between a refusal and its record."""
+        stem = self._log.path.with_name(safe_name(self._endpoint.origin))
+        stem.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(f"{stem}.lock"):
+            self._sit_out_wait()
+            if self.seconds_per_search:
+                rate = Rate(1, math.ceil(1000 * self.seconds_per_search))
+                with Limiter(SQLiteBucket.init_from_file([rate], db_path=f"{stem}.pace")) as pace:
+                    pace.try_acquire()
+            yield
+
+    def _sit_out_wait(self) -> None:
+        while wait := self._log.waits().get(self._endpoint.origin):
+            left = wait.not_before - time.time()
+            if left > _LONGEST_WAIT:
+                raise Unavailable(
+                    f"{wait.origin} asked for a pause ({wait.reason}), of which {left:,.0f} s are "
+                    "left. Run this again then, or see `trec-rag pending`."
+                )
+            # In short steps, because the user may clear it.
+            time.sleep(min(max(left, 0), 1))
 
     def _send(self, url: str, parameters: dict[str, str | int]) -> requests.Response:
         with requests.Session() as session:
@@ -110,7 +163,7 @@ class RestClient:
             request.headers["Authorization"] = f"Bearer {self._endpoint.token}"
         return request
 
-    def _read(self, response: requests.Response, shape: type[Reply]) -> Reply:
+    def _read(self, response: requests.Response, shape: type[_Reply]) -> _Reply:
         status = response.status_code
         if status == 200:
             try:
@@ -146,51 +199,3 @@ def _retry_after(response: requests.Response) -> float:
         date = parsedate_tz(given)
         return max(0.0, mktime_tz(date) - time.time() if date else float(given))
     return 0.0
-
-
-class _Stored(BaseModel):
-    model_config = ConfigDict(coerce_numbers_to_str=True)
-
-    docid: str
-    doc: Any = None
-
-
-class _Candidate(_Stored):
-    score: FiniteFloat
-
-
-class _Found(BaseModel):
-    candidates: list[_Candidate]
-
-
-class HostedIndex:
-    def __init__(self, index: str, epoch: str, cache: Cache, least_interval: float = 0) -> None:
-        endpoint = read_endpoint(index)
-        endpoint = replace(endpoint, interval=max(endpoint.interval, least_interval))
-        self._url, self._notes = endpoint.url, endpoint.notes
-        self._client = RestClient(endpoint, RequestLog(cache.root))
-        self.seconds_per_search = endpoint.interval
-        self.identity = {"retrieval.index": endpoint.url, "retrieval.corpus_epoch": epoch}
-
-    def prepare(self, on_progress: Callable[[int], None]) -> list[str]:
-        # No trial request: a run whose searches are all cached needs no server.
-        return list(self._notes)
-
-    def restate(self, query: str, topic: Topic | None) -> tuple[str, None]:
-        return capped(query), None
-
-    def search(
-        self, query: str, depth: int, topic: Topic | None = None
-    ) -> list[tuple[str, float, bytes]]:
-        if not query.strip():
-            return []
-        found = self._client.get("search", _Found, query=query, hits=depth).candidates
-        return with_bodies(((each.docid, each.score, each.doc) for each in found), self._url)
-
-    def suggestions(self, text: str) -> dict[str, str]:
-        return {}
-
-    def body(self, id: str) -> bytes:
-        if body := body_of(id, self._client.get(f"doc/{quote(id, safe='')}", _Stored).doc):
-            return body
-        raise TrecRagError(f"{self._url} no longer holds the text of '{id}'.")

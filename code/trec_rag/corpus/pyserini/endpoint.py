@@ -66,7 +66,8 @@ def read_endpoint(index: str) -> IndexEndpoint:
             f"INDEX_URL names the index '{named}', but retrieval.index is '{index}'. Change one."
         )
     origin = f"{url.scheme}://{f'[{host}]' if ':' in host else host}"
-    origin += "" if port in (None, _DEFAULT_PORTS[url.scheme]) else f":{port}"
+    if port not in (None, _DEFAULT_PORTS[url.scheme]):
+        origin += f":{port}"
     local = is_loopback(host)
     return IndexEndpoint(origin, route["base"], local, _interval(local), _token())
 

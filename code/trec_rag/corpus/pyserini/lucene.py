@@ -15,18 +15,6 @@ from trec_rag.corpus.pyserini.formats import body_of, capped, with_bodies
 _COMMIT_HEADER = b"\x3f\xd7\x6c\x17\x08segments"
 
 
-def lucene_commits(folder: Path) -> list[Path]:
-    """The files that make a folder a Lucene index. Each holds an id that no other commit has."""
-    return sorted(filter(_is_commit, folder.glob("segments_*")))
-
-
-def _is_commit(path: Path) -> bool:
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return file.read(len(_COMMIT_HEADER)) == _COMMIT_HEADER
-
-
 class LuceneIndex:
     seconds_per_search = 0.0
 
@@ -67,6 +55,18 @@ class LuceneIndex:
         with self._lock:
             self._opened = self._opened or _open(self._folder)
             return self._opened
+
+
+def lucene_commits(folder: Path) -> list[Path]:
+    """The files that make a folder a Lucene index. Each holds an id that no other commit has."""
+    return sorted(filter(_is_commit, folder.glob("segments_*")))
+
+
+def _is_commit(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(len(_COMMIT_HEADER)) == _COMMIT_HEADER
 
 
 def _open(folder: Path) -> Any:
