@@ -132,14 +132,14 @@ def test_lasting_failures_are_neither_retried_nor_cached(client, server, failure
 
 def test_retry_after_is_obeyed(client, monkeypatch):
     pauses = []
-    monkeypatch.setattr("trec_rag.llm.calls.time.sleep", pauses.append)
+    monkeypatch.setattr("time.sleep", pauses.append)
     ask(client(error(429, headers=[("Retry-After", "7")]), GOOD))
     assert pauses == [7]
 
 
 def test_a_wait_among_the_details_of_a_listed_error_is_obeyed(client, monkeypatch):
     pauses = []
-    monkeypatch.setattr("trec_rag.llm.calls.time.sleep", pauses.append)
+    monkeypatch.setattr("time.sleep", pauses.append)
     said = "You exceeded your current quota, please check your plan and billing details."
     limit = error(429, said, details=[{"violations": []}, {"retryDelay": "41s"}])
     assert (ask(client(Raw(429, [limit.body]), GOOD)), pauses) == ("yes", [41])
@@ -372,17 +372,17 @@ def test_the_cap_holds_under_concurrency(client, server):
 
 
 def test_a_call_that_timed_out_stays_charged_across_restarts(client, tmp_path):
-    ledger = tmp_path / "spending.jsonl"
+    log = tmp_path / "spending.jsonl"
     late = client(
         lambda _: time.sleep(0.5),
-        budget=Budget(1, ledger),
+        budget=Budget(1, log),
         timeout_seconds=0.05,
         transport_max_attempts=1,
         **PRICES,
     )
     with pytest.raises(ChatError, match="Timeout"):
         ask(late)
-    assert Budget(1, ledger).spent == 0.002
+    assert Budget(1, log).spent == 0.002
 
 
 def test_a_cap_needs_prices_from_the_server_or_the_config(client, server):

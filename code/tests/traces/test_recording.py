@@ -6,7 +6,9 @@ from pathlib import Path
 
 import pytest
 from chat_server import completion, error, quoting_draft
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
+    ExportTraceServiceResponse,
+)
 
 from trec_rag.core import tracing
 from trec_rag.core.config.schema import TelemetryConfig
@@ -108,12 +110,18 @@ def test_the_phoenix_key_goes_to_its_own_server_only(collector, bystander, monke
 
 
 def test_nothing_else_redirects_cuts_or_adds_to_spans(collector, bystander, monkeypatch):
-    Path(".env.phoenix").write_text(f"PHOENIX_COLLECTOR_ENDPOINT={bystander.url}\n")
+    Path(".env.phoenix").write_text(
+        f"PHOENIX_COLLECTOR_ENDPOINT={bystander.url}\nPHOENIX_API_KEY=from-a-file\n"
+    )
     for name, value in {
         "http_proxy": bystander.url,
         "no_proxy": "",
         "OTEL_EXPORTER_OTLP_ENDPOINT": bystander.url,
-        "OTEL_EXPORTER_OTLP_HEADERS": "x-other=1",
+        "OTEL_EXPORTER_OTLP_HEADERS": "x-other=1,authorization=other",
+        "OTEL_EXPORTER_OTLP_COMPRESSION": "gzip",
+        "OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE": "absent.pem",
+        "OTEL_BSP_MAX_QUEUE_SIZE": "0",
+        "PHOENIX_CLIENT_HEADERS": "x-other=2",
         "OTEL_RESOURCE_ATTRIBUTES": "user=me",
         "OTEL_TRACES_SAMPLER": "always_off",
         "OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT": "2",
@@ -125,6 +133,7 @@ def test_nothing_else_redirects_cuts_or_adds_to_spans(collector, bystander, monk
     [span] = collector.spans
     assert many.items() <= span.values.items() and "user" not in span.resource
     assert "x-other" not in collector.requests[0].headers
+    assert "authorization" not in collector.requests[0].headers
     collector.status, collector.reply_headers = 307, {"location": bystander.url}
     assert one_span(endpoint=collector.url).flushed is False
     assert not bystander.requests
@@ -148,6 +157,21 @@ def test_the_receipt_admits_a_failed_flush(collector, status, body, reason):
     receipt = one_span(endpoint=collector.url, flush_seconds=5 if status else 1)
     assert (receipt.flushed, receipt.sent, receipt.spans) == (False, 0, 1)
     assert reason in receipt.notes[0]
+
+
+def test_only_a_busy_collector_is_asked_again(collector):
+    for status, requests in [(500, 1), (503, 4)]:
+        collector.status, collector.requests = status, []
+        receipt = one_span(endpoint=collector.url, flush_seconds=20)
+        assert len(collector.requests) == requests and f"HTTP {status}" in receipt.notes[0]
+
+
+def test_a_saved_span_is_sent_as_it_would_have_been(cli, collector):
+    values = {"text": "tides", "flag": False, "count": 0, "cost": 0.0, "ids": ["a", "b"]}
+    saved = one_span(values, endpoint=collector.url).file
+    cli("trace", "export", saved, "--endpoint", collector.url)
+    at_once, later = collector.requests
+    assert later.body == at_once.body
 
 
 def test_a_run_outlives_its_collector_and_is_exported_later(cli, project, collector):

@@ -4,7 +4,6 @@ Pi notes when a model call begins and when a tool's result is ready, and no othe
 So those spans have no length, and `pi.time_is` says which moment they stand at.
 """
 
-import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
@@ -18,16 +17,16 @@ from pydantic import AwareDatetime, BaseModel, Field, ValidationError
 from pydantic.alias_generators import to_camel
 
 from trec_rag.core import tracing
+from trec_rag.core.chat import as_json
 from trec_rag.core.config.schema import TelemetryConfig
 from trec_rag.core.errors import InputError, Unreadable
 from trec_rag.core.formats.tables import well_formed
 from trec_rag.core.storage import files
-from trec_rag.core.storage.files import check_output
 from trec_rag.core.storage.hashing import key_of
-from trec_rag.traces.otlp import Encoder, as_line, files_in, logged_rows
+from trec_rag.traces.otlp import SpanCleaner, as_line, files_in, logged_rows
 from trec_rag.traces.recording import project_of
 
-Count = Annotated[int, Field(ge=0, lt=2**53)]
+_Count = Annotated[int, Field(ge=0, lt=2**53)]
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
 # Past this, nanoseconds overflow OTLP's integers.
@@ -35,10 +34,59 @@ _LAST_MILLISECOND = 2**63 // 10**6
 _REMEDY = "give what 'pi --mode json' printed, such as piika's raw-events/"
 
 _FAILED_STOPS = ("error", "aborted", "length")
+_UNFINISHED = ("unfinished", "the events end before this did")
 # These repeat what other events say.
 _REPEATS = ("turn_start", "turn_end", "tool_execution_update")
 
 _EVENT_FOLDERS = ("raw-events", "merged/raw-events")
+
+
+class Imported(BaseModel):
+    file: Path
+    traces: int = 0
+    spans: int = 0
+    failed_topics: list[str] = []
+    notes: list[str] = []
+
+
+def import_events(
+    paths: Sequence[Path],
+    output: Path,
+    config: TelemetryConfig,
+    run_id: str | None,
+    overwrite: bool,
+) -> Imported:
+    sources = files_in(paths, _EVENT_FOLDERS)
+    files.check_output(output, "--output", r'\{"resourceSpans":', sources)
+    if output.exists() and not overwrite:
+        raise InputError(f"{output} exists. Name another file, or add --overwrite.")
+    project, with_text = project_of(config), config.include_text
+    clean, done, lines, seen = SpanCleaner(project), Imported(file=output), [], set()
+    for path in sources:
+        topic = path.name[: path.name.lower().rfind(files.file_kind(path))]
+        run = well_formed(run_id or _run_of(path))
+        for header, events in _sessions(path, done.notes):
+            # The same import gives the same ids, so a collector that gets it twice keeps it once.
+            key = key_of(well_formed(header.id), header.milliseconds, project, run, with_text)
+            if key in seen:
+                done.notes.append(f"{path} repeats a session, which was imported once.")
+                continue
+            seen.add(key)
+            root = _Session(topic, header).steps(events)
+            root.attributes["session.id"] = run
+            lines += [as_line(clean(span)) for span in _spans(root, key, None, with_text)]
+            if root.failure:
+                done.failed_topics.append(topic)
+    if not lines:
+        raise InputError(f"{paths[0]} holds no events. Give what 'pi --mode json' printed.")
+    files.write_atomically(output, "".join(lines))
+    return done.model_copy(update={"traces": len(seen), "spans": len(lines)})
+
+
+def _run_of(path: Path) -> str:
+    """The nearest folder whose name is the run's own."""
+    names = (folder.name for folder in path.resolve().parents)
+    return next((name for name in names if name not in ("raw-events", "merged", "")), "pi")
 
 
 class PiRecord(BaseModel, alias_generator=to_camel, extra="allow"):
@@ -48,11 +96,11 @@ class PiRecord(BaseModel, alias_generator=to_camel, extra="allow"):
 
 class PiUsage(PiRecord):
     # Without the tokens that were read from the provider's cache, or written to it.
-    input: Count = 0
-    output: Count = 0
-    cache_read: Count = 0
-    cache_write: Count = 0
-    total_tokens: Count | None = None
+    input: _Count = 0
+    output: _Count = 0
+    cache_read: _Count = 0
+    cache_write: _Count = 0
+    total_tokens: _Count | None = None
     cost: dict[str, float] = {}
 
 
@@ -104,7 +152,7 @@ class PiHeader(PiRecord):
         return (self.timestamp - _EPOCH) // timedelta(milliseconds=1)
 
 
-def sessions(path: Path, notes: list[str]) -> Iterator[tuple[PiHeader, list[PiEvent]]]:
+def _sessions(path: Path, notes: list[str]) -> Iterator[tuple[PiHeader, list[PiEvent]]]:
     """A file holds one, unless files were joined."""
     header: PiHeader | None = None
     events: list[PiEvent] = []
@@ -136,41 +184,45 @@ def sessions(path: Path, notes: list[str]) -> Iterator[tuple[PiHeader, list[PiEv
 
 
 @dataclass
-class PiStep:
+class _Step:
     """A span, before it has an id. Times are in milliseconds."""
 
     name: str
     kind: tracing.Kind
     start: int
     end: int
-    facts: dict[str, Any]
+    attributes: dict[str, Any]
+    # Attributes that are recorded only with the user's text.
     text: dict[str, Any] = field(default_factory=dict)
     # Its kind, and its message, which may quote text.
     failure: tuple[str, str] | None = None
-    children: list["PiStep"] = field(default_factory=list)
-
-
-_UNFINISHED = ("unfinished", "the events end before this did")
-
-
-def session_steps(topic: str, header: PiHeader, events: list[PiEvent]) -> PiStep:
-    session = _Session(topic, header)
-    for event in events:
-        session.read(event)
-    return session.finish()
+    children: list["_Step"] = field(default_factory=list)
 
 
 class _Session:
     def __init__(self, topic: str, header: PiHeader) -> None:
         self._now = header.milliseconds
-        facts = {"agent.name": "pi", "pi.session_id": header.id}
-        self._root = PiStep(f"topic {topic}", "AGENT", self._now, self._now, facts)
-        self._tools: dict[str, PiStep] = {}
-        self._unanswered: list[PiMessage] = []
+        attributes = {"agent.name": "pi", "pi.session_id": header.id}
+        self._root = _Step(f"topic {topic}", "AGENT", self._now, self._now, attributes)
+        self._tools: dict[str, _Step] = {}
+        self._new_input: list[PiMessage] = []
         self._streaming: PiMessage | None = None
         self._ended = False
 
-    def read(self, event: PiEvent) -> None:
+    def steps(self, events: list[PiEvent]) -> _Step:
+        """The session's own step, with all others below it."""
+        for event in events:
+            self._read(event)
+        root = self._root
+        if self._streaming:
+            self._call(self._streaming, finished=False)
+        if not self._ended:
+            root.failure = _UNFINISHED
+        root.start = min(step.start for step in [root, *root.children])
+        root.end, root.attributes["pi.time_is"] = self._now, "first to last noted time"
+        return root
+
+    def _read(self, event: PiEvent) -> None:
         message = event.message
         if message and message.timestamp:
             self._now = max(self._now, message.timestamp)
@@ -180,7 +232,7 @@ class _Session:
             self._streaming = message if message and message.role == "assistant" else None
         elif event.type == "message_end" and message:
             self._streaming = None
-            self._heard(message)
+            self._message(message)
         elif event.type == "tool_execution_start":
             self._begin_tool(event)
         elif event.type == "tool_execution_end":
@@ -188,59 +240,55 @@ class _Session:
         elif event.type not in _REPEATS:
             self._other(event)
 
-    def finish(self) -> PiStep:
-        root = self._root
-        if self._streaming:
-            self._call(self._streaming, finished=False)
-        if not self._ended:
-            root.failure = _UNFINISHED
-        root.start = min(step.start for step in [root, *root.children])
-        root.end, root.facts["pi.time_is"] = self._now, "first to last noted time"
-        return root
-
-    def _add(self, name: str, kind: tracing.Kind, facts: dict[str, Any]) -> PiStep:
-        step = PiStep(name, kind, self._now, self._now, {"pi.time_is": "last noted time", **facts})
+    def _add(self, name: str, kind: tracing.Kind, attributes: dict[str, Any]) -> _Step:
+        step = _Step(
+            name, kind, self._now, self._now, {"pi.time_is": "last noted time", **attributes}
+        )
         self._root.children.append(step)
         return step
 
-    def _heard(self, message: PiMessage) -> None:
+    def _message(self, message: PiMessage) -> None:
         if message.role == "assistant":
             # The session has failed if its last call has.
             self._root.failure = self._call(message, finished=True).failure
             self._root.text["output.value"] = message.text or None
             return
-        self._unanswered.append(message)
+        self._new_input.append(message)
         if message.role == "user":
             self._root.text.setdefault("input.value", message.text)
         if tool := self._tools.pop(message.tool_call_id, None):
             for step in [tool, *tool.children]:
                 _place(step, message, "end")
 
-    def _call(self, message: PiMessage, finished: bool) -> PiStep:
+    def _call(self, message: PiMessage, finished: bool) -> _Step:
         # While a message streams, its stop reason is a placeholder.
         stop = message.stop_reason if finished else None
-        facts = {"llm.model_name": message.model, "llm.provider": message.provider}
-        step = self._add("chat", "LLM", facts | {"llm.finish_reason": stop} | _used(message.usage))
+        attributes = {"llm.model_name": message.model, "llm.provider": message.provider}
+        step = self._add(
+            "chat", "LLM", attributes | {"llm.finish_reason": stop} | _used(message.usage)
+        )
         _place(step, message, "start")
         step.text = {
-            **tracing.messages("input", map(_as_chat, self._unanswered)),
+            **tracing.messages("input", map(_as_chat, self._new_input)),
             **tracing.messages("output", [_as_chat(message)]),
-            "pi.message": _json(message.original()),
+            "pi.message": as_json(message.original()),
         }
         if not finished:
             step.failure = _UNFINISHED
         elif stop in _FAILED_STOPS:
             step.failure = (stop, message.error_message or stop)
         if stop != "error":
-            self._unanswered = []
+            self._new_input = []
         return step
 
-    def _begin_tool(self, event: PiEvent) -> PiStep:
-        facts = {"tool.name": event.tool_name, "tool.id": event.tool_call_id}
-        step = self._tools[event.tool_call_id] = self._add(event.tool_name or "tool", "TOOL", facts)
+    def _begin_tool(self, event: PiEvent) -> _Step:
+        attributes = {"tool.name": event.tool_name, "tool.id": event.tool_call_id}
+        step = self._tools[event.tool_call_id] = self._add(
+            event.tool_name or "tool", "TOOL", attributes
+        )
         step.failure = _UNFINISHED
         if event.args is not None:
-            step.text = {"input.value": _json(event.args), "input.mime_type": "application/json"}
+            step.text = {"input.value": as_json(event.args), "input.mime_type": "application/json"}
         if isinstance(event.args, dict) and isinstance(query := event.args.get("query"), str):
             step.text["pi.query"] = query
         return step
@@ -249,58 +297,58 @@ class _Session:
         """Retries, compactions and whatever a later Pi adds."""
         original = event.original()
         step = self._add(event.type, "CHAIN", _numbers("pi", original))
-        step.text["pi.event"] = _json(original)
+        step.text["pi.event"] = as_json(original)
         said = original.get("errorMessage") or original.get("finalError")
         if said or original.get("success") is False or original.get("aborted"):
             step.failure = ("error", str(said or "error"))
 
 
-def _end_tool(step: PiStep, event: PiEvent) -> None:
+def _end_tool(step: _Step, event: PiEvent) -> None:
     result = event.result if isinstance(event.result, dict) else {}
     details = result["details"] if isinstance(result.get("details"), dict) else {}
     parts = result["content"] if isinstance(result.get("content"), list) else []
     said = "\n".join(
         str(part["text"]) for part in parts if isinstance(part, dict) and "text" in part
     )
-    step.facts |= _numbers("pi.details", details)
-    step.text |= {"output.value": said, "pi.result": _json(event.result)}
+    step.attributes |= _numbers("pi.details", details)
+    step.text |= {"output.value": said, "pi.result": as_json(event.result)}
     step.failure = ("error", said or "error") if event.is_error else None
     # piika's tools say which documents they found.
     if isinstance(docid := details.get("docid"), str):
-        step.facts["pi.details.docid"] = docid
+        step.attributes["pi.details.docid"] = docid
     if isinstance(ids := details.get("retrievedDocids"), list):
-        facts = {f"retrieval.documents.{n}.document.id": str(id) for n, id in enumerate(ids)}
-        facts |= {"pi.time_is": step.facts["pi.time_is"]}
+        attributes = {f"retrieval.documents.{n}.document.id": str(id) for n, id in enumerate(ids)}
+        attributes |= {"pi.time_is": step.attributes["pi.time_is"]}
         text = {"input.value": step.text.get("pi.query")}
-        step.children.append(PiStep("search", "RETRIEVER", step.start, step.end, facts, text))
+        step.children.append(_Step("search", "RETRIEVER", step.start, step.end, attributes, text))
 
 
-def _place(step: PiStep, message: PiMessage, moment: str) -> None:
+def _place(step: _Step, message: PiMessage, moment: str) -> None:
     if message.timestamp:
         step.start = step.end = message.timestamp
-        step.facts["pi.time_is"] = moment
+        step.attributes["pi.time_is"] = moment
 
 
 def _used(usage: PiUsage | None) -> dict[str, Any]:
     if not usage:
         return {}
-    facts = _numbers("pi.usage", usage.original())
+    attributes = _numbers("pi.usage", usage.original())
     prompt = usage.input + usage.cache_read + usage.cache_write
     # Pi writes zeros where the server gave no count, and where it knows no price.
     if prompt + usage.output:
-        facts |= {
+        attributes |= {
             "llm.token_count.prompt": prompt,
             "llm.token_count.completion": usage.output,
             "llm.token_count.total": usage.total_tokens,
             "llm.token_count.prompt_details.cache_read": usage.cache_read,
             "llm.token_count.prompt_details.cache_write": usage.cache_write,
         }
-    return facts | {"llm.cost.total": usage.cost.get("total") or None}
+    return attributes | {"llm.cost.total": usage.cost.get("total") or None}
 
 
 def _as_chat(message: PiMessage) -> dict[str, Any]:
     calls = [
-        {"id": part.id, "function": {"name": part.name, "arguments": _json(part.arguments)}}
+        {"id": part.id, "function": {"name": part.name, "arguments": as_json(part.arguments)}}
         for part in message.parts
         if part.type == "toolCall"
     ]
@@ -322,65 +370,14 @@ def _numbers(prefix: str, values: dict[str, Any], depth: int = 2) -> dict[str, A
     return found
 
 
-def _json(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False)
-
-
-class Imported(BaseModel):
-    file: Path
-    traces: int = 0
-    spans: int = 0
-    failed_topics: list[str] = []
-    notes: list[str] = []
-
-
-def import_events(
-    paths: Sequence[Path],
-    output: Path,
-    settings: TelemetryConfig,
-    run_id: str | None,
-    overwrite: bool,
-) -> Imported:
-    sources = files_in(paths, _EVENT_FOLDERS)
-    check_output(output, "--output", r'\{"resourceSpans":', sources)
-    if output.exists() and not overwrite:
-        raise InputError(f"{output} exists. Name another file, or add --overwrite.")
-    project, with_text = project_of(settings), settings.include_text
-    encode, done, lines, seen = Encoder(project), Imported(file=output), [], set()
-    for path in sources:
-        topic = path.name[: path.name.lower().rfind(files.file_kind(path))]
-        run = well_formed(run_id or _run_of(path))
-        for header, events in sessions(path, done.notes):
-            # The same import gives the same ids, so a collector that gets it twice keeps it once.
-            key = key_of(well_formed(header.id), header.milliseconds, project, run, with_text)
-            if key in seen:
-                done.notes.append(f"{path} repeats a session, which was imported once.")
-                continue
-            seen.add(key)
-            root = session_steps(topic, header, events)
-            root.facts["session.id"] = run
-            lines += [as_line(encode(span)) for span in _spans(root, key, None, with_text)]
-            done.failed_topics += [topic] * bool(root.failure)
-    if not lines:
-        raise InputError(f"{paths[0]} holds no events. Give what 'pi --mode json' printed.")
-    files.write_atomically(output, "".join(lines))
-    return done.model_copy(update={"traces": len(seen), "spans": len(lines)})
-
-
-def _run_of(path: Path) -> str:
-    """The nearest folder whose name is the run's own."""
-    names = (folder.name for folder in path.resolve().parents)
-    return next((name for name in names if name not in ("raw-events", "merged", "")), "pi")
-
-
 def _spans(
-    step: PiStep, key: str, parent: SpanContext | None, with_text: bool
+    step: _Step, key: str, parent: SpanContext | None, with_text: bool
 ) -> Iterator[ReadableSpan]:
     trace_id = parent.trace_id if parent else int(key[:32], 16)
     context = SpanContext(trace_id, int(key[32:48], 16), is_remote=False)
     values = {
         "openinference.span.kind": step.kind,
-        **step.facts,
+        **step.attributes,
         **(step.text if with_text else {}),
     }
     status = Status()

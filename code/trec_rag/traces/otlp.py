@@ -1,4 +1,4 @@
-"""Spans as OTLP messages, and as the lines of a trace file, which are OTLP's JSON."""
+"""Spans without their secrets, and as the lines of a trace file, which are OTLP's JSON."""
 
 import base64
 import json
@@ -12,18 +12,83 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
-from opentelemetry.trace import Status, StatusCode
+from opentelemetry.trace import SpanContext, Status, StatusCode
 
 from trec_rag.core.errors import InputError, Unreadable
 from trec_rag.core.secrets import Scrubber
 from trec_rag.core.storage.files import file_kind, read_lines
 
-# Ours hold one span each, so that they can be joined into requests of any size.
-Message = ExportTraceServiceRequest
-
 _SCOPE = InstrumentationScope("trec-rag", version="1")
 _PROJECT = "openinference.project.name"
 _ID_BYTES = {"traceId": 16, "spanId": 8, "parentSpanId": 8}
+
+
+class SpanCleaner:
+    """The only way from a span to a file or a collector, so that no secret gets round it."""
+
+    def __init__(self, project: str) -> None:
+        # Resource.create would add OTEL_RESOURCE_ATTRIBUTES.
+        self.resource = Resource({"service.name": "trec-rag", _PROJECT: project})
+        self._scrub = Scrubber()
+
+    def __call__(self, span: ReadableSpan) -> ReadableSpan:
+        failure = Status(StatusCode.ERROR, self._scrub(span.status.description or ""))
+        return ReadableSpan(
+            name=self._scrub(span.name),
+            context=span.context,
+            parent=span.parent,
+            resource=self.resource,
+            attributes={key: self._clean(value) for key, value in (span.attributes or {}).items()},
+            status=Status(StatusCode.OK) if span.status.is_ok else failure,
+            start_time=span.start_time,
+            end_time=span.end_time,
+            instrumentation_scope=_SCOPE,
+        )
+
+    def _clean(self, value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return [self._clean(each) for each in value]
+        return self._scrub(value) if isinstance(value, str) else value
+
+
+def as_line(span: ReadableSpan) -> str:
+    row = json_format.MessageToDict(encode_spans([span]), use_integers_for_enums=True)
+    _recode_ids(row, lambda id, _: base64.b64decode(id).hex())
+    return json.dumps(row, separators=(",", ":")) + "\n"
+
+
+def read_trace(path: Path, project: str | None, notes: list[str]) -> Iterator[ReadableSpan]:
+    """With `project`, the spans are moved to it."""
+    for where, row in logged_rows(path, notes):
+        try:
+            span = _decoded(row, {_PROJECT: project} if project else {})
+        except (json_format.ParseError, AttributeError, KeyError, TypeError, ValueError):
+            reason = "not a span that trec-rag saved"
+            if "type" in row:
+                reason += "; for Pi's events, run 'trec-rag trace import' first"
+            raise Unreadable(reason, where) from None
+        if span.instrumentation_scope != _SCOPE:
+            raise Unreadable("saved by another program or version; export it with that", where)
+        yield span
+
+
+def files_in(paths: Sequence[Path], usual: Sequence[str]) -> list[Path]:
+    """Files as they are given, and a folder's from the first of its `usual` subfolders."""
+    found = []
+    for path in paths:
+        if not path.is_dir():
+            found.append(path)
+            continue
+        folder = next((path / name for name in usual if (path / name).is_dir()), path)
+        inside = [
+            each
+            for each in sorted(folder.iterdir())
+            if file_kind(each) == ".jsonl" and not each.name.startswith(".")
+        ]
+        if not inside:
+            raise InputError(f"{folder} holds no .jsonl file. Name the files, or their folder.")
+        found += inside
+    return list(dict.fromkeys(found))
 
 
 def logged_rows(path: Path, notes: list[str]) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -48,80 +113,32 @@ def logged_rows(path: Path, notes: list[str]) -> Iterator[tuple[str, dict[str, A
         yield where, row
 
 
-def files_in(paths: Sequence[Path], usual: Sequence[str]) -> list[Path]:
-    """Files as they are given, and a folder's from the first of its `usual` subfolders."""
-    found = []
-    for path in paths:
-        if not path.is_dir():
-            found.append(path)
-            continue
-        folder = next((path / name for name in usual if (path / name).is_dir()), path)
-        inside = [
-            each
-            for each in sorted(folder.iterdir())
-            if file_kind(each) == ".jsonl" and not each.name.startswith(".")
-        ]
-        if not inside:
-            raise InputError(f"{folder} holds no .jsonl file. Name the files, or their folder.")
-        found += inside
-    return list(dict.fromkeys(found))
+def _decoded(row: dict[str, Any], resource: dict[str, str]) -> ReadableSpan:
+    _recode_ids(row, _from_hex)
+    [saved] = json_format.ParseDict(row, ExportTraceServiceRequest()).resource_spans
+    [scope] = saved.scope_spans
+    [span] = scope.spans
+
+    def context(id: bytes) -> SpanContext:
+        return SpanContext(int.from_bytes(span.trace_id), int.from_bytes(id), is_remote=False)
+
+    return ReadableSpan(
+        name=span.name,
+        context=context(span.span_id),
+        parent=context(span.parent_span_id) if span.parent_span_id else None,
+        resource=Resource({a.key: _value(a.value) for a in saved.resource.attributes} | resource),
+        attributes={each.key: _value(each.value) for each in span.attributes},
+        status=Status(StatusCode(span.status.code), span.status.message or None),
+        start_time=span.start_time_unix_nano,
+        end_time=span.end_time_unix_nano,
+        instrumentation_scope=InstrumentationScope(scope.scope.name, scope.scope.version),
+    )
 
 
-class Encoder:
-    """The only way from a span to a file or a collector, so that no secret gets round it."""
-
-    def __init__(self, project: str) -> None:
-        # Resource.create would add OTEL_RESOURCE_ATTRIBUTES.
-        self.resource = Resource({"service.name": "trec-rag", _PROJECT: project})
-        self._scrub = Scrubber()
-
-    def __call__(self, span: ReadableSpan) -> Message:
-        failure = Status(StatusCode.ERROR, self._scrub(span.status.description or ""))
-        clean = ReadableSpan(
-            name=self._scrub(span.name),
-            context=span.context,
-            parent=span.parent,
-            resource=self.resource,
-            attributes={key: self._clean(value) for key, value in (span.attributes or {}).items()},
-            status=Status(StatusCode.OK) if span.status.is_ok else failure,
-            start_time=span.start_time,
-            end_time=span.end_time,
-            instrumentation_scope=_SCOPE,
-        )
-        return encode_spans([clean])
-
-    def _clean(self, value: Any) -> Any:
-        if isinstance(value, list | tuple):
-            return [self._clean(each) for each in value]
-        return self._scrub(value) if isinstance(value, str) else value
-
-
-def as_line(message: Message) -> str:
-    row = json_format.MessageToDict(message, use_integers_for_enums=True)
-    _recode_ids(row, lambda id, _: base64.b64decode(id).hex())
-    return json.dumps(row, separators=(",", ":")) + "\n"
-
-
-def read_trace(path: Path, notes: list[str]) -> Iterator[Message]:
-    for where, row in logged_rows(path, notes):
-        try:
-            _recode_ids(row, _from_hex)
-            message = json_format.ParseDict(row, Message())
-            [resource] = message.resource_spans
-            [scope] = resource.scope_spans
-            [_] = scope.spans
-        except (json_format.ParseError, AttributeError, KeyError, TypeError, ValueError):
-            remedy = "; for Pi's events, run 'trec-rag trace import' first" * ("type" in row)
-            raise Unreadable(f"not a span that trec-rag saved{remedy}", where) from None
-        if (scope.scope.name, scope.scope.version) != (_SCOPE.name, _SCOPE.version):
-            raise Unreadable("saved by another program or version; export it with that", where)
-        yield message
-
-
-def move_to_project(message: Message, project: str) -> None:
-    for attribute in message.resource_spans[0].resource.attributes:
-        if attribute.key == _PROJECT:
-            attribute.value.string_value = project
+def _value(value: Any) -> Any:
+    if value.HasField("array_value"):
+        return [_value(each) for each in value.array_value.values]
+    return getattr(value, value.WhichOneof("value"))
 
 
 def _recode_ids(row: dict[str, Any], recode: Callable[[str, int], str]) -> None:
