@@ -6,7 +6,7 @@ import socket
 import subprocess
 import sys
 import tarfile
-import zipfile
+import tomllib
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,8 +16,7 @@ from dstack._internal.core.models.configurations import parse_apply_configuratio
 from dstack._internal.utils.files import create_file_archive
 
 from trec_rag.distributed.bundles.store import BundleStore
-from trec_rag.distributed.cloud import payload
-from trec_rag.distributed.cloud import payload as package
+from trec_rag.distributed.cloud.payload import ROOT, code_files
 
 BUCKET = "hf://buckets/us/runs/one"
 RENDER = ["cloud", "dstack", "run.yaml", "--shards", "2", "--to", BUCKET]
@@ -82,7 +81,7 @@ def test_an_ignored_corpus_does_not_travel(cli, project):
 
 
 @pytest.mark.parametrize("name", [".gitignore", ".dstackignore", ".ignore"])
-@pytest.mark.parametrize("pattern", ["outputs/**", "*.whl", "*.json", "inputs/"])
+@pytest.mark.parametrize("pattern", ["outputs/**", "*.py", "*.json", "inputs/"])
 def test_dstack_packs_the_whole_payload_whatever_is_ignored_above_it(cli, project, name, pattern):
     Path(name).write_text(f"{pattern}\n")
     task = parsed(cli(*RENDER, "--gpu", "none", "--json").json()["tasks"][0])
@@ -90,8 +89,9 @@ def test_dstack_packs_the_whole_payload_whatever_is_ignored_above_it(cli, projec
     create_file_archive(payload, packed)
     with tarfile.open(fileobj=io.BytesIO(packed.getvalue())) as archive:
         names = {member.name.removeprefix("payload/") for member in archive if member.isfile()}
-    wheel = Path(task.env["PACKAGE"]).name
-    assert names - {".dstackignore"} == {wheel, "plan.json", "inputs/corpus/corpus.jsonl"}
+    code = {f"code/{path.relative_to(ROOT.parent).as_posix()}" for path in code_files()}
+    others = {"code/pyproject.toml", "plan.json", "inputs/corpus/corpus.jsonl"}
+    assert names - {".dstackignore"} == code | others
 
 
 # Every Python process notes, and refuses, each address that is not this machine's.
@@ -133,7 +133,7 @@ def test_the_ray_tasks_nodes_do_the_plan_and_ask_no_other_host(cli, project, pub
     with socket.create_server(("127.0.0.1", 0)) as free:
         command = task.commands[1].replace(":6379", f":{free.getsockname()[1]}")
     variables = os.environ | {
-        "PYTHONPATH": os.pathsep.join([str(tmp_path / "bin"), str(payload.ROOT.parent)]),
+        "PYTHONPATH": os.pathsep.join([str(tmp_path / "bin"), str(ROOT.parent)]),
         "ASKED": str(tmp_path / "asked"),
         "BUNDLES": str(tmp_path / "shelf"),
         "HF_HUB_OFFLINE": "1",
@@ -178,11 +178,15 @@ def test_a_node_needs_a_token_and_a_usable_address(cli, monkeypatch):
 def test_a_tasks_own_command_makes_a_bundle_from_the_payload_alone(cli, project, tmp_path):
     task = parsed(cli(*RENDER, "--gpu", "none", "--json").json()["tasks"][0])
     payload = project.out / "dstack" / task.files[0].local_path
-    with zipfile.ZipFile(payload / task.env["PACKAGE"]) as wheel:
-        wheel.extractall(payload)
-    assert (payload / "trec_rag" / "api.py").read_bytes() == (package.ROOT / "api.py").read_bytes()
+    code = (payload / task.env["PACKAGE"]).absolute()
+    assert (code / "trec_rag" / "api.py").read_bytes() == (ROOT / "api.py").read_bytes()
+    declared = tomllib.loads((code / "pyproject.toml").read_text())["project"]
+    assert declared["scripts"]["trec-rag"] == "trec_rag.cli.main:main"
+    assert "numpy>=2" in declared["dependencies"]
+    assert [each[:3] for each in declared["optional-dependencies"]["ray"]] == ["ray"]
     command = task.commands[1].replace("trec-rag", f"{shlex.quote(sys.executable)} -m trec_rag")
     variables = {"SHARD": task.env["SHARD"], "BUNDLES": str(tmp_path / "shelf")}
+    variables["PYTHONPATH"] = str(code)
     subprocess.run(["sh", "-c", command], cwd=payload, env=os.environ | variables, check=True)
     assert cli("bundle", "merge", "run.yaml", "shelf", "--json").json()["topic"] == "sea"
 

@@ -1,12 +1,11 @@
 """The files that travel to a rented host: the code, the plan, and a small local corpus."""
 
-import base64
-import hashlib
+import json
 import os
+import re
 import shutil
 import subprocess
-import zipfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import cache
 from importlib.metadata import distribution
 from pathlib import Path
@@ -20,50 +19,32 @@ from trec_rag.corpus.pyserini.lucene import lucene_commits
 
 ROOT = Path(__file__).parents[2]
 # Source, prompts and fitted weights.
-CODE_SUFFIXES = (".py", ".md", ".json")
+_CODE_SUFFIXES = (".py", ".md", ".json")
 
 _CORPUS_BYTES = 100_000_000
 _REMEDY = "Use a hosted index, or execution.backend: ray, whose workers need no corpus."
 
 
-def package_files() -> list[Path]:
-    def is_ours(path: Path) -> bool:
-        parts = path.relative_to(ROOT).parts
-        return path.is_file() and not any(part.startswith((".", "__pycache__")) for part in parts)
-
-    return sorted(filter(is_ours, ROOT.rglob("*")))
-
-
-@cache
-def code_version() -> str:
-    """The same for a checkout and for a wheel made from it."""
-    code = [path for path in package_files() if path.suffix in CODE_SUFFIXES]
-    return key_of({path.relative_to(ROOT).as_posix(): file_sha256(path) for path in code})[:16]
+def write_payload(folder: Path, plan: Path, code: list[Path], inputs: dict[Path, Path]) -> Path:
+    """Gives the folder of the code, which is a project that the host installs."""
+    files = {Path(plan.name): plan} | {"inputs" / name: path for name, path in inputs.items()}
+    files |= {"code" / path.relative_to(ROOT.parent): path for path in code}
+    for name, source in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(source, folder / name)
+    (folder / "code" / "pyproject.toml").write_text(_pyproject(), encoding="utf-8")
+    return folder / "code"
 
 
-def write_wheel(folder: Path, files: Iterable[Path]) -> Path:
-    """From the code that is running, so it needs no checkout, build backend or network."""
-    installed = distribution("trec-rag")
-    stem = f"trec_rag-{installed.version}"
-    members = {path.relative_to(ROOT.parent).as_posix(): path.read_bytes() for path in files}
-    about = {
-        "METADATA": installed.read_text("METADATA") or "",
-        "entry_points.txt": installed.read_text("entry_points.txt") or "",
-        "WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
-    }
-    members |= {f"{stem}.dist-info/{name}": text.encode() for name, text in about.items()}
-    record = f"{stem}.dist-info/RECORD"
-    lines = [f"{name},sha256={_digest(data)},{len(data)}\n" for name, data in members.items()]
-    members[record] = "".join([*lines, f"{record},,\n"]).encode()
-    path = folder / f"{stem}-py3-none-any.whl"
-    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as wheel:
-        for name, data in members.items():
-            wheel.writestr(name, data)
-    return path
-
-
-def _digest(data: bytes) -> str:
-    return base64.urlsafe_b64encode(hashlib.sha256(data).digest()).decode().rstrip("=")
+def code_files() -> list[Path]:
+    files = _package_files()
+    ignored = _ignored(files)
+    # The whole package is ignored where it is installed in a checkout's virtual environment.
+    if ROOT / "__init__.py" in ignored:
+        return files
+    if code := sorted(str(path) for path in ignored if path.suffix in _CODE_SUFFIXES):
+        raise InputError(f"Git ignores {listing(code)}, and no ignored file travels. Move it away.")
+    return [path for path in files if path not in ignored]
 
 
 def corpus_files(config: Config) -> dict[Path, Path]:
@@ -77,8 +58,8 @@ def corpus_files(config: Config) -> dict[Path, Path]:
             Path("corpus", corpus.name): corpus,
             Path("run", retrieval.run.name): retrieval.run,
         }
-    elif built := [path for path in sources if read_index_manifest(path) or lucene_commits(path)]:
-        raise InputError(f"{built[0]} is a built index, which does not travel. {_REMEDY}")
+    elif indexes := [path for path in sources if read_index_manifest(path) or lucene_commits(path)]:
+        raise InputError(f"{indexes[0]} is a built index, which does not travel. {_REMEDY}")
     else:
         found = list_corpus(sources, [config.topics.path] if config.topics.path else [])
         # With several sources, the files' names start with their source's already.
@@ -96,24 +77,41 @@ def corpus_files(config: Config) -> dict[Path, Path]:
     return files
 
 
-def code_files() -> list[Path]:
-    files = package_files()
-    ignored = _ignored(files)
-    # The whole package is ignored where it is installed in a checkout's virtual environment.
-    if ROOT / "__init__.py" in ignored:
-        return files
-    if code := sorted(str(path) for path in ignored if path.suffix in CODE_SUFFIXES):
-        raise InputError(f"Git ignores {listing(code)}, and no ignored file travels. Move it away.")
-    return [path for path in files if path not in ignored]
+@cache
+def code_version() -> str:
+    """The same for a checkout and for a wheel made from it."""
+    code = [path for path in _package_files() if path.suffix in _CODE_SUFFIXES]
+    return key_of({path.relative_to(ROOT).as_posix(): file_sha256(path) for path in code})[:16]
 
 
-def write_payload(folder: Path, plan: Path, code: list[Path], inputs: dict[Path, Path]) -> Path:
-    """Gives the wheel."""
-    files = {Path(plan.name): plan} | {"inputs" / name: path for name, path in inputs.items()}
-    for name, source in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(source, folder / name)
-    return write_wheel(folder, code)
+def _package_files() -> list[Path]:
+    def is_ours(path: Path) -> bool:
+        parts = path.relative_to(ROOT).parts
+        return path.is_file() and not any(part.startswith((".", "__pycache__")) for part in parts)
+
+    return sorted(filter(is_ours, ROOT.rglob("*")))
+
+
+def _pyproject() -> str:
+    """From the installed package's metadata, so it needs no checkout."""
+    installed = distribution("trec-rag")
+    requirements = installed.requires or []
+    extras = {
+        extra: [each for each in requirements if re.search(rf"extra == .{extra}\b", each)]
+        for extra in installed.metadata.get_all("Provides-Extra", [])
+    }
+    # JSON's strings and lists are TOML's too.
+    lines = [
+        'build-system = {requires = ["hatchling"], build-backend = "hatchling.build"}',
+        "tool.hatch.build.ignore-vcs = true",
+        "[project]",
+        'name = "trec-rag"',
+        f'version = "{installed.version}"',
+        f"dependencies = {json.dumps([each for each in requirements if 'extra ==' not in each])}",
+        *(f"optional-dependencies.{name} = {json.dumps(own)}" for name, own in extras.items()),
+        *(f'scripts.{script.name} = "{script.value}"' for script in installed.entry_points),
+    ]
+    return "\n".join(lines)
 
 
 def _ignored(paths: Sequence[Path]) -> set[Path]:
