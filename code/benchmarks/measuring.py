@@ -15,8 +15,7 @@ import numpy as np
 
 from trec_rag.core.formats.tables import json_rows
 from trec_rag.core.formats.topics import read_topics
-from trec_rag.models.engines.cpu import cpu_precisions
-from trec_rag.models.engines.runtime import openvino
+from trec_rag.models.engines.runtime import cpu_precisions, openvino
 
 ROOT = Path(__file__).parents[2]
 LASTING = ROOT / "cache/bench"

@@ -40,8 +40,8 @@ NUMBER = r"\b\d+\b"
 NAME = r"(?<=[a-z,] )[A-Z][a-z]{2,}\b"
 
 
-def fit(signs, grades, counts) -> SupportWeights:
-    values = np.array(signs, float)
+def fit(features, grades, counts) -> SupportWeights:
+    values = np.array(features, float)
     spread = values.std(0).clip(1e-6)
 
     def loss(parameters):
@@ -107,16 +107,18 @@ def agreement_row(name, grades, supports):
 class Study:
     """NIST's rows, each judged with weights that were fitted on the other topics."""
 
-    def __init__(self, data: Path, reader: SupportFeatureExtractor) -> None:
-        self.reader, self.rows = reader, nist_rows(data)
-        signs = reader.read([(row["sentence"], row["passage"]) for row in self.rows])
+    def __init__(self, data: Path, extractor: SupportFeatureExtractor) -> None:
+        self.extractor, self.rows = extractor, nist_rows(data)
+        features = extractor.extract([(row["sentence"], row["passage"]) for row in self.rows])
         topics = np.array([row["topic_id"] for row in self.rows])
         self.grades = np.array([LABELS.index(row["label"]) for row in self.rows])
         self.alone = np.array([row["condition"] == "from_scratch" for row in self.rows])
-        columns = np.array(signs, float), self.grades, np.where(self.alone, 1, POST_EDIT_WEIGHT)
+        columns = np.array(features, float), self.grades, np.where(self.alone, 1, POST_EDIT_WEIGHT)
         self.weights = fit(*columns)
         self.judges = {t: fit(*(each[topics != t] for each in columns)) for t in set(topics)}
-        self.supports = [self.judges[t].judge(each) for t, each in zip(topics, signs, strict=True)]
+        self.supports = [
+            self.judges[t].judge(each) for t, each in zip(topics, features, strict=True)
+        ]
         self.given = np.array([LABELS.index(support.label) for support in self.supports])
 
     def agreement_row(self, name: str, of) -> str:
@@ -135,8 +137,8 @@ class Study:
                 kinds.setdefault(kind, []).append((judge, (edited, passage)))
         for kind, cases in sorted(kinds.items()):
             judges, pairs = zip(*cases, strict=True)
-            signs = self.reader.read(pairs)
-            kept[kind] = [w.judge(s).label == "FS" for w, s in zip(judges, signs, strict=True)]
+            features = self.extractor.extract(pairs)
+            kept[kind] = [w.judge(s).label == "FS" for w, s in zip(judges, features, strict=True)]
         return kept
 
     def repeats(self) -> list[bool]:
@@ -167,19 +169,19 @@ def nist_rows(data: Path) -> list[dict]:
     return [row for _, row in json_rows(data / "rag24-support/pairs.jsonl.gz")]
 
 
-def measure(data: Path, reader: SupportFeatureExtractor) -> tuple[SupportWeights, list[str]]:
-    reader.read([("Warm up.", "Warm up.")])
+def measure(data: Path, extractor: SupportFeatureExtractor) -> tuple[SupportWeights, list[str]]:
+    extractor.extract([("Warm up.", "Warm up.")])
     # Timed first, with no passage twice, so that nothing is a cache hit.
     fresh = {row["passage"]: row["sentence"] for row in nist_rows(data)}
     began = time.perf_counter()
-    reader.read([(sentence, passage) for passage, sentence in fresh.items()])
+    extractor.extract([(sentence, passage) for passage, sentence in fresh.items()])
     rate = len(fresh) / (time.perf_counter() - began)
 
-    study = Study(data, reader)
+    study = Study(data, extractor)
     weights, alone, repeats = study.weights, study.alone, study.repeats()
     confusion = confusion_matrix(study.grades[alone], study.given[alone])
     claims = [row for _, row in json_rows(data / "wice/claims.jsonl.gz")]
-    wice = reader.read([(row["claim"], "\n\n".join(row["evidence"])) for row in claims])
+    wice = extractor.extract([(row["claim"], "\n\n".join(row["evidence"])) for row in claims])
     wice_grades = np.array([WICE_LABELS.index(row["label"]) for row in claims])
     return weights, [
         "# Local verifier\n",

@@ -24,7 +24,7 @@ from trec_rag.models.embedder import CachedEmbedder
 from trec_rag.models.engines.cpu import CpuEncoder
 from trec_rag.models.reader import CachedReader
 from trec_rag.models.scorer import CachedScorer, JudgeScorer, pin_scorer
-from trec_rag.workflows.doctor import model_findings
+from trec_rag.workflows.doctor import model_checks
 
 PROJECT = Path(__file__).parents[2]
 QEMU = "qemu-aarch64-static"
@@ -62,9 +62,9 @@ def measure() -> dict:
         "extract": TEXTS[0][int(lefts[best]) : int(rights[best])],
         "answer": [span.quote for span in trec_rag.ask(QUESTION, corpus).sources],
         "proofs": [
-            f"{finding.name}: {finding.detail}"
-            for finding in model_findings(PassageConfig(device="cpu"), cache)
-            if finding.name.endswith("proof")
+            f"{check.name}: {check.detail}"
+            for check in model_checks(PassageConfig(device="cpu"), cache)
+            if check.name.endswith("proof")
         ],
     }
 

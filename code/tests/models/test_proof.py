@@ -14,7 +14,7 @@ from trec_rag.models import hub
 from trec_rag.models.embedder import CachedEmbedder
 from trec_rag.models.engines import devices
 from trec_rag.models.engines import proof as engines
-from trec_rag.models.engines.checkpoint import PlainEncoder
+from trec_rag.models.engines.bert import PlainEncoder
 from trec_rag.models.engines.cpu import CpuEncoder
 from trec_rag.models.reader import CachedReader
 from trec_rag.models.scorer import CachedScorer, JudgeScorer, Pin, pin_scorer

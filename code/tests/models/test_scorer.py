@@ -13,9 +13,9 @@ from trec_rag.core.config.schema import PassageConfig
 from trec_rag.core.errors import InputError
 from trec_rag.core.storage.cache import Cache, cache_root
 from trec_rag.models import hub
-from trec_rag.models.engines.checkpoint import PlainEncoder
-from trec_rag.models.engines.cpu import cpu_precisions
+from trec_rag.models.engines.bert import PlainEncoder
 from trec_rag.models.engines.pytorch import load_scorer
+from trec_rag.models.engines.runtime import cpu_precisions
 from trec_rag.models.scorer import CachedScorer, fit_window, pin_scorer
 
 QUERY = "How do cool roofs work?"

@@ -1,4 +1,4 @@
-"""What stages know of chat models."""
+"""What stages know of chat models: the Chat protocol, its errors, and a stage's prompts."""
 
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence

@@ -34,13 +34,13 @@ class Mention(NamedTuple):
     is_figure: bool
     opens: bool
     # How near each other term stands: before it (-1), after it (1), and on either side (0).
-    company: dict[tuple[str, int], float]
+    context: dict[tuple[str, int], float]
 
     def same(self, other: "Mention") -> bool:
         return self.term == other.term or (not self.is_figure and _same_name(self.word, other.word))
 
     def likeness(self, other: "Mention") -> float:
-        return sum(min(near, other.company.get(key, 0)) for key, near in self.company.items())
+        return sum(min(near, other.context.get(key, 0)) for key, near in self.context.items())
 
 
 def clauses(text: str) -> list[str]:
@@ -79,13 +79,13 @@ def mentions(sentence: str) -> list[Mention]:
     found = []
     for place, (number, word, term) in enumerate(content):
         if _is_figure(word) or _is_name(word):
-            company = {}
+            context = {}
             # From far to near, so that a repeated term counts where it is nearest.
             for step in sorted(range(-_REACH, _REACH + 1), key=abs, reverse=True):
                 if 0 <= place + step < len(content) and (other := content[place + step][2]) != term:
                     side = 1 if step > 0 else -1
-                    company[other, 0] = company[other, side] = _FADING ** (abs(step) - 1)
-            found.append(Mention(word, term, _is_figure(word), number == 0, company))
+                    context[other, 0] = context[other, side] = _FADING ** (abs(step) - 1)
+            found.append(Mention(word, term, _is_figure(word), number == 0, context))
     return found
 
 

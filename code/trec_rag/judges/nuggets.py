@@ -1,7 +1,7 @@
-"""Whether a text states a fact: logistic regressions on word overlap and embeddings.
+"""Whether a text states a fact: an ordinal logistic regression on term overlap and embeddings.
 
-It is an ordinal logistic regression whose weights are interpolated by the fact's length: people
-find a short fact stated or not, and a long one often stated in part.
+Its weights are interpolated by the fact's length: people find a short fact stated or not, and a
+long one often stated in part.
 """
 
 import re
@@ -56,12 +56,43 @@ class NuggetMatch(NamedTuple):
     length: int
 
 
+class Regression(Record):
+    """For facts of one length."""
+
+    # In distinct terms: the median of the facts that it was fitted on.
+    length: float
+    weights: dict[str, float]
+    # Cuts on the weighted sum of the features.
+    partial_from: float
+    full_from: float
+
+    def margins(self, features: NuggetMatchFeatures) -> tuple[float, float]:
+        """The log-odds by which partial and full support pass their cuts."""
+        total = sum(weight * getattr(features, name) for name, weight in self.weights.items())
+        return total - self.partial_from, total - self.full_from
+
+
+class NuggetWeights(Record):
+    """Fitted to people's labels by code/benchmarks/nugget_judge.py."""
+
+    short: Regression
+    long: Regression
+
+    def label(self, match: NuggetMatch) -> str:
+        lengths = self.short.length, self.long.length
+        margins = self.short.margins(match.features), self.long.margins(match.features)
+        partial, full = (np.interp(match.length, lengths, m) for m in zip(*margins, strict=True))
+        if partial < 0:
+            return "not_support"
+        return "partial_support" if full < 0 or match.conflicts else "support"
+
+
 def read_features(pairs: Sequence[tuple[str, str]], embedder: CachedEmbedder) -> list[NuggetMatch]:
     """For pairs of a fact and a text. Each text is split and embedded once."""
     texts = {text: _Text(text, embedder) for text in dict.fromkeys(text for _, text in pairs)}
     facts = [_plain(fact) for fact, _ in pairs]
     return [
-        texts[text].read(fact, vector)
+        texts[text].match(fact, vector)
         for (_, text), fact, vector in zip(pairs, facts, embedder.embed(facts), strict=True)
     ]
 
@@ -78,7 +109,7 @@ class _Text:
         self._terms = [terms(sentence) for sentence in self._sentences]
         self._uses = Counter(term for held in self._terms for term in set(held))
 
-    def read(self, fact: str, vector: Floats) -> NuggetMatch:
+    def match(self, fact: str, vector: Floats) -> NuggetMatch:
         said = terms(fact)
         if not (said and self._sentences):
             return NuggetMatch(NuggetMatchFeatures(), False, len(set(said)))
@@ -109,34 +140,3 @@ class _Text:
 
 def _plain(markdown: str) -> str:
     return " ".join(_MARKUP.sub("", normalized(markdown)).split())
-
-
-class Regression(Record):
-    """For facts of one length."""
-
-    # In distinct terms: the median of the facts that it was fitted on.
-    length: float
-    weights: dict[str, float]
-    # Cuts on the weighted sum of the features.
-    partial_from: float
-    full_from: float
-
-    def margins(self, features: NuggetMatchFeatures) -> tuple[float, float]:
-        """The log-odds by which partial and full support pass their cuts."""
-        total = sum(weight * getattr(features, name) for name, weight in self.weights.items())
-        return total - self.partial_from, total - self.full_from
-
-
-class NuggetWeights(Record):
-    """Fitted to people's labels by code/benchmarks/nugget_judge.py."""
-
-    short: Regression
-    long: Regression
-
-    def label(self, reading: NuggetMatch) -> str:
-        lengths = self.short.length, self.long.length
-        margins = self.short.margins(reading.features), self.long.margins(reading.features)
-        partial, full = (np.interp(reading.length, lengths, m) for m in zip(*margins, strict=True))
-        if partial < 0:
-            return "not_support"
-        return "partial_support" if full < 0 or reading.conflicts else "support"

@@ -1,4 +1,8 @@
-"""Whether a passage supports a sentence: an ordinal logistic regression on a few features."""
+"""Whether a passage supports a sentence: an ordinal logistic regression on a few features.
+
+The features are term overlap, an embedding cosine, a reranker's logit, and the changed figures,
+names and denials that `alterations` finds.
+"""
 
 import math
 import re
@@ -28,7 +32,7 @@ from trec_rag.judges.alterations import (
 from trec_rag.models.embedder import CachedEmbedder
 from trec_rag.models.scorer import JudgeScorer
 
-# Raise it, and fit the weights again, when a sign comes to be measured differently.
+# Raise it, and fit the weights again, when a feature comes to be measured differently.
 _VERSION = 3
 _EXCERPT_SENTENCES = 4
 _LONGEST_SENTENCE = 600
@@ -54,6 +58,40 @@ class SupportFeatures(NamedTuple):
         return self.changes_figure or self.changes_name or self.changes_denial
 
 
+class SupportWeights(Record):
+    """Fitted to NIST assessors' labels by code/benchmarks/verifier.py."""
+
+    # Each feature's weight. The name is in the file, and in the judge's identity.
+    signs: dict[str, float]
+    # Cuts on the weighted sum of the features.
+    hopeless_below: float
+    partial_from: float
+    full_from: float
+
+    def judge(self, features: SupportFeatures) -> Support:
+        total = sum(self.signs[name] * float(value) for name, value in features._asdict().items())
+        # Only full support is stronger than a half, so strength never disagrees with the label.
+        strength = 1 / (1 + math.exp(self.full_from - total))
+        if total < self.partial_from:
+            return Support("NS", strength / 2, total < self.hopeless_below)
+        if total < self.full_from or features.altered:
+            return Support("PS", strength / 2, False)
+        return Support("FS", strength, False)
+
+
+class LocalVerifier:
+    def __init__(self, cache: Cache) -> None:
+        self._extractor = SupportFeatureExtractor(cache)
+        self._weights = SupportWeights.model_validate_json(WEIGHTS_FILE.read_bytes())
+
+    @property
+    def identity(self) -> dict[str, str]:
+        return {"verifier": key_of(self._extractor.identity, self._weights.model_dump())}
+
+    def verify(self, pairs: Sequence[Pair]) -> list[Support]:
+        return [self._weights.judge(features) for features in self._extractor.extract(pairs)]
+
+
 class SupportFeatureExtractor:
     """The weights are fitted to these models, so no config changes them."""
 
@@ -62,7 +100,7 @@ class SupportFeatureExtractor:
         self._embedder = CachedEmbedder(cache)
         self.identity = [_VERSION, self._scorer.identity, self._embedder.identity]
 
-    def read(self, pairs: Sequence[Pair]) -> list[SupportFeatures]:
+    def extract(self, pairs: Sequence[Pair]) -> list[SupportFeatures]:
         plain = [(_plain(sentence), normalized(passage)) for sentence, passage in pairs]
         short = [(sentence, _excerpt(sentence, passage)) for sentence, passage in plain]
         vectors = self._embedder.embed([text for pair in short for text in pair])
@@ -85,8 +123,8 @@ def _plain(markdown: str) -> str:
 
 
 def _excerpt(sentence: str, passage: str) -> str:
-    """The few sentences that hold most of its terms, so that a passage's length does not count."""
-    parts = _parts(passage)
+    """Greedy set cover of its terms by a few sentences, so a passage's length does not count."""
+    parts = _sentences(passage)
     said = set(terms(sentence))
     shared = [held & said for _, held in parts]
     chosen: list[int] = []
@@ -100,27 +138,10 @@ def _excerpt(sentence: str, passage: str) -> str:
 
 
 @lru_cache(maxsize=64)
-def _parts(passage: str) -> list[tuple[str, frozenset[str]]]:
-    sentences = (" ".join(passage[start:end].split()) for start, end in sentence_ranges(passage))
-    parts = [part for each in sentences for part in textwrap.wrap(each, _LONGEST_SENTENCE)]
+def _sentences(passage: str) -> list[tuple[str, frozenset[str]]]:
+    whole = (" ".join(passage[start:end].split()) for start, end in sentence_ranges(passage))
+    parts = [part for each in whole for part in textwrap.wrap(each, _LONGEST_SENTENCE)]
     return [(part, frozenset(terms(part))) for part in parts]
-
-
-@lru_cache(maxsize=64)
-def _mentions(passage: str) -> dict[str, list[Mention]]:
-    return {part: mentions(part) for part, _ in _parts(passage)}
-
-
-def _changes(sentence: str, passage: str, excerpt: str) -> tuple[bool, bool, bool]:
-    parts = _mentions(passage)
-    held = [mention for part in parts for mention in parts[part]]
-    nearest = [mention for part in parts if part in excerpt for mention in parts[part]]
-    figure, name = misplaced(sentence, held, nearest)
-    return (
-        figure or adds_figure(sentence, passage) or swaps_figure(sentence, excerpt),
-        name or adds_name(sentence, passage) or swaps_name(sentence, excerpt),
-        changes_denial(sentence, excerpt),
-    )
 
 
 def _coverages(sentence: str, excerpt: str) -> tuple[float, float]:
@@ -135,37 +156,18 @@ def _coverages(sentence: str, excerpt: str) -> tuple[float, float]:
     return whole, min((share(part) for part in parts if len(part) > 1), default=whole)
 
 
-class SupportWeights(Record):
-    """Fitted to NIST assessors' labels by code/benchmarks/verifier.py."""
-
-    signs: dict[str, float]
-    # Cuts on the weighted sum of the signs.
-    hopeless_below: float
-    partial_from: float
-    full_from: float
-
-    def total(self, signs: SupportFeatures) -> float:
-        return sum(self.signs[name] * float(value) for name, value in signs._asdict().items())
-
-    def judge(self, signs: SupportFeatures) -> Support:
-        total = self.total(signs)
-        # Only full support is stronger than a half, so strength never disagrees with the label.
-        strength = 1 / (1 + math.exp(self.full_from - total))
-        if total < self.partial_from:
-            return Support("NS", strength / 2, total < self.hopeless_below)
-        if total < self.full_from or signs.altered:
-            return Support("PS", strength / 2, False)
-        return Support("FS", strength, False)
+def _changes(sentence: str, passage: str, excerpt: str) -> tuple[bool, bool, bool]:
+    parts = _mentions(passage)
+    held = [mention for part in parts for mention in parts[part]]
+    nearest = [mention for part in parts if part in excerpt for mention in parts[part]]
+    figure, name = misplaced(sentence, held, nearest)
+    return (
+        figure or adds_figure(sentence, passage) or swaps_figure(sentence, excerpt),
+        name or adds_name(sentence, passage) or swaps_name(sentence, excerpt),
+        changes_denial(sentence, excerpt),
+    )
 
 
-class LocalVerifier:
-    def __init__(self, cache: Cache) -> None:
-        self._reader = SupportFeatureExtractor(cache)
-        self._weights = SupportWeights.model_validate_json(WEIGHTS_FILE.read_bytes())
-
-    @property
-    def identity(self) -> dict[str, str]:
-        return {"verifier": key_of(self._reader.identity, self._weights.model_dump())}
-
-    def verify(self, pairs: Sequence[Pair]) -> list[Support]:
-        return [self._weights.judge(signs) for signs in self._reader.read(pairs)]
+@lru_cache(maxsize=64)
+def _mentions(passage: str) -> dict[str, list[Mention]]:
+    return {part: mentions(part) for part, _ in _sentences(passage)}

@@ -24,47 +24,47 @@ _WINDOW_OVERLAP = 0.125
 
 
 class Pin(Record):
-    """What a config's scorer settings came to. An experiment keeps it."""
+    """What a config's model and precision came to. An experiment keeps it."""
 
     model: hub.ModelRef
     precision: Precision
 
 
-def pin_scorer(settings: PassageConfig, cache: Cache) -> Pin:
-    model = hub.resolve(settings.model, settings.revision, cache)
+def pin_scorer(config: PassageConfig, cache: Cache) -> Pin:
+    model = hub.resolve(config.model, config.revision, cache)
     # Offline, the precision that counts is the one that the cache was last filled at.
-    key = _precision_key(model, settings)
+    key = _precision_key(model, config)
     if cache.offline and (filled_at := cache.store("models").get([key]).get(key)):
         return Pin.model_validate({"model": model, "precision": filled_at.decode()})
-    precision = wanted_precision(model, settings)
+    precision = wanted_precision(model, config)
     if precision != "fp32" and not cache.offline:
         # A model that cannot run here may have all its scores cached. If not, loading says why.
         with suppress(TrecRagError):
-            precision = scoring_engines(model, precision, settings, cache).choose().precision
+            precision = scoring_engines(model, precision, config, cache).choose().precision
     return Pin(model=model, precision=precision)
 
 
-def wanted_precision(model: hub.ModelRef, settings: PassageConfig) -> Precision:
-    if settings.precision != "auto":
-        return settings.precision
-    return devices.choose_precision(model, devices.choose_device(settings.device))
+def wanted_precision(model: hub.ModelRef, config: PassageConfig) -> Precision:
+    if config.precision != "auto":
+        return config.precision
+    return devices.choose_precision(model, devices.choose_device(config.device))
 
 
 def scoring_engines(
-    model: hub.ModelRef, precision: Precision, settings: PassageConfig, cache: Cache
+    model: hub.ModelRef, precision: Precision, config: PassageConfig, cache: Cache
 ) -> Engines:
-    device = devices.scorer_device(settings.device, precision)
+    device = devices.scorer_device(config.device, precision)
     return Engines(model, "scoring", precision, device, cache.root)
 
 
-def _precision_key(model: hub.ModelRef, settings: PassageConfig) -> str:
-    named = [] if settings.precision == "auto" else [settings.precision]
+def _precision_key(model: hub.ModelRef, config: PassageConfig) -> str:
+    named = [] if config.precision == "auto" else [config.precision]
     return key_of("precision", model.revision, *named)
 
 
 class _Scorer(ABC):
-    def __init__(self, settings: PassageConfig, cache: Cache) -> None:
-        self._settings, self._cache = settings, cache
+    def __init__(self, config: PassageConfig, cache: Cache) -> None:
+        self._config, self._cache = config, cache
         self._engine: Engine | None = None
         self._lock = threading.Lock()
 
@@ -85,11 +85,11 @@ class _Scorer(ABC):
             computed.extend(missing)
             return self._compute(missing)
 
-        facts: tracing.Attributes = {
+        attributes: tracing.Attributes = {
             "reranker.model_name": self.identity["passage.model"],
             "reranker.pairs": len(keys),
         }
-        with tracing.span("rerank", "RERANKER", facts) as span:
+        with tracing.span("rerank", "RERANKER", attributes) as span:
             span.text(lambda: {"reranker.query": "\n".join(sorted(asked))})
             found = self._cache.fetch_many("scores", dict(zip(keys, pairs, strict=True)), compute)
             scores = np.frombuffer(b"".join(found[key] for key in keys), "<f4")
@@ -107,7 +107,7 @@ class _Scorer(ABC):
         engine = self.engine()
         usage.count("model_batches")
         usage.count("pairs_scored", len(pairs))
-        whole = self._settings.overflow == "windows"
+        whole = self._config.overflow == "windows"
         parts = fit_window(pairs, engine) if whole else [[pair] for pair in pairs]
         starts = np.cumsum([0, *map(len, parts)])[:-1]
         logits = np.maximum.reduceat(engine.score([p for each in parts for p in each]), starts)
@@ -119,14 +119,14 @@ class _Scorer(ABC):
 
 
 class CachedScorer(_Scorer):
-    def __init__(self, pin: Pin | None, settings: PassageConfig, cache: Cache) -> None:
+    def __init__(self, pin: Pin | None, config: PassageConfig, cache: Cache) -> None:
         """With no `pin`, it is pinned on first use, since a proof runs the model."""
-        super().__init__(settings, cache)
+        super().__init__(config, cache)
         self._given = pin
 
     @functools.cached_property
     def _pin(self) -> Pin:
-        return self._given or pin_scorer(self._settings, self._cache)
+        return self._given or pin_scorer(self._config, self._cache)
 
     @property
     def identity(self) -> dict[str, str]:
@@ -135,22 +135,22 @@ class CachedScorer(_Scorer):
             "passage.model": model.revision if model.is_folder else model.name,
             "passage.revision": model.revision,
             "passage.precision": self._pin.precision,
-            "passage.overflow": self._settings.overflow,
+            "passage.overflow": self._config.overflow,
             "engine": f"v{ENGINE_VERSION}",
         }
 
     def _load(self) -> Engine:
-        model, precision, settings = self._pin.model, self._pin.precision, self._settings
-        engines = scoring_engines(model, precision, settings, self._cache)
+        model, precision, config = self._pin.model, self._pin.precision, self._config
+        engines = scoring_engines(model, precision, config, self._cache)
         if engines.choose().precision != precision:
             # The pin is from elsewhere, and fp32 scores must not be kept under its name.
             raise InputError(
                 f"New scores are needed in {precision}, which failed its proof on this machine "
                 "(see trec-rag doctor). Set passage.precision to fp32."
             )
-        if settings.precision not in ("auto", precision):
-            usage.note(f"{settings.precision} failed its proof, so passages are scored in fp32.")
-        self._cache.store("models").put({_precision_key(model, settings): precision.encode()})
+        if config.precision not in ("auto", precision):
+            usage.note(f"{config.precision} failed its proof, so passages are scored in fp32.")
+        self._cache.store("models").put({_precision_key(model, config): precision.encode()})
         engine: Engine = engines.load()
         return engine
 
@@ -191,10 +191,10 @@ def fit_window(pairs: Sequence[Pair], engine: Engine) -> list[list[Pair]]:
     for query, passage in unsure:
         asked, read = len(tokens[query]), len(tokens[passage])
         if asked + read > room or asked > room // 2:
-            kept = min(asked, room // 2)
-            head = query[: offsets_of(query)[kept - 1][1]] if kept else ""
+            query_tokens = min(asked, room // 2)
+            head = query[: offsets_of(query)[query_tokens - 1][1]] if query_tokens else ""
             # Cutting inside a word can cost a few more tokens than were counted.
-            size = max(1, room - kept - 4)
+            size = max(1, room - query_tokens - 4)
             step, offsets = max(1, int(size * (1 - _WINDOW_OVERLAP))), offsets_of(passage)
             split[query, passage] = [
                 (head, passage[offsets[start][0] : offsets[min(start + size, read) - 1][1]])

@@ -148,7 +148,7 @@ class CountingExporter(SpanExporter):
         return SpanExportResult.SUCCESS
 
     def shutdown(self) -> None:
-        self._exporter.shutdown()
+        self._exporter.shutdown()  # type: ignore[no-untyped-call,unused-ignore]
 
 
 class _Session(requests.Session):

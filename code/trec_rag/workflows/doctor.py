@@ -1,4 +1,4 @@
-"""Checking a machine: devices, models, cache, inputs and endpoints. No finding holds a key."""
+"""Checking a machine: devices, models, cache, inputs and endpoints. No check shows a key."""
 
 import math
 import os
@@ -21,7 +21,7 @@ from trec_rag.corpus.pyserini.endpoint import read_endpoint
 from trec_rag.corpus.pyserini.lucene import lucene_commits
 from trec_rag.models import hub
 from trec_rag.models.engines import devices
-from trec_rag.models.engines.checkpoint import Task
+from trec_rag.models.engines.bert import ModelTask
 from trec_rag.models.engines.proof import BuiltInModel, Engines
 from trec_rag.models.engines.runtime import openvino
 from trec_rag.models.scorer import scoring_engines, wanted_precision
@@ -31,7 +31,7 @@ _PORTS = {"http": 80, "https": 443}
 _CONNECT_SECONDS = 5
 
 _PAIR = ("What causes the tides?", "Tides are caused by the gravity of the Moon and the Sun.")
-_BUILT_IN: list[tuple[str, hub.ModelRef, Task]] = [
+_BUILT_IN: list[tuple[str, hub.ModelRef, ModelTask]] = [
     ("embedder", hub.EMBEDDER, "embedding"),
     ("reader", hub.READER, "reading"),
     ("judges' scorer", hub.SCORER, "scoring"),
@@ -46,79 +46,29 @@ class Check(NamedTuple):
     detail: str
 
 
-class _Address(NamedTuple):
-    shown: str
-    host: str
-    port: int
-
-
-def key_findings(config: Config) -> Iterator[Check]:
-    users = {chat.key_name: block for block, chat in config.chat_models.items() if chat.key_name}
-    for key in dict.fromkeys([*_KEYS, *users]):
-        if os.environ.get(key, "").strip():
-            yield Check(key, "ok", "set")
-        elif key in users:
-            yield Check(key, "problem", f"{users[key]} needs it. Set it in .env or a shell.")
-        else:
-            yield Check(key, "note", "not set")
-
-
-def endpoint_findings(config: Config, connect: bool) -> Iterator[Check]:
+def examine(config: Config, connect: bool = False) -> Iterator[Check]:
+    root = cache_root(config.execution.cache_dir)
+    with closing(Cache(root, offline=True)) as cache:
+        yield from model_checks(config.passage, cache)
+    yield _cache(root)
+    yield from _inputs(config)
+    if config.execution.backend == "ray" and not find_spec("ray"):
+        yield Check("ray", "problem", f"not installed. {how_to_install('ray')}")
+    yield from _keys(config)
     yield _index(config, connect)
     for block, chat in config.chat_models.items():
-        found = _endpoint(block, chat.base_url, connect)
-        yield found._replace(detail=f"{chat.model_name} at {found.detail}")
+        check = _endpoint(block, chat.base_url, connect)
+        yield check._replace(detail=f"{chat.model_name} at {check.detail}")
 
 
-def _index(config: Config, connect: bool) -> Check:
-    notes = []
-    if config.retrieval.index:
-        try:
-            notes = read_endpoint(config.retrieval.index).notes
-        except InputError as error:
-            return Check("INDEX_URL", "problem", str(error))
-    if not (url := os.environ.get("INDEX_URL", "").strip()):
-        return Check("INDEX_URL", "note", "not set")
-    found = _endpoint("INDEX_URL", url, connect)
-    found = found._replace(detail=" ".join([found.detail, *notes]))
-    unused = config.retrieval.corpus or config.inputs.handoff_manifest
-    return found._replace(status="note") if unused and found.status == "problem" else found
-
-
-def _endpoint(name: str, url: str, connect: bool) -> Check:
-    if not (address := _parse(url)):
-        return Check(name, "problem", "not a URL. Write it as https://HOST/PATH.")
-    if not connect:
-        return Check(name, "ok", f"{address.shown} (not contacted)")
-    try:
-        socket.create_connection((address.host, address.port), _CONNECT_SECONDS).close()
-    except (OSError, UnicodeError) as error:
-        remedy = "Start the server, or correct the URL."
-        return Check(name, "problem", f"{address.shown} takes no connection ({error}). {remedy}")
-    return Check(name, "ok", f"{address.shown} takes connections")
-
-
-def _parse(url: str) -> _Address | None:
-    try:
-        parts = urlsplit(url)
-        host, port = parts.hostname, parts.port
-    except ValueError:
-        return None
-    # A password that holds '/', '?' or '#' ends the host early, and would be shown as one.
-    if not host or parts.scheme not in _PORTS or url.count("@") > parts.netloc.count("@"):
-        return None
-    shown = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
-    return _Address(shown, host, port or _PORTS[parts.scheme])
-
-
-def model_findings(settings: PassageConfig, cache: Cache) -> Iterator[Check]:
+def model_checks(config: PassageConfig, cache: Cache) -> Iterator[Check]:
     processor = openvino().Core().get_property("CPU", "FULL_DEVICE_NAME").strip()
     yield Check("cpu", "ok", f"{processor} ({platform.machine()}), {os.cpu_count()} threads")
     yield _gpu()
     try:
-        yield from _scorer(settings, cache)
+        yield from _scorer(config, cache)
     except CacheMiss:
-        yield _not_downloaded("scorer", settings.model)
+        yield _not_downloaded("scorer", config.model)
     except (TrecRagError, OSError) as error:
         yield Check("scorer", "problem", str(error))
     for name, model, task in _BUILT_IN:
@@ -141,10 +91,10 @@ def _gpu() -> Check:
     return Check("gpu", "ok", f"{', '.join(names) or device}; torch {torch.__version__}")
 
 
-def _scorer(settings: PassageConfig, cache: Cache) -> Iterator[Check]:
-    model = hub.resolve(settings.model, settings.revision, cache)
-    precision = wanted_precision(model, settings)
-    engines = scoring_engines(model, precision, settings, cache)
+def _scorer(config: PassageConfig, cache: Cache) -> Iterator[Check]:
+    model = hub.resolve(config.model, config.revision, cache)
+    precision = wanted_precision(model, config)
+    engines = scoring_engines(model, precision, config, cache)
     device, folder = engines.device, _folder_of(model)
     yield _presence("scorer", model, folder)
     if not folder:
@@ -153,7 +103,7 @@ def _scorer(settings: PassageConfig, cache: Cache) -> Iterator[Check]:
         return
     if engines.uses_torch:
         # Given a name, the torch engine would ask the Hub for its list of files.
-        engines = scoring_engines(hub.resolve(str(folder), None, cache), precision, settings, cache)
+        engines = scoring_engines(hub.resolve(str(folder), None, cache), precision, config, cache)
     try:
         yield _proof("scorer", engines, cache)
         loaded = engines.load()
@@ -169,14 +119,14 @@ def _scorer(settings: PassageConfig, cache: Cache) -> Iterator[Check]:
 
 
 def _proof(name: str, engines: Engines, cache: Cache) -> Check:
-    # The verdicts are kept, and only a cache that may be written to makes its folder.
+    # The proofs are kept, and only a cache that may be written to makes its folder.
     Cache(cache.root).close()
     engines.choose()
-    verdicts = list(engines.verdicts.values())
-    said = list(map(str, verdicts))
-    if not verdicts[-1].agrees:
+    proofs = list(engines.proofs.values())
+    said = list(map(str, proofs))
+    if not proofs[-1].agrees:
         said.append("the plain path runs")
-    return Check(f"{name} proof", "ok" if verdicts[0].agrees else "note", "; ".join(said))
+    return Check(f"{name} proof", "ok" if proofs[0].agrees else "note", "; ".join(said))
 
 
 def _folder_of(model: hub.ModelRef) -> Path | None:
@@ -185,10 +135,10 @@ def _folder_of(model: hub.ModelRef) -> Path | None:
 
     if model.is_folder:
         return Path(model.name)
-    config = try_to_load_from_cache(model.name, "config.json", revision=model.revision)
-    if not isinstance(config, str):
+    cached = try_to_load_from_cache(model.name, "config.json", revision=model.revision)
+    if not isinstance(cached, str):
         return None
-    folder = Path(config).parent
+    folder = Path(cached).parent
     if model.convertible:
         return folder if all((folder / name).exists() for name in hub.CONVERTED_FILES) else None
     return folder if any(p.suffix in (".safetensors", ".bin") for p in folder.iterdir()) else None
@@ -207,18 +157,6 @@ def _not_downloaded(name: str, model: str) -> Check:
     if constants.HF_HUB_OFFLINE:
         return Check(name, "problem", f"{model} is not downloaded. Unset HF_HUB_OFFLINE, and run.")
     return Check(name, "note", f"{model} is not downloaded; its first use needs huggingface.co")
-
-
-def examine(config: Config, connect: bool = False) -> Iterator[Check]:
-    root = cache_root(config.execution.cache_dir)
-    with closing(Cache(root, offline=True)) as cache:
-        yield from model_findings(config.passage, cache)
-    yield _cache(root)
-    yield from _inputs(config)
-    if config.execution.backend == "ray" and not find_spec("ray"):
-        yield Check("ray", "problem", f"not installed. {how_to_install('ray')}")
-    yield from key_findings(config)
-    yield from endpoint_findings(config, connect)
 
 
 def _cache(root: Path) -> Check:
@@ -250,3 +188,50 @@ def _inputs(config: Config) -> Iterator[Check]:
     if len(sources) == 1 and lucene_commits(sources[0]) and not find_spec("pyserini"):
         remedy = f"It needs Java 21 and Pyserini. {how_to_install('pyserini')}"
         yield Check("pyserini", "problem", f"{sources[0]} is a Lucene index. {remedy}")
+
+
+def _keys(config: Config) -> Iterator[Check]:
+    users = {chat.key_name: block for block, chat in config.chat_models.items() if chat.key_name}
+    for key in dict.fromkeys([*_KEYS, *users]):
+        if os.environ.get(key, "").strip():
+            yield Check(key, "ok", "set")
+        elif key in users:
+            yield Check(key, "problem", f"{users[key]} needs it. Set it in .env or a shell.")
+        else:
+            yield Check(key, "note", "not set")
+
+
+def _index(config: Config, connect: bool) -> Check:
+    notes = []
+    if config.retrieval.index:
+        try:
+            notes = read_endpoint(config.retrieval.index).notes
+        except InputError as error:
+            return Check("INDEX_URL", "problem", str(error))
+    if not (url := os.environ.get("INDEX_URL", "").strip()):
+        return Check("INDEX_URL", "note", "not set")
+    found = _endpoint("INDEX_URL", url, connect)
+    found = found._replace(detail=" ".join([found.detail, *notes]))
+    unused = config.retrieval.corpus or config.inputs.handoff_manifest
+    return found._replace(status="note") if unused and found.status == "problem" else found
+
+
+def _endpoint(name: str, url: str, connect: bool) -> Check:
+    malformed = Check(name, "problem", "not a URL. Write it as https://HOST/PATH.")
+    try:
+        parts = urlsplit(url)
+        host, port = parts.hostname, parts.port
+    except ValueError:
+        return malformed
+    # A password that holds '/', '?' or '#' ends the host early, and would be shown as one.
+    if not host or parts.scheme not in _PORTS or url.count("@") > parts.netloc.count("@"):
+        return malformed
+    shown = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+    if not connect:
+        return Check(name, "ok", f"{shown} (not contacted)")
+    try:
+        socket.create_connection((host, port or _PORTS[parts.scheme]), _CONNECT_SECONDS).close()
+    except (OSError, UnicodeError) as error:
+        remedy = "Start the server, or correct the URL."
+        return Check(name, "problem", f"{shown} takes no connection ({error}). {remedy}")
+    return Check(name, "ok", f"{shown} takes connections")

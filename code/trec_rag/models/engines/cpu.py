@@ -21,91 +21,23 @@ from trec_rag.core.storage import files
 from trec_rag.core.storage.cache import Cache
 from trec_rag.core.storage.checksums import seems_intact, write_checksums
 from trec_rag.core.storage.hashing import key_of
-from trec_rag.models.engines.checkpoint import TEXT_FILES, Encoder, Ids, Task
+from trec_rag.models.engines.bert import TEXT_FILES, Encoder, Ids, ModelTask
 from trec_rag.models.engines.graph import Graph
-from trec_rag.models.engines.runtime import ENGINE_VERSION, openvino, processor
+from trec_rag.models.engines.runtime import ENGINE_VERSION, cpu_precisions, openvino, processor
 from trec_rag.models.hub import ModelRef, download
 
 FOLDER = "converted"
 # A scorer's last layer: its weights, and then its bias.
-HEAD = "head.json"
+_HEAD = "head.json"
 # OpenVINO sets the process's locale to C while it reads or writes a model. Two threads at once
 # would leave it so, and the caller's own files would then open as ASCII.
 _ONE_AT_A_TIME = threading.Lock()
 
 
-def load(
-    model: ModelRef, int8: bool, task: Task, root: Path, core: Any, options: dict[str, Any]
-) -> tuple[Path, Any]:
-    """The converted model's folder, and the model compiled with `options`."""
-    name = key_of(ENGINE_VERSION, model.revision, int8, task)[:24]
-    with closing(Cache(root)) as cache:
-        files.make_own_folder(root / FOLDER)
-        # OpenVINO keeps compiled models by path.
-        folder = (root / FOLDER).resolve() / name
-        with FileLock(folder.with_name(f".{name}.lock")):
-            if not seems_intact(folder, cache):
-                _convert(download(model, for_conversion=True), int8, task, folder)
-            return folder, _compile(folder, core, options, cache)
-
-
-def _convert(source: Path, int8: bool, task: Task, folder: Path) -> None:
-    # Only engines up to version 3 wrote this file, and nothing reads their models.
-    outdated = [path.parent for path in folder.parent.glob("*/facts.json")]
-    for unusable in [*folder.parent.glob(f"{folder.name}*"), *outdated]:
-        shutil.rmtree(unusable, ignore_errors=True)
-    graph = Graph(source, int8, task)
-    head = [float(value) for value in graph.head] if task == "scoring" else []
-    try:
-        with files.scratch_folder(folder.parent) as scratch, _ONE_AT_A_TIME:
-            openvino().save_model(graph.model, scratch / "model.xml", compress_to_fp16=False)
-            for name in TEXT_FILES:
-                shutil.copyfile(source / name, scratch / name)
-            (scratch / HEAD).write_text(json.dumps(head))
-            write_checksums(scratch)
-            files.move_into_place(scratch, folder)
-    except (RuntimeError, OSError) as error:
-        # OpenVINO reports a failed write with no reason.
-        raise TrecRagError(
-            f"A converted model could not be written to {folder.parent}. If the disk is full, "
-            "free some space, or set TREC_RAG_CACHE_ROOT to a folder on another disk."
-        ) from error
-
-
-def _compile(folder: Path, core: Any, options: dict[str, Any], cache: Cache) -> Any:
-    """What was compiled for one processor is not given to another."""
-    target = key_of(processor(), openvino().__version__, options)[:12]
-    kept = folder.with_name(f"{folder.name}-compiled-{target}")
-    if is_new := not seems_intact(kept, cache):
-        shutil.rmtree(kept, ignore_errors=True)
-        kept.mkdir(exist_ok=True)
-        # So that what a killed process leaves here does not pass.
-        write_checksums(kept)
-    with _ONE_AT_A_TIME:
-        model = core.compile_model(folder / "model.xml", "CPU", options | {"CACHE_DIR": str(kept)})
-    if is_new:
-        write_checksums(kept)
-    return model
-
-
-def cpu_precisions() -> list[Precision]:
-    """What this processor runs natively, the fastest first."""
-    able = openvino().Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
-    flags = Path("/proc/cpuinfo")
-    # Without VNNI instructions, int8 is slower than fp32.
-    native: dict[Precision, bool] = {
-        "int8": flags.exists() and "_vnni" in flags.read_text(),
-        "bf16": "BF16" in able,
-        "fp16": "FP16" in able,
-        "fp32": True,
-    }
-    return [precision for precision, present in native.items() if present]
-
-
 class CpuEncoder(Encoder):
     name = "OpenVINO"
 
-    def __init__(self, model: ModelRef, precision: Precision, task: Task, root: Path) -> None:
+    def __init__(self, model: ModelRef, precision: Precision, task: ModelTask, root: Path) -> None:
         native = cpu_precisions()
         if precision not in (*native, "int8"):
             raise InputError(
@@ -113,21 +45,21 @@ class CpuEncoder(Encoder):
                 f"Set passage.precision to {native[0]}."
             )
         # In int8, all but the matrix products are in bf16 where the processor has it.
-        arithmetic = "bf16" if precision == "int8" else precision
+        arithmetic = precision
+        if precision == "int8":
+            arithmetic = "bf16" if "bf16" in native else "fp32"
         core = openvino().Core()
         cores = core.get_property("CPU", "RANGE_FOR_STREAMS")[1]
         options = {
-            "INFERENCE_PRECISION_HINT": arithmetic.replace("fp", "f")
-            if arithmetic in native
-            else "f32",
+            "INFERENCE_PRECISION_HINT": arithmetic.replace("fp", "f"),
             "PERFORMANCE_HINT": "THROUGHPUT",
             "NUM_STREAMS": cores,
             # Pinned threads would fight over the same cores when several processes run.
             "ENABLE_CPU_PINNING": False,
         }
-        folder, compiled = load(model, precision == "int8", task, root, core, options)
+        folder, compiled = _load(model, precision == "int8", task, root, core, options)
         super().__init__(folder, task)
-        self._head = np.array(json.loads((folder / HEAD).read_bytes()))
+        self._head = np.array(json.loads((folder / _HEAD).read_bytes()))
         self._queue = openvino().AsyncInferQueue(compiled, 4 * cores)
         self._lock = threading.Lock()
 
@@ -160,3 +92,59 @@ def _padded(ids: Ids) -> Ids:
     rows = np.zeros((4, size + -size % (16 if size > 96 else 8)), np.int32)
     rows[:3, :size], rows[3, :size] = ids, 1
     return rows
+
+
+def _load(
+    model: ModelRef, int8: bool, task: ModelTask, root: Path, core: Any, options: dict[str, Any]
+) -> tuple[Path, Any]:
+    """The converted model's folder, and the model compiled with `options`."""
+    name = key_of(ENGINE_VERSION, model.revision, int8, task)[:24]
+    with closing(Cache(root)) as cache:
+        files.make_own_folder(root / FOLDER)
+        # OpenVINO keeps compiled models by path.
+        folder = (root / FOLDER).resolve() / name
+        with FileLock(folder.with_name(f".{name}.lock")):
+            if not seems_intact(folder, cache):
+                _convert(download(model, for_conversion=True), int8, task, folder)
+            return folder, _compile(folder, core, options, cache)
+
+
+def _convert(source: Path, int8: bool, task: ModelTask, folder: Path) -> None:
+    # Only engines up to version 3 wrote this file, and nothing reads their models.
+    outdated = [path.parent for path in folder.parent.glob("*/facts.json")]
+    for unusable in [*folder.parent.glob(f"{folder.name}*"), *outdated]:
+        shutil.rmtree(unusable, ignore_errors=True)
+    graph = Graph(source, int8, task)
+    head = [float(value) for value in graph.head] if task == "scoring" else []
+    try:
+        with files.scratch_folder(folder.parent) as scratch, _ONE_AT_A_TIME:
+            openvino().save_model(graph.model, scratch / "model.xml", compress_to_fp16=False)
+            for name in TEXT_FILES:
+                shutil.copyfile(source / name, scratch / name)
+            (scratch / _HEAD).write_text(json.dumps(head))
+            write_checksums(scratch)
+            files.move_into_place(scratch, folder)
+    except (RuntimeError, OSError) as error:
+        # OpenVINO reports a failed write with no reason.
+        raise TrecRagError(
+            f"A converted model could not be written to {folder.parent}. If the disk is full, "
+            "free some space, or set TREC_RAG_CACHE_ROOT to a folder on another disk."
+        ) from error
+
+
+def _compile(folder: Path, core: Any, options: dict[str, Any], cache: Cache) -> Any:
+    """What was compiled for one processor is not given to another."""
+    target = key_of(processor(), openvino().__version__, options)[:12]
+    compiled = folder.with_name(f"{folder.name}-compiled-{target}")
+    if is_new := not seems_intact(compiled, cache):
+        shutil.rmtree(compiled, ignore_errors=True)
+        compiled.mkdir(exist_ok=True)
+        # So that what a killed process leaves here does not pass.
+        write_checksums(compiled)
+    with _ONE_AT_A_TIME:
+        model = core.compile_model(
+            folder / "model.xml", "CPU", options | {"CACHE_DIR": str(compiled)}
+        )
+    if is_new:
+        write_checksums(compiled)
+    return model

@@ -7,12 +7,8 @@ from pathlib import Path
 
 from trec_rag.core.config.schema import Precision
 from trec_rag.core.errors import InputError, missing_extra
+from trec_rag.models.engines.runtime import cpu_precisions
 from trec_rag.models.hub import SCORER, ModelRef
-
-
-def require_torch(purpose: str) -> None:
-    if not find_spec("sentence_transformers"):
-        raise missing_extra("torch", purpose)
 
 
 def choose_device(wanted: str) -> str:
@@ -24,7 +20,8 @@ def choose_device(wanted: str) -> str:
 
     # ROCm builds of torch call their devices 'cuda' too.
     present = [f"cuda:{number}" for number in range(torch.cuda.device_count())]
-    present += ["mps"] * torch.backends.mps.is_available()
+    if torch.backends.mps.is_available():
+        present.append("mps")
     name = wanted.replace("rocm", "cuda")
     matching = [found for found in present if name in ("auto", found, found.split(":")[0])]
     if not matching and wanted != "auto":
@@ -39,8 +36,6 @@ def scorer_device(wanted: str, precision: str) -> str:
 
 def choose_precision(model: ModelRef, device: str) -> Precision:
     if device == "cpu":
-        from trec_rag.models.engines.cpu import cpu_precisions
-
         # int8 is chosen only for the model on which it is known to keep the order of scores.
         native = [each for each in cpu_precisions() if each != "int8" or model == SCORER]
         return native[0] if model.convertible or native[0] == "bf16" else "fp32"
@@ -49,16 +44,17 @@ def choose_precision(model: ModelRef, device: str) -> Precision:
     # fp16 has the finer steps, but the activations of large language models overflow it.
     if model.convertible:
         return "fp16"
-    return (
-        "bf16"
-        if device == "mps" or torch.cuda.is_bf16_supported(including_emulation=False)
-        else "fp32"
-    )
+    has_bf16 = device == "mps" or torch.cuda.is_bf16_supported(including_emulation=False)
+    return "bf16" if has_bf16 else "fp32"
+
+
+def require_torch(purpose: str) -> None:
+    if not find_spec("sentence_transformers"):
+        raise missing_extra("torch", purpose)
 
 
 def _may_have_gpu() -> bool:
     apple = (platform.system(), platform.machine()) == ("Darwin", "arm64")
     driver = Path("/dev/nvidiactl").exists() or Path("/dev/kfd").exists()
-    return bool(apple or driver or shutil.which("nvidia-smi")) and bool(
-        find_spec("sentence_transformers")
-    )
+    has_hardware = apple or driver or shutil.which("nvidia-smi")
+    return bool(has_hardware and find_spec("sentence_transformers"))

@@ -1,4 +1,4 @@
-"""A BERT-like checkpoint as an OpenVINO graph for one sequence.
+"""A BERT-like model as an OpenVINO graph for one sequence.
 
 The graph is built from the weights, so neither torch nor an exporter is needed, and a scorer's
 last layer is computed for the scoring token alone.
@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from trec_rag.models.engines.checkpoint import CheckpointWeights, Task, read_config
+from trec_rag.models.engines.bert import BertWeights, ModelTask, read_config
 from trec_rag.models.engines.runtime import openvino
 
 
@@ -19,17 +19,17 @@ class Graph:
     Gives what `Encoder.run` does.
     """
 
-    def __init__(self, folder: Path, int8: bool, task: Task) -> None:
+    def __init__(self, folder: Path, int8: bool, task: ModelTask) -> None:
         self._op = op = openvino().opset15
-        self.config = read_config(folder)
-        self._weights, self._int8 = CheckpointWeights(folder), int8
+        self._config = read_config(folder)
+        self._weights, self._int8 = BertWeights(folder), int8
         rows = op.parameter([4, -1], np.int32)
         inputs = op.split(rows, 0, 4).outputs()
         real = op.convert(inputs[3], "f32")
         self._mask = (real - op.constant(np.float32(1))) * op.constant(np.float32(1e4))
         self._quantized: dict[str, tuple[Any, Any]] = {}
         state = self._embed(inputs[:3])
-        layers = self.config["num_hidden_layers"]
+        layers = self._config["num_hidden_layers"]
         for number in range(layers):
             first_only = task == "scoring" and number == layers - 1
             # One token's work is small, and not worth any precision.
@@ -71,8 +71,8 @@ class Graph:
         return self._normalize(state, f"{prefix}output.LayerNorm")
 
     def _heads(self, state: Any, name: str) -> Any:
-        heads = self.config["num_attention_heads"]
-        size = self.config["hidden_size"] // heads
+        heads = self._config["num_attention_heads"]
+        size = self._config["hidden_size"] // heads
         projected = self._linear(state, name, size**-0.5 if name.endswith("query") else 1.0)
         return self._op.transpose(
             self._op.reshape(projected, [0, 0, heads, size], True), [0, 2, 1, 3]
@@ -84,12 +84,16 @@ class Graph:
         attention = op.softmax(scores + op.unsqueeze(self._mask, [1, 2]), 3)
         mixed = op.matmul(attention, self._heads(state, f"{prefix}value"), False, False)
         return op.reshape(
-            op.transpose(mixed, [0, 2, 1, 3]), [0, 0, self.config["hidden_size"]], True
+            op.transpose(mixed, [0, 2, 1, 3]), [0, 0, self._config["hidden_size"]], True
         )
 
     def _attend_from_one(self, query: Any, state: Any, prefix: str) -> Any:
         """With one query, it is cheaper to project that than every token's key and value."""
-        op, heads, width = self._op, self.config["num_attention_heads"], self.config["hidden_size"]
+        op, heads, width = (
+            self._op,
+            self._config["num_attention_heads"],
+            self._config["hidden_size"],
+        )
         key, value = (
             op.constant(self._weights[f"{prefix}{name}.weight"].reshape(1, heads, -1, width))
             for name in ("key", "value")
@@ -127,7 +131,7 @@ class Graph:
         return op.fake_quantize(scaled, low, high, low, high, 256), step
 
     def _normalize(self, state: Any, name: str) -> Any:
-        centred = self._op.mvn(state, [-1], True, self.config["layer_norm_eps"], "inside_sqrt")
+        centred = self._op.mvn(state, [-1], True, self._config["layer_norm_eps"], "inside_sqrt")
         return centred * self._constant(f"{name}.weight") + self._constant(f"{name}.bias")
 
     def _constant(self, name: str) -> Any:

@@ -1,6 +1,6 @@
 """The ways to run a model, and the proof that a tuned one is right on this machine.
 
-The first time that a tuned path is wanted, it and the plain path run a few probes. The verdict is
+The first time that a tuned path is wanted, it and the plain path run a few probes. The result is
 kept for this processor, device, library versions and model. A path that differs gives way.
 """
 
@@ -23,14 +23,14 @@ from trec_rag.core.records.documents import Record
 from trec_rag.core.storage import files
 from trec_rag.core.storage.hashing import key_of
 from trec_rag.models.engines import devices
-from trec_rag.models.engines.checkpoint import Encoder, Task, Tokens
+from trec_rag.models.engines.bert import Encoder, ModelTask, PlainEncoder, Tokens
 from trec_rag.models.engines.cpu import FOLDER, CpuEncoder
 from trec_rag.models.engines.runtime import ENGINE_VERSION, processor
 from trec_rag.models.hub import ModelRef, download
 
 # An answer, an unrelated text, and one that is long enough for other kernels. None ends in a stop,
 # which a causal reranker's two paths would tokenize differently.
-PROBES = [
+_PROBES = [
     ("What causes the tides", "Tides are caused by the gravity of the Moon"),
     ("What causes the tides", "Wild yeast makes sourdough rise"),
     (
@@ -46,7 +46,7 @@ PROBES = [
 # How far a path in reduced precision may be from the plain one: as a share of the range of the
 # probes' scores, as the distance of two unit vectors, and in a reader's logit. On x86, int8 uses
 # up to a third of this.
-_LIMITS: dict[Task, float] = {"scoring": 0.05, "embedding": 0.2, "reading": 3.0}
+_LIMITS: dict[ModelTask, float] = {"scoring": 0.05, "embedding": 0.2, "reading": 3.0}
 _FP32_LIMIT = 0.01
 
 
@@ -88,10 +88,10 @@ class ProofResult(Record):
 
 
 class Engines:
-    """Those that could run one model on one device, from the precision that is wanted to fp32."""
+    """The ways to run one model on one device, from the precision that is wanted to fp32."""
 
     def __init__(
-        self, model: ModelRef, task: Task, precision: Precision, device: str, root: Path
+        self, model: ModelRef, task: ModelTask, precision: Precision, device: str, root: Path
     ) -> None:
         self._model, self._task, self._root = model, task, root
         self.device, self.uses_torch = device, device != "cpu" or not model.convertible
@@ -105,15 +105,15 @@ class Engines:
             variants.insert(1, Variant(False, precision))
         self._variants = [variant for variant in variants if variant != _PLAIN]
         # Of the paths that `choose` tried, in order.
-        self.verdicts: dict[Variant, ProofResult] = {}
+        self.proofs: dict[Variant, ProofResult] = {}
         self._proven: Any = None
 
     def choose(self) -> Variant:
-        """The fastest that agrees with the plain path. Known verdicts need no model."""
+        """The fastest that agrees with the plain path. Saved proofs need no model."""
         for variant in self._variants:
-            if variant not in self.verdicts:
-                self.verdicts[variant] = self._verdict(variant)
-            if self.verdicts[variant].agrees:
+            if variant not in self.proofs:
+                self.proofs[variant] = self._prove(variant)
+            if self.proofs[variant].agrees:
                 return variant
         return _PLAIN
 
@@ -121,9 +121,9 @@ class Engines:
         chosen = self.choose()
         return self._proven or self._load(chosen, self.device)
 
-    def _verdict(self, variant: Variant) -> ProofResult:
+    def _prove(self, variant: Variant) -> ProofResult:
         machine = _machine(self.device, self.uses_torch)
-        key = key_of(ENGINE_VERSION, PROBES, machine, self._model.revision, self._task, variant)
+        key = key_of(ENGINE_VERSION, _PROBES, machine, self._model.revision, self._task, variant)
         # Beside the converted models, which no bundle carries and which Ray's topics share.
         path = self._root / FOLDER / ".proofs" / f"{key[:24]}.json"
         with suppress(FileNotFoundError, ValidationError):
@@ -140,12 +140,12 @@ class Engines:
             name = f"{'torch' if self.uses_torch else CpuEncoder.name} {variant.precision}"
             return ProofResult(path=name, difference=None, limit=limit)
         name = f"{engine.name} {variant.precision}"
-        verdict = ProofResult(path=name, difference=difference, limit=limit)
+        proof = ProofResult(path=name, difference=difference, limit=limit)
         files.make_own_folder(path.parent.parent)
-        files.write_atomically(path, verdict.model_dump_json())
-        if verdict.agrees:
+        files.write_atomically(path, proof.model_dump_json())
+        if proof.agrees:
             self._proven = engine
-        return verdict
+        return proof
 
     @cached_property
     def _expected(self) -> list[Floats]:
@@ -153,10 +153,10 @@ class Engines:
 
     def _probe(self, engine: Any) -> list[Floats]:
         if self._task == "scoring":
-            return [engine.score(PROBES)]
+            return [engine.score(_PROBES)]
         if self._task == "embedding":
-            return [row / np.linalg.norm(row) for row in engine.run([p[1:] for p in PROBES])]
-        return list(engine.run(PROBES))
+            return [row / np.linalg.norm(row) for row in engine.run([p[1:] for p in _PROBES])]
+        return list(engine.run(_PROBES))
 
     def _difference(self, found: list[Floats], expected: list[Floats]) -> float | None:
         norm = 2 if self._task == "embedding" else math.inf
@@ -172,13 +172,11 @@ class Engines:
             return load_scorer(self._model, variant.precision, device, packed=variant.tuned)
         if variant.tuned:
             return CpuEncoder(self._model, variant.precision, self._task, self._root)
-        from trec_rag.models.engines.checkpoint import PlainEncoder
-
         return PlainEncoder(download(self._model, for_conversion=True), self._task)
 
 
 def _machine(device: str, uses_torch: bool) -> list[str]:
-    """All but the model that a verdict depends on. On a CPU, it imports no library."""
+    """All but the model that a proof depends on. On a CPU, it imports no library."""
     libraries = ["torch", "transformers", "sentence-transformers"] if uses_torch else ["openvino"]
     machine = [processor(), device.partition(":")[0], *map(version, libraries)]
     if device.startswith("cuda"):
@@ -195,7 +193,7 @@ class BuiltInModel:
     results travel between machines.
     """
 
-    def __init__(self, model: ModelRef, task: Task, root: Path) -> None:
+    def __init__(self, model: ModelRef, task: ModelTask, root: Path) -> None:
         self.identity = f"{model.name}@{model.revision} v{ENGINE_VERSION}"
         self.engines = Engines(model, task, "int8", "cpu", root)
         self._encoder: Encoder | None = None

@@ -8,6 +8,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from trec_rag.core.config.schema import Precision
+
 # Part of the key of every score, vector and extract. Raise it when an engine's results change.
 # Up to 3, no path proved itself, and those of int8 on ARM are noise.
 ENGINE_VERSION = 4
@@ -39,3 +41,17 @@ def openvino() -> Any:
         if blocked:
             del sys.modules[converter]
     return openvino
+
+
+def cpu_precisions() -> list[Precision]:
+    """What this processor runs natively, the fastest first."""
+    able = openvino().Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+    flags = Path("/proc/cpuinfo")
+    # Without VNNI instructions, int8 is slower than fp32.
+    native: dict[Precision, bool] = {
+        "int8": flags.exists() and "_vnni" in flags.read_text(),
+        "bf16": "BF16" in able,
+        "fp16": "FP16" in able,
+        "fp32": True,
+    }
+    return [precision for precision, present in native.items() if present]
