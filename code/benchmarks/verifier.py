@@ -186,10 +186,10 @@ def measure(data: Path, extractor: SupportFeatureExtractor) -> tuple[SupportWeig
     return weights, [
         "# Local verifier\n",
         "Written by `code/benchmarks/verifier.py`. The TREC 2024 RAG labels are NIST assessors'; "
-        "each topic is judged with weights fitted on the others, though the signs were chosen with "
-        "all topics in view. In `post_edit` the assessor saw GPT-4o's label first. WiCE (crowd "
-        "workers' labels, whole web pages) is never fitted on. AUC is that of `strength`, for "
-        "full support against the rest.\n",
+        "each topic is judged with weights fitted on the others, though the features were chosen "
+        "with all topics in view. In `post_edit` the assessor saw GPT-4o's label first. WiCE "
+        "(crowd workers' labels, whole web pages) is never fitted on. AUC is that of `strength`, "
+        "for full support against the rest.\n",
         "| Labels | Pairs | Agreement | κ | AUC | FS called hopeless | NS called hopeless |",
         "|---|---|---|---|---|---|---|",
         study.agreement_row("NIST, `from_scratch`", alone),
