@@ -18,10 +18,10 @@ from measuring import LASTING, ROOT, machine, python
 from pyarrow import parquet
 from scipy.stats import ttest_rel
 
-from trec_rag.claims.config import load_settings
+from trec_rag.claims.config import load_claims_config
 from trec_rag.claims.evaluation import evaluate
 from trec_rag.claims.index import index_sparse
-from trec_rag.claims.search import searching
+from trec_rag.claims.search import open_searcher
 from trec_rag.claims.upload import index_qdrant
 from trec_rag.core.config.loading import load_config
 from trec_rag.core.formats.topics import read_topics
@@ -66,10 +66,10 @@ def claim_scores(documents: list[Document], topics: list, grades: dict, folder: 
     judged = [{"id": t.id, "query": t.narrative, "relevant_ids": [*grades[t.id]]} for t in topics]
     examples.write_text(json.dumps(judged))
     paths = {"claims": claims, "artifacts": folder / "scifact", "evaluation": examples}
-    settings = load_settings(overrides={"paths": paths})
-    index_sparse(settings)
-    index_qdrant(settings, cache, False, str)
-    found = {mode: evaluate(settings, mode, False, 10, str).metrics["by_query"] for mode in MODES}
+    config = load_claims_config(overrides={"paths": paths})
+    index_sparse(config)
+    index_qdrant(config, cache, False, str)
+    found = {mode: evaluate(config, mode, False, 10, str).metrics["by_query"] for mode in MODES}
     return {mode: {id: row["ndcg@10"] for id, row in each.items()} for mode, each in found.items()}
 
 
@@ -111,7 +111,7 @@ def speed_rows(sentences: list[str], queries: list[str], count: int, folder: Pat
         asked = tuple((unseen(n),) for n in range(RUNS))
         command(f"`query {mode}`, the whole command", "query", mode, texts=asked)
     for mode in MODES:
-        with searching(load_settings(config), mode) as searcher:
+        with open_searcher(load_claims_config(config), mode) as searcher:
             seconds = []
             for number in range(QUERIES):
                 began = time.perf_counter()

@@ -32,7 +32,7 @@ def bm25s_side(action: str, corpus: str, index: str):
 def our_side(index: str):
     from trec_rag.corpus.local.index import Index, read_index_manifest
 
-    opened = Index(Path(index), read_index_manifest(Path(index)))
+    opened = Index(Path(index, read_index_manifest(Path(index)).generation))
     return lambda query: opened.search(query, DEPTH)
 
 

@@ -7,7 +7,7 @@ import pyarrow
 import pytest
 
 from trec_rag.claims import parquet as claims_file
-from trec_rag.claims.config import ClaimsConfig, load_settings
+from trec_rag.claims.config import ClaimsConfig, load_claims_config
 from trec_rag.core.config.loading import all_keys
 
 ROOT = Path(__file__).parents[3]
@@ -76,7 +76,7 @@ def test_the_checkouts_default_config_is_read_unless_there_is_ones_own(victus, w
     victus("index", "sparse", "--claims", "my.parquet")
     assert Path("edited").is_dir() and found("sparse", "aspirin") == ["heart:1"]
     # The checkout's generation file names OpenAI, and nobody has asked for that.
-    assert load_settings(beir=True).api_base is None
+    assert load_claims_config(beir=True).api_base is None
     Path("config").mkdir()
     Path("config/default.yaml").write_text("paths: {artifacts: own}")
     victus("index", "sparse", "--claims", "my.parquet")
@@ -106,7 +106,7 @@ def test_a_bad_config_names_its_key(victus, text, message):
 
 
 def test_the_examples_load_and_the_manual_lists_every_key():
-    examples = {p.stem: load_settings(p) for p in (ROOT / "configs/claims").glob("*.yaml")}
+    examples = {p.stem: load_claims_config(p) for p in (ROOT / "configs/claims").glob("*.yaml")}
     assert examples["default"].model_dump() == ClaimsConfig().model_dump()
     assert examples["beir_generation"].writer.key_name == "OPENAI_API_KEY"
     manual = (ROOT / "docs/claims.md").read_text(encoding="utf-8")

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from trec_rag.core.storage.cache import Cache, cache_root
-from trec_rag.corpus.local import indexing
+from trec_rag.corpus.local import lifecycle
 from trec_rag.corpus.local.corpus import LocalCorpus
 from trec_rag.corpus.readers import markdown, rows, text
 
@@ -64,10 +64,10 @@ def test_a_file_saved_while_it_is_read_is_never_misquoted(
 
 def test_a_save_that_leaves_the_size_and_times_alike_is_seen():
     write({"a.txt": "Take 5 mg."})
-    before = indexing.file_state(Path("a.txt"))
+    before = lifecycle.file_state(Path("a.txt"))
     write({"a.txt": "Take 9 mg."})
-    now = indexing.file_state(Path("a.txt"))
-    assert indexing.file_state(Path("a.txt"), before.model_copy(update={"stat": now.stat})) == now
+    now = lifecycle.file_state(Path("a.txt"))
+    assert lifecycle.file_state(Path("a.txt"), before.model_copy(update={"stat": now.stat})) == now
 
 
 def test_a_file_that_keeps_changing_stops_no_folder(cli, monkeypatch, empty_cache):

@@ -9,7 +9,7 @@ from pyarrow import parquet
 
 from trec_rag.core.storage.cache import Cache, cache_root
 from trec_rag.corpus.cached import CachedCorpus
-from trec_rag.corpus.local import indexing
+from trec_rag.corpus.local import lifecycle
 from trec_rag.corpus.local.corpus import LocalCorpus
 
 
@@ -145,7 +145,7 @@ def test_an_interrupted_update_changes_nothing(cli, write_corpus, monkeypatch):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(indexing.files, "write_atomically", interrupt)
+        patch.setattr(lifecycle.files, "write_atomically", interrupt)
         cli("index", corpus, "--output", "index", code=130)
     assert ids("index", "otter") == ["old"]
     cli("index", corpus, "--output", "index")

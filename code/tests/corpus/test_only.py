@@ -142,7 +142,7 @@ def test_an_index_without_a_file_field_is_filtered_and_updated(cli, docs, found,
     with monkeypatch.context() as patch:
         patch.setattr(index, "schema", first_schema)
         cli("index", "docs", "--output", "old")
-    assert not index.Index(Path("old"), index.read_index_manifest(Path("old"))).knows_files
+    assert not index.Index(next(Path("old").glob("generation-*"))).knows_files
     assert found("rows.jsonl", "my *", corpus="old") == {*ROWS, NOTES}
     shutil.copy("docs/a.md", "docs/new.md")
     cli("index", "docs", "--output", "old")

@@ -219,7 +219,7 @@ class ClaimsConfig(BlockConfig):
         )
 
 
-def load_settings(
+def load_claims_config(
     file: Path | None = None, overrides: Mapping[str, Any] | None = None, beir: bool = False
 ) -> ClaimsConfig:
     """With no file, the BEIR commands read the generation file over the default one."""

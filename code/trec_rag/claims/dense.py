@@ -9,13 +9,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from trec_rag.claims import qdrant
 from trec_rag.claims.config import ClaimsConfig
-from trec_rag.claims.index import ClaimIndexManifest, Found, read_manifest, refuse_stale
-from trec_rag.claims.parquet import PaperClaim
+from trec_rag.claims.index import read_manifest, refuse_stale
 from trec_rag.claims.qdrant import claim_of, model_of, storage_folder
+from trec_rag.claims.records import ClaimRanking, PaperClaim
 from trec_rag.core import usage
 from trec_rag.core.config.schema import ChatConfig
 from trec_rag.core.errors import InputError
@@ -23,19 +23,74 @@ from trec_rag.core.protocols import Embedder, Floats
 from trec_rag.core.storage.cache import Cache
 from trec_rag.core.storage.hashing import key_of, sha256
 from trec_rag.core.storage.store import Store
+from trec_rag.corpus.local import lifecycle
 from trec_rag.corpus.local.dense import Vectors, unit_rows, write_vectors
 from trec_rag.models.embedder import CachedEmbedder, TorchEmbedder
 from trec_rag.models.hub import EMBEDDER, resolve
 
 _USUAL_REVISION = (None, EMBEDDER.revision)
-_NOISE_COSINE = 0.5
-
 # In the folder while Qdrant is being filled, when it holds only some of the claims.
 UNFINISHED = ".unfinished"
 _CLAIMS = "claims.sqlite3"
-
 # One model gives a text nearly the same vector each time. Two models' vectors are unrelated.
 _SAME_MODEL_COSINE = 0.5
+
+
+class DenseIndex:
+    def __init__(self, config: ClaimsConfig, cache: Cache, stack: ExitStack) -> None:
+        self.provider, self._prefix = EmbeddingProvider(config, cache), config.query_provider.prefix
+        folder, state = snapshot_folder(config), qdrant.storage_state(config)
+        if (folder / UNFINISHED).exists():
+            raise InputError("Indexing has not finished. Wait, or run: victus-rag index qdrant")
+        if manifest := read_manifest(folder):
+            refuse_stale(manifest, config, "qdrant")
+        self.source = manifest.source if manifest else None
+        self._points: Snapshot | _Collection
+        if manifest and state and manifest.storage == state:
+            generation = lifecycle.verified(folder / manifest.generation, cache)
+            self._points = stack.enter_context(closing(Snapshot(generation, manifest.model)))
+        elif config.qdrant.url or (storage_folder(config) / "meta.json").exists():
+            client = stack.enter_context(qdrant.connected(config))
+            self._points = _Collection(client, config, self.provider)
+        else:
+            raise InputError(
+                f"{storage_folder(config)} holds no index. Run: victus-rag index qdrant"
+            )
+        self.holds = self._points.holds
+        self._check_model(config.dense.prefix)
+
+    def search(self, query: str, depth: int) -> ClaimRanking:
+        return self._points.search(self._embed(self._prefix + query), depth)
+
+    def _embed(self, text: str) -> Floats:
+        vector: Floats = self.provider.embedder.embed([text])[0]
+        if len(vector) != self._points.dimension:
+            raise InputError(
+                f"The index has {self._points.dimension} dimensions, and '{self.provider.model}' "
+                f"gives {len(vector)}. Set dense.model to the model of the claims' vectors."
+            )
+        return vector
+
+    def _check_model(self, claim_prefix: str) -> None:
+        """Many models have the same dimension, so unnamed vectors are put to a test."""
+        provider, (model, text, vector) = self.provider, self._points.sample()
+        provider.refuse_other(model)
+        if not text or vector is None:
+            return
+        if model and provider.is_built_in:
+            # Before the built-in embedder proved itself, it filled indexes with noise on ARM.
+            (own,) = provider.embedder.embed([claim_prefix + text])
+            if len(own) == len(vector) and own @ vector < _SAME_MODEL_COSINE:
+                raise InputError(
+                    f"The claims' vectors are not those that '{model}' gives, as when an earlier "
+                    "version made them on an ARM processor. Run: victus-rag index qdrant --recreate"
+                )
+        is_unnamed = not (model or provider.named)
+        if is_unnamed and self._embed(claim_prefix + text) @ vector < _SAME_MODEL_COSINE:
+            raise InputError(
+                f"The claims' vectors are not from '{provider.model}', which would embed "
+                "the queries. Set dense.model to the model that they are from."
+            )
 
 
 def same_model(one: str, other: str) -> bool:
@@ -43,13 +98,15 @@ def same_model(one: str, other: str) -> bool:
     return one == other or one.endswith(f"/{other}") or other.endswith(f"/{one}")
 
 
-class Provider:
-    def __init__(self, settings: ClaimsConfig, cache: Cache) -> None:
-        self._dense, self._query, self._cache = settings.dense, settings.query_provider, cache
+class EmbeddingProvider:
+    def __init__(self, config: ClaimsConfig, cache: Cache) -> None:
+        self._dense, self._query, self._cache = config.dense, config.query_provider, cache
         # Empty if the default model is only assumed.
         self.named = self._query.model or self._dense.model or ""
         self.model = self.named or EMBEDDER.name
         self.kind = "openai_compatible" if self._query.api_base else "local"
+        usual = same_model(self.model, EMBEDDER.name) and self._dense.revision in _USUAL_REVISION
+        self.is_built_in = usual and not self._query.api_base
         if self._query.api_base and not self.named:
             raise InputError("query_provider.api_base needs query_provider.model. Name the model.")
         self.refuse_other(self.identity(self._dense.model or ""))
@@ -71,22 +128,6 @@ class Provider:
                 "dense.prefix, or change dense.model and run: victus-rag index qdrant --recreate"
             )
 
-    def refuse_noise(self, model: str, text: str, vector: Floats | None) -> None:
-        """Before the built-in embedder proved itself, it filled indexes with noise on ARM."""
-        if not (model and text and vector is not None and self._is_built_in):
-            return
-        (own,) = self.embedder.embed([self._dense.prefix + text])
-        if len(own) == len(vector) and own @ vector < _NOISE_COSINE:
-            raise InputError(
-                f"The claims' vectors are not those that '{model}' gives, as when an earlier "
-                "version made them on an ARM processor. Run: victus-rag index qdrant --recreate"
-            )
-
-    @property
-    def _is_built_in(self) -> bool:
-        usual = same_model(self.model, EMBEDDER.name) and self._dense.revision in _USUAL_REVISION
-        return usual and not self._query.api_base
-
     @cached_property
     def embedder(self) -> Embedder:
         if self._query.api_base:
@@ -94,17 +135,16 @@ class Provider:
 
             keys = self._query.model_dump(exclude={"prefix"}) | {"model": self.model}
             return EndpointEmbedder(ChatConfig(**keys), "query_provider", self._cache)
-        if self._is_built_in:
+        if self.is_built_in:
             return CachedEmbedder(self._cache)
         model = resolve(self.model, self._dense.revision, self._cache, "dense")
         return TorchEmbedder(model, self._cache)
 
 
-def snapshot_folder(settings: ClaimsConfig) -> Path:
-    qdrant = settings.qdrant
-    place = qdrant.url or (qdrant.path and ascii(storage_folder(settings).absolute()))
-    name = f"{qdrant.collection}-{key_of(place, qdrant.vector_name)[:8]}"
-    return settings.paths.artifacts / "dense" / name
+def snapshot_folder(config: ClaimsConfig) -> Path:
+    place = config.qdrant.url or (config.qdrant.path and ascii(storage_folder(config).absolute()))
+    name = f"{config.qdrant.collection}-{key_of(place, config.qdrant.vector_name)[:8]}"
+    return config.paths.artifacts / "dense" / name
 
 
 def write_snapshot(
@@ -123,9 +163,19 @@ def write_snapshot(
         write_vectors(folder, stored(store))
 
 
+class _Sample(NamedTuple):
+    """One of an index's vectors, with the model and the text that it is said to come from."""
+
+    model: str
+    text: str = ""
+    vector: Floats | None = None
+
+
 class Snapshot:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, model: str) -> None:
         self.vectors, self._store = Vectors(folder), Store(folder / _CLAIMS)
+        self.model, self.dimension = model, self.vectors.dimension
+        self._ids = frozenset(self.vectors.ids)
 
     def bodies(self, ids: Sequence[str]) -> list[bytes]:
         """Each claim, as JSON."""
@@ -135,50 +185,26 @@ class Snapshot:
             raise InputError(f"{folder} is damaged. Delete it and index again.")
         return [found[key] for key in keys]
 
-    def close(self) -> None:
-        self._store.close()
-
-
-class _Sample(NamedTuple):
-    model: str
-    text: str = ""
-    vector: Floats | None = None
-
-
-class _Points(Protocol):
-    dimension: int
-
-    def sample(self) -> _Sample: ...
-
-    def search(self, vector: Floats, depth: int) -> Found: ...
-
-    def holds(self, id: str) -> bool: ...
-
-
-class _InSnapshot:
-    def __init__(self, snapshot: Snapshot, built: ClaimIndexManifest) -> None:
-        self._snapshot, self._model = snapshot, built.model
-        self._ids = frozenset(snapshot.vectors.ids)
-        self.dimension = snapshot.vectors.dimension
-
     def sample(self) -> _Sample:
-        vectors = self._snapshot.vectors
-        claim = PaperClaim.model_validate_json(self._snapshot.bodies(vectors.ids[:1])[0])
-        return _Sample(self._model, claim.claim_text, vectors.rows[0])
+        claim = PaperClaim.model_validate_json(self.bodies(self.vectors.ids[:1])[0])
+        return _Sample(self.model, claim.claim_text, self.vectors.rows[0])
 
-    def search(self, vector: Floats, depth: int) -> Found:
-        ids, scores = zip(*self._snapshot.vectors.search(vector, depth), strict=True)
-        claims = map(PaperClaim.model_validate_json, self._snapshot.bodies(ids))
+    def search(self, vector: Floats, depth: int) -> ClaimRanking:
+        ids, scores = zip(*self.vectors.search(vector, depth), strict=True)
+        claims = map(PaperClaim.model_validate_json, self.bodies(ids))
         return list(zip(claims, scores, strict=True))
 
     def holds(self, id: str) -> bool:
         return id in self._ids
 
+    def close(self) -> None:
+        self._store.close()
 
-class _InQdrant:
-    def __init__(self, client: Any, settings: ClaimsConfig, provider: Provider) -> None:
-        self._client, self._qdrant, self._provider = client, settings.qdrant, provider
-        self._columns = settings.parquet_contract.id_column, settings.parquet_contract.text_column
+
+class _Collection:
+    def __init__(self, client: Any, config: ClaimsConfig, provider: EmbeddingProvider) -> None:
+        self._client, self._qdrant, self._provider = client, config.qdrant, provider
+        self._columns = config.parquet_contract.id_column, config.parquet_contract.text_column
         name = self._qdrant.collection
         if not client.collection_exists(name) or not client.count(name).count:
             raise InputError(f"Qdrant has no claims in '{name}'. Run: victus-rag index qdrant")
@@ -193,7 +219,7 @@ class _InQdrant:
             return _Sample(model_of(payload))
         return _Sample(model_of(payload), claim.claim_text, unit_rows([vector])[0])
 
-    def search(self, vector: Floats, depth: int) -> Found:
+    def search(self, vector: Floats, depth: int) -> ClaimRanking:
         name, using, limit = self._qdrant.collection, self._qdrant.vector_name or None, depth
         # Points with no id, and second points of one claim, must not take a result's place.
         while True:
@@ -218,51 +244,3 @@ class _InQdrant:
     def holds(self, id: str) -> bool:
         """Other tools' points cannot be looked up by claim, so none is called missing."""
         return True
-
-
-class DenseIndex:
-    def __init__(self, settings: ClaimsConfig, cache: Cache, stack: ExitStack) -> None:
-        self.provider, self._prefix = Provider(settings, cache), settings.query_provider.prefix
-        folder, state = snapshot_folder(settings), qdrant.storage_state(settings)
-        if (folder / UNFINISHED).exists():
-            raise InputError("Indexing has not finished. Wait, or run: victus-rag index qdrant")
-        self.built = built = read_manifest(folder)
-        if built:
-            refuse_stale(built, settings, "qdrant")
-        self._points: _Points
-        if built and state and built.storage == state:
-            snapshot = stack.enter_context(closing(Snapshot(folder / built.generation)))
-            self._points = _InSnapshot(snapshot, built)
-        elif settings.qdrant.url or (qdrant.storage_folder(settings) / "meta.json").exists():
-            client = stack.enter_context(qdrant.connected(settings))
-            self._points = _InQdrant(client, settings, self.provider)
-        else:
-            where = qdrant.storage_folder(settings)
-            raise InputError(f"{where} holds no index. Run: victus-rag index qdrant")
-        self.holds = self._points.holds
-        self._check_model(settings.dense.prefix)
-
-    def search(self, query: str, depth: int) -> Found:
-        return self._points.search(self._embed(self._prefix + query), depth)
-
-    def _embed(self, text: str) -> Floats:
-        vector: Floats = self.provider.embedder.embed([text])[0]
-        if len(vector) != self._points.dimension:
-            raise InputError(
-                f"The index has {self._points.dimension} dimensions, and '{self.provider.model}' "
-                f"gives {len(vector)}. Set dense.model to the model of the claims' vectors."
-            )
-        return vector
-
-    def _check_model(self, claim_prefix: str) -> None:
-        """Many models have the same dimension, so unnamed vectors are put to a test."""
-        sample = self._points.sample()
-        self.provider.refuse_other(sample.model)
-        self.provider.refuse_noise(sample.model, sample.text, sample.vector)
-        if sample.model or self.provider.named or not sample.text or sample.vector is None:
-            return
-        if self._embed(claim_prefix + sample.text) @ sample.vector < _SAME_MODEL_COSINE:
-            raise InputError(
-                f"The claims' vectors are not from '{self.provider.model}', which would embed "
-                "the queries. Set dense.model to the model that they are from."
-            )

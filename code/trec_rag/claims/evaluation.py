@@ -1,17 +1,16 @@
 """Scoring claim search on queries with known relevant claims, and writing down where it fails."""
 
 import json
-import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple
-from urllib.parse import quote
 
 from trec_rag.claims.config import ClaimsConfig
-from trec_rag.claims.search import ClaimSearcher, Json, Mode, searching
+from trec_rag.claims.search import ClaimSearcher, Json, Mode, open_searcher
 from trec_rag.core import limits, usage
 from trec_rag.core.errors import InputError, Unreadable, listing
+from trec_rag.core.formats.runs import escape_id, run_lines
 from trec_rag.core.formats.tables import (
     as_id,
     first_of,
@@ -22,12 +21,10 @@ from trec_rag.core.formats.tables import (
 )
 from trec_rag.core.records.documents import Record
 from trec_rag.core.storage import files
-from trec_rag.core.storage.files import read_text
 from trec_rag.evaluation.formats.qrels import grade_of
 from trec_rag.evaluation.retrieval.measures import Metric, topic_scores
 
 _QRELS_COLUMNS = ("query_id", "corpus_id", "score")
-
 _METRICS = ("ndcg", "mrr", "map", "recall", "precision", "hit_rate")
 # So that the analysis can say how far below the cut a relevant claim came.
 _LEAST_DEPTH = 100
@@ -47,6 +44,54 @@ class Example(Record):
         return [id for id, grade in self.grades.items() if grade > 0]
 
 
+class ClaimEvaluation(NamedTuple):
+    metrics: Json
+    paths: list[Path]
+
+
+def evaluate(
+    config: ClaimsConfig, mode: Mode, beir: bool, top_k: int, on_progress: Callable[[str], None]
+) -> ClaimEvaluation:
+    source = config.beir_folder if beir else config.paths.evaluation
+    examples = _read_beir(source, config.split) if beir else read_examples(source)
+    manifest = _manifest(source) if beir else {}
+    run: dict[str, list[Json]] = {}
+    with open_searcher(config, mode, "evaluation") as searcher:
+        unknown = _unknown_ids(examples, searcher, source)
+        made_from = manifest.get("claims_sha256")
+        if made_from and searcher.source and made_from != searcher.source.sha256:
+            usage.note(f"{source} was made from another claims file than the index was.")
+        for example in examples:
+            results = searcher.search(example.query, max(top_k, _LEAST_DEPTH))["results"]
+            run[example.query_id] = [{key: each[key] for key in _SHOWN} for each in results]
+            on_progress(f"{len(run):,} of {len(examples):,} queries")
+    if model_written := manifest.get("queries_written_by") == "model":
+        usage.note("The queries are model-written, and only the sampled claims count as relevant.")
+    if copied := manifest.get("copied_queries"):
+        usage.note(f"{len(copied):,} of them repeat their claim, which inflates the scores.")
+    head = {"version": 1, "mode": mode, "top_k": top_k, "examples": str(source), **searcher.about}
+    metrics = head | {"model_written_queries": model_written, "unknown_relevant_ids": unknown}
+    metrics |= _scores(examples, run, top_k)
+    failures = [f for each in examples if (f := _failure(each, run[each.query_id], top_k))]
+    # Results for other examples, or at another cut, are kept apart.
+    label = f"{source.resolve().name}-{config.split}" if beir else source.stem
+    name, folder = f"{mode}-{files.safe_name(label)}-at{top_k}", config.paths.artifacts
+    trec_lines = []
+    for id, results in run.items():
+        ranking = [escape_id(each["external_id"]) for each in results]
+        trec_lines += run_lines(escape_id(id), ranking, mode, separator=" ")
+    texts = {
+        folder / "runs" / f"{name}.json": _json(head | {"run": run}),
+        folder / "runs" / f"{name}.trec": "".join(trec_lines),
+        folder / "runs" / f"{name}-failures.json": _json(head | {"failures": failures}),
+        folder / "metrics" / f"{name}.json": _json(metrics),
+    }
+    files.make_own_folder(folder)
+    for path, text in texts.items():
+        files.write_atomically(path, text)
+    return ClaimEvaluation(metrics, list(texts))
+
+
 def read_examples(path: Path) -> list[Example]:
     if not path.exists():
         raise InputError(f"{path}: no such file. Name it with --examples or paths.evaluation.")
@@ -59,7 +104,7 @@ def read_examples(path: Path) -> list[Example]:
     return _distinct(examples, path)
 
 
-def read_beir(folder: Path, split: str) -> list[Example]:
+def _read_beir(folder: Path, split: str) -> list[Example]:
     """The queries that the split judges."""
     qrels, queries = folder / "qrels" / f"{split}.tsv", folder / "queries.jsonl"
     if not qrels.exists():
@@ -84,7 +129,7 @@ def read_beir(folder: Path, split: str) -> list[Example]:
 def _rows(path: Path) -> Iterator[tuple[str, Any]]:
     """A list, an object that holds the list, or one example a line."""
     try:
-        whole = parse_json(read_text(path), path)
+        whole = parse_json(files.read_text(path), path)
     except Unreadable as error:
         if "Extra data" not in error.reason:
             raise
@@ -133,50 +178,6 @@ def _distinct(examples: list[Example], path: Path) -> list[Example]:
             )
         seen.add(example.query_id)
     return examples
-
-
-class Evaluated(NamedTuple):
-    metrics: Json
-    paths: list[Path]
-
-
-def evaluate(
-    settings: ClaimsConfig, mode: Mode, beir: bool, top_k: int, on_progress: Callable[[str], None]
-) -> Evaluated:
-    source = settings.beir_folder if beir else settings.paths.evaluation
-    examples = read_beir(source, settings.split) if beir else read_examples(source)
-    manifest = _manifest(source) if beir else {}
-    run: dict[str, list[Json]] = {}
-    with searching(settings, mode, "evaluation") as searcher:
-        unknown = _unknown_ids(examples, searcher, source)
-        made_from = manifest.get("claims_sha256")
-        if made_from and searcher.source and made_from != searcher.source.sha256:
-            usage.note(f"{source} was made from another claims file than the index was.")
-        for example in examples:
-            results = searcher.search(example.query, max(top_k, _LEAST_DEPTH))["results"]
-            run[example.query_id] = [{key: each[key] for key in _SHOWN} for each in results]
-            on_progress(f"{len(run):,} of {len(examples):,} queries")
-    if model_written := manifest.get("queries_written_by") == "model":
-        usage.note("The queries are model-written, and only the sampled claims count as relevant.")
-    if copied := manifest.get("copied_queries"):
-        usage.note(f"{len(copied):,} of them repeat their claim, which inflates the scores.")
-    head = {"version": 1, "mode": mode, "top_k": top_k, "examples": str(source), **searcher.about}
-    metrics = head | {"model_written_queries": model_written, "unknown_relevant_ids": unknown}
-    metrics |= _scores(examples, run, top_k)
-    failures = [f for each in examples if (f := _failure(each, run[each.query_id], top_k))]
-    # Results for other examples, or at another cut, are kept apart.
-    label = f"{source.resolve().name}-{settings.split}" if beir else source.stem
-    name, folder = f"{mode}-{files.safe_name(label)}-at{top_k}", settings.paths.artifacts
-    texts = {
-        folder / "runs" / f"{name}.json": _json(head | {"run": run}),
-        folder / "runs" / f"{name}.trec": _trec(run, mode),
-        folder / "runs" / f"{name}-failures.json": _json(head | {"failures": failures}),
-        folder / "metrics" / f"{name}.json": _json(metrics),
-    }
-    files.make_own_folder(folder)
-    for path, text in texts.items():
-        files.write_atomically(path, text)
-    return Evaluated(metrics, list(texts))
 
 
 def _manifest(folder: Path) -> Json:
@@ -238,19 +239,6 @@ def _failure(example: Example, results: list[Json], top_k: int) -> Json | None:
         "first_relevant_rank": first,
         "retrieved": results[:top_k],
     }
-
-
-def _trec(run: dict[str, list[Json]], mode: str) -> str:
-    """Evaluators reorder ties, so the scores here only count down."""
-
-    def cell(id: str) -> str:
-        return re.sub(r"\s", lambda found: quote(found[0]), id)
-
-    return "".join(
-        f"{cell(id)} Q0 {cell(each['external_id'])} {each['rank']} {len(results) - n} {mode}\n"
-        for id, results in run.items()
-        for n, each in enumerate(results)
-    )
 
 
 def _json(data: Json) -> str:

@@ -13,14 +13,19 @@ from pydantic import BaseModel, ValidationError, computed_field, create_model
 
 from trec_rag.claims.config import ClaimsConfig
 from trec_rag.claims.index import ClaimsFile, SparseIndex, write_sparse
-from trec_rag.claims.parquet import PaperClaim, read_claims
+from trec_rag.claims.parquet import read_claims
+from trec_rag.claims.records import PaperClaim
 from trec_rag.core import usage
 from trec_rag.core.chat import Chat, Prompts, size_of
 from trec_rag.core.config.schema import Text
 from trec_rag.core.errors import InputError, TrecRagError, listing
-from trec_rag.core.storage import files
 from trec_rag.core.storage.cache import Cache
-from trec_rag.core.storage.files import temporary_folder, write_atomically
+from trec_rag.core.storage.files import (
+    make_own_folder,
+    read_text,
+    temporary_folder,
+    write_atomically,
+)
 from trec_rag.core.storage.hashing import file_sha256, key_of
 from trec_rag.core.storage.origins import origin_of
 from trec_rag.llm.budget import Budget
@@ -40,34 +45,103 @@ _BLOCK = "writer"
 _KEYS = {"model": "openai_model", "temperature": "llm_temperature", "max_tokens": "llm_max_tokens"}
 
 
-class Sample(NamedTuple):
+class _Sample(NamedTuple):
     query_id: str
     category: Literal["single_specificity", "multi_relevance"]
     claims: list[PaperClaim]
     # Theirs, and those of any claims that say the same in the same words.
     relevant_ids: list[str]
 
+    @property
+    def texts(self) -> list[str]:
+        return [claim.claim_text for claim in self.claims]
+
     def is_copied_in(self, query: str) -> bool:
         """A weak model repeats the claim, and any search then finds it."""
-        return any(_wording(claim.claim_text) in _wording(query) for claim in self.claims)
+        return any(_wording(text) in _wording(query) for text in self.texts)
 
 
-def draw(claims: list[PaperClaim], source: ClaimsFile, settings: ClaimsConfig) -> list[Sample]:
+class _Status(BaseModel):
+    version: Literal[1] = 1
+    status: Literal["running", "failed", "complete"] = "running"
+    error: str | None = None
+    # Of all that decides the queries.
+    fingerprint: str
+    total_queries: int
+    queries: dict[str, str] = {}
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def completed_queries(self) -> int:
+        return len(self.queries)
+
+
+def generate_beir(
+    config: ClaimsConfig, cache: Cache, overwrite: bool, on_progress: Callable[[str], None]
+) -> int:
+    """Gives the number of queries."""
+    if not config.writer.base_url:
+        raise InputError(
+            "generate-beir sends claims to a chat model, and no endpoint is named. "
+            "Set api_base (--api-base), for example to https://api.openai.com/v1."
+        )
+    own = config.single_prompt_file
+    single = read_text(own) if own else _PROMPTS("single")
+    if not single.strip():
+        raise InputError(f"{own} is empty. Write the instructions there.")
+    prompts = {"single_specificity": single, "multi_relevance": _PROMPTS("multi")}
+    cache.set_origin(origin_of([config.paths.claims]))
+    claims = list(read_claims(config.paths.claims, config.parquet_contract))
+    source = ClaimsFile.of(config.paths.claims, config.parquet_contract)
+    samples, folder = _draw_samples(claims, source, config), config.beir_folder
+    shown = [[s.query_id, *s.relevant_ids, *s.texts] for s in samples]
+    fingerprint = key_of(shown, prompts, config.openai_model, config.llm_temperature, config.split)
+    if not config.output_dir:
+        make_own_folder(config.paths.artifacts)
+    make_own_folder(folder)
+    with FileLock(folder / ".generation.lock"):
+        status = _open_status(folder, fingerprint, len(samples), overwrite)
+        chat = ChatClient(config.writer, _BLOCK, cache, Budget(None))
+        try:
+            if left := [sample for sample in samples if sample.query_id not in status.queries]:
+                chat.check()
+            for batch in _batches(left, config.llm_claim_batch_size, chat):
+                _save_status(folder, status)
+                on_progress(f"{len(status.queries):,} of {len(samples):,} queries")
+                status.queries |= _write_queries(chat, prompts[batch[0].category], batch)
+            _save_status(folder, status)
+            _write_collection(folder, claims, samples, status.queries, source, config)
+        except (TrecRagError, OSError) as error:
+            said = re.sub(rf"{_BLOCK}\.(\w+)", lambda m: _KEYS.get(m[1], m[1]), str(error))
+            status.status, status.error = "failed", said
+            _save_status(folder, status)
+            raise (InputError if isinstance(error, InputError) else TrecRagError)(
+                f"{said.rstrip('.')}. {len(status.queries):,} of {len(samples):,} queries are "
+                "saved; the same command goes on from there."
+            ) from None
+        status.status = "complete"
+        _save_status(folder, status)
+    return status.completed_queries
+
+
+def _draw_samples(
+    claims: list[PaperClaim], source: ClaimsFile, config: ClaimsConfig
+) -> list[_Sample]:
     """The order of the file's rows does not matter."""
     twins: dict[str, list[PaperClaim]] = {}
-    for claim in sorted(claims, key=lambda claim: key_of(settings.seed, claim.external_id)):
+    for claim in sorted(claims, key=lambda claim: key_of(config.seed, claim.external_id)):
         twins.setdefault(_wording(claim.claim_text), []).append(claim)
-    distinct, singles = [same[0] for same in twins.values()], settings.single_specificity_count
+    distinct, singles = [same[0] for same in twins.values()], config.single_specificity_count
     if len(distinct) < singles:
         raise InputError(
-            f"{settings.paths.claims} has {len(distinct):,} different claims, too few for "
+            f"{config.paths.claims} has {len(distinct):,} different claims, too few for "
             f"{singles:,} queries. Lower single_specificity_count and total_queries."
         )
     groups = [[claim] for claim in distinct[:singles]]
-    if settings.multi_relevance_count:
-        groups += _related(distinct[::-1], source, settings.multi_relevance_count)
+    if config.multi_relevance_count:
+        groups += _related(distinct[::-1], source, config.multi_relevance_count)
     return [
-        Sample(
+        _Sample(
             f"q{number:04d}",
             "multi_relevance" if group[1:] else "single_specificity",
             group,
@@ -88,7 +162,8 @@ def _related(claims: list[PaperClaim], source: ClaimsFile, count: int) -> list[l
     groups: list[list[PaperClaim]] = []
     used: set[str] = set()
     with temporary_folder() as folder:
-        index = SparseIndex(folder, write_sparse(folder, source, claims))
+        write_sparse(folder, claims)
+        index = SparseIndex(folder, source)
         for claim in claims:
             if claim.external_id in used:
                 continue
@@ -111,54 +186,66 @@ def _related(claims: list[PaperClaim], source: ClaimsFile, count: int) -> list[l
     )
 
 
-class Status(BaseModel):
-    version: Literal[1] = 1
-    status: Literal["running", "failed", "complete"] = "running"
-    error: str | None = None
-    # Of all that decides the queries.
-    fingerprint: str
-    total_queries: int
-    queries: dict[str, str] = {}
-
-    @computed_field  # type: ignore[prop-decorator]
-    @property
-    def completed_queries(self) -> int:
-        return len(self.queries)
-
-
-def open_status(folder: Path, fingerprint: str, total: int, overwrite: bool) -> Status:
+def _open_status(folder: Path, fingerprint: str, total: int, overwrite: bool) -> _Status:
     """Where to go on from. Queries that were written are lost only to --overwrite."""
-    fresh = Status(fingerprint=fingerprint, total_queries=total)
+    fresh = _Status(fingerprint=fingerprint, total_queries=total)
     try:
-        old = Status.model_validate_json((folder / _STATUS).read_bytes())
+        old = _Status.model_validate_json((folder / _STATUS).read_bytes())
     except (FileNotFoundError, ValidationError):
         old = None
     if old and old.fingerprint == fingerprint:
         return fresh.model_copy(update={"queries": old.queries})
     named = [folder / name for name in (_MANIFEST, _CORPUS, _QUERIES)]
-    held = [path for path in [*named, *folder.glob("qrels/*.tsv")] if path.exists()]
-    if (held or (old.queries if old else (folder / _STATUS).exists())) and not overwrite:
+    existing = [path for path in [*named, *folder.glob("qrels/*.tsv")] if path.exists()]
+    if (existing or (old.queries if old else (folder / _STATUS).exists())) and not overwrite:
         raise InputError(
             f"{folder} holds queries made from other claims or settings. "
             "Choose another output_dir, or replace them with --overwrite."
         )
     # Old judgments would pass for those of the new queries, which have the same ids.
-    for path in held:
+    for path in existing:
         path.unlink()
     return fresh
 
 
-def save_status(folder: Path, status: Status) -> None:
+def _save_status(folder: Path, status: _Status) -> None:
     write_atomically(folder / _STATUS, status.model_dump_json(indent=1) + "\n")
 
 
-def write_collection(
+def _batches(samples: list[_Sample], most_claims: int, chat: Chat) -> Iterator[list[_Sample]]:
+    """Each is of one category, and fits the model."""
+    batch: list[_Sample] = []
+    for sample in samples:
+        if size_of(sample.texts) > chat.room:
+            raise InputError(
+                f"The claim '{sample.claims[0].external_id}' is too long for openai_model. "
+                "Lower llm_max_tokens, or choose another seed."
+            )
+        texts = [each.texts for each in [*batch, sample]]
+        full = sum(map(len, texts)) > most_claims or size_of(texts) > chat.room
+        if batch and (full or batch[0].category != sample.category):
+            yield batch
+            batch = []
+        batch.append(sample)
+    if batch:
+        yield batch
+
+
+def _write_queries(chat: Chat, instructions: str, batch: list[_Sample]) -> dict[str, str]:
+    # A required field for each sample, so that none can be skipped or mixed up.
+    fields: dict[str, Any] = {sample.query_id: (Text, ...) for sample in batch}
+    items = {sample.query_id: sample.texts for sample in batch}
+    reply = chat.ask(instructions, {"items": items}, create_model("Queries", **fields))
+    return {id: " ".join(query.split()) for id, query in reply}
+
+
+def _write_collection(
     folder: Path,
     claims: list[PaperClaim],
-    samples: list[Sample],
+    samples: list[_Sample],
     queries: dict[str, str],
     source: ClaimsFile,
-    settings: ClaimsConfig,
+    config: ClaimsConfig,
 ) -> None:
     if copied := [each.query_id for each in samples if each.is_copied_in(queries[each.query_id])]:
         usage.note(f"These queries repeat their claim: {listing(copied)}. Try a stronger model.")
@@ -170,7 +257,7 @@ def write_collection(
         {"_id": each.query_id, "text": queries[each.query_id], "metadata": _about(each)}
         for each in samples
     )
-    judged = {_QUERIES: _lines(written), f"qrels/{settings.split}.tsv": qrels.getvalue()}
+    judged = {_QUERIES: _lines(written), f"qrels/{config.split}.tsv": qrels.getvalue()}
     write_atomically(folder / _CORPUS, _lines(map(_document, claims)))
     for name, text in judged.items():
         # One that is there is of these same samples, and someone may have corrected it.
@@ -182,7 +269,7 @@ def write_collection(
         "queries_written_by": "model",
         "note": "The queries are model-written, and no person has checked them. The claims that "
         "the model was shown count as relevant; other claims may be relevant too.",
-        **settings.model_dump(include={*keys.split(), "llm_temperature"}),
+        **config.model_dump(include={*keys.split(), "llm_temperature"}),
         "copied_queries": copied,
         "claims": len(claims),
         "claims_sha256": source.sha256,
@@ -191,7 +278,7 @@ def write_collection(
     write_atomically(folder / _MANIFEST, json.dumps(manifest, indent=1) + "\n")
 
 
-def _about(sample: Sample) -> dict[str, object]:
+def _about(sample: _Sample) -> dict[str, object]:
     return {"category": sample.category, "claim_ids": [c.external_id for c in sample.claims]}
 
 
@@ -207,83 +294,3 @@ def _document(claim: PaperClaim) -> dict[str, object]:
 
 def _lines(rows: Iterable[object]) -> str:
     return "".join(json.dumps(row) + "\n" for row in rows)
-
-
-def generate_beir(
-    settings: ClaimsConfig, cache: Cache, overwrite: bool, on_progress: Callable[[str], None]
-) -> Status:
-    if not settings.writer.base_url:
-        raise InputError(
-            "generate-beir sends claims to a chat model, and no endpoint is named. "
-            "Set api_base (--api-base), for example to https://api.openai.com/v1."
-        )
-    own = settings.single_prompt_file
-    single = files.read_text(own) if own else _PROMPTS("single")
-    if not single.strip():
-        raise InputError(f"{own} is empty. Write the instructions there.")
-    prompts = {"single_specificity": single, "multi_relevance": _PROMPTS("multi")}
-    cache.set_origin(origin_of([settings.paths.claims]))
-    claims = list(read_claims(settings.paths.claims, settings.parquet_contract))
-    source = ClaimsFile.of(settings.paths.claims, settings.parquet_contract)
-    samples, folder = draw(claims, source, settings), settings.beir_folder
-    shown = [[s.query_id, *s.relevant_ids, *(c.claim_text for c in s.claims)] for s in samples]
-    fingerprint = key_of(
-        shown, prompts, settings.openai_model, settings.llm_temperature, settings.split
-    )
-    if not settings.output_dir:
-        files.make_own_folder(settings.paths.artifacts)
-    files.make_own_folder(folder)
-    with FileLock(folder / ".generation.lock"):
-        status = open_status(folder, fingerprint, len(samples), overwrite)
-        chat = ChatClient(settings.writer, _BLOCK, cache, Budget(None))
-        try:
-            if left := [sample for sample in samples if sample.query_id not in status.queries]:
-                chat.check()
-            for batch in _batches(left, settings.llm_claim_batch_size, chat):
-                save_status(folder, status)
-                on_progress(f"{len(status.queries):,} of {len(samples):,} queries")
-                status.queries |= _write(chat, prompts[batch[0].category], batch)
-            save_status(folder, status)
-            write_collection(folder, claims, samples, status.queries, source, settings)
-        except (TrecRagError, OSError) as error:
-            said = re.sub(rf"{_BLOCK}\.(\w+)", lambda m: _KEYS.get(m[1], m[1]), str(error))
-            status.status, status.error = "failed", said
-            save_status(folder, status)
-            raise (InputError if isinstance(error, InputError) else TrecRagError)(
-                f"{said.rstrip('.')}. {len(status.queries):,} of {len(samples):,} queries are "
-                "saved; the same command goes on from there."
-            ) from None
-        status.status = "complete"
-        save_status(folder, status)
-    return status
-
-
-def _texts(sample: Sample) -> list[str]:
-    return [claim.claim_text for claim in sample.claims]
-
-
-def _batches(samples: list[Sample], most_claims: int, chat: Chat) -> Iterator[list[Sample]]:
-    """Each is of one category, and fits the model."""
-    batch: list[Sample] = []
-    for sample in samples:
-        if size_of(_texts(sample)) > chat.room:
-            raise InputError(
-                f"The claim '{sample.claims[0].external_id}' is too long for openai_model. "
-                "Lower llm_max_tokens, or choose another seed."
-            )
-        texts = [_texts(each) for each in [*batch, sample]]
-        full = sum(map(len, texts)) > most_claims or size_of(texts) > chat.room
-        if batch and (full or batch[0].category != sample.category):
-            yield batch
-            batch = []
-        batch.append(sample)
-    if batch:
-        yield batch
-
-
-def _write(chat: Chat, instructions: str, batch: list[Sample]) -> dict[str, str]:
-    # A required field for each sample, so that none can be skipped or mixed up.
-    fields: dict[str, Any] = {sample.query_id: (Text, ...) for sample in batch}
-    items = {sample.query_id: _texts(sample) for sample in batch}
-    reply = chat.ask(instructions, {"items": items}, create_model("Queries", **fields))
-    return {id: " ".join(query.split()) for id, query in reply}

@@ -2,11 +2,10 @@
 
 import csv
 import json
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path, PureWindowsPath
-from typing import Any, NamedTuple, Self
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow
@@ -14,59 +13,21 @@ from pyarrow import parquet, types
 from pydantic_core import from_json, to_json
 
 from trec_rag.claims.config import ClaimsConfig, ParquetContractConfig
+from trec_rag.claims.records import PaperClaim
 from trec_rag.core import limits, usage
 from trec_rag.core.errors import InputError, listing
-from trec_rag.core.formats.tables import as_id, first_of
 from trec_rag.core.protocols import Floats
-from trec_rag.core.records.documents import Record
 from trec_rag.core.storage import files
-from trec_rag.core.storage.files import check_output
 from trec_rag.core.text.escaping import Cell, inert
 from trec_rag.corpus.local.dense import unit_rows
 from trec_rag.corpus.readers.rows import batches
-
-# As in 'paper:3', 'paper::3' and 'paper#3'.
-_IN_PAPER = re.compile(r"(.*[^:#])[:#]+[^:#]+", re.DOTALL)
 
 _COLUMNS = ("claim_id", "claim_text", "paper_id", "source_path", "source_locator")
 # Excel's limit. It spills the rest of a longer cell into new rows, where it may be a formula.
 _CELL_CHARACTERS = 32_767
 
 
-class PaperClaim(Record):
-    external_id: str
-    claim_text: str
-    source_path: str
-    source_locator: str
-    paper_id: str
-    metadata: dict[str, Any]
-
-    @classmethod
-    def of(cls, id: str, text: str, metadata: dict[str, Any], **known: Any) -> Self:
-        """`known` holds fields that stand beside the metadata, and come before it."""
-
-        def given(*names: str) -> str:
-            return as_id(first_of(known, names)) or as_id(first_of(metadata, names))
-
-        source_path = given("source_path", "source_file")
-        return cls(
-            external_id=id,
-            claim_text=text,
-            source_path=source_path,
-            source_locator=given("source_locator") or id,
-            paper_id=given("paper_id") or _paper_of(id, source_path),
-            metadata=metadata,
-        )
-
-
-def _paper_of(id: str, source_path: str) -> str:
-    if found := _IN_PAPER.fullmatch(id):
-        return found[1]
-    # It reads both kinds of slash.
-    return PureWindowsPath(source_path).stem or id
-
-
-class Batch(NamedTuple):
+class ClaimBatch(NamedTuple):
     claims: list[PaperClaim]
     # Of unit length. None if the file has none.
     vectors: Floats | None
@@ -77,22 +38,12 @@ def require_file(path: Path) -> None:
         raise InputError(f"{path}: no such file. Name the claims with --claims or paths.claims.")
 
 
-@contextmanager
-def _opened(path: Path) -> Iterator[Any]:
-    require_file(path)
-    try:
-        with parquet.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
-            yield file
-    except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
-        raise InputError(f"{path} cannot be read as Parquet ({error}). Write it again.") from None
-
-
 def has_vectors(path: Path, contract: ParquetContractConfig) -> bool:
     with _opened(path) as file:
         return contract.embedding_column in file.schema_arrow.names
 
 
-def read_batches(path: Path, contract: ParquetContractConfig) -> Iterator[Batch]:
+def read_batches(path: Path, contract: ParquetContractConfig) -> Iterator[ClaimBatch]:
     with _opened(path) as file:
         reader = _Reader(path, contract, file.schema_arrow)
         if not file.metadata.num_rows:
@@ -102,6 +53,40 @@ def read_batches(path: Path, contract: ParquetContractConfig) -> Iterator[Batch]
 
 def read_claims(path: Path, contract: ParquetContractConfig) -> Iterator[PaperClaim]:
     return (claim for batch in read_batches(path, contract) for claim in batch.claims)
+
+
+def export_csv(config: ClaimsConfig, output: Path) -> int:
+    """Gives the number of claims."""
+    path, contract = config.paths.claims, config.parquet_contract
+    if output.suffix.lower() != ".csv":
+        raise InputError(f"--output {output}: name a new file that ends in .csv.")
+    files.check_output(output, "--output", ",".join(f'"{name}"' for name in _COLUMNS), [path])
+    keys = {key: None for claim in read_claims(path, contract) for key in claim.metadata}
+    others = [key for key in keys if key not in _COLUMNS[2:]]
+    count = 0
+    with files.scratch_folder(output.parent) as scratch:
+        # Without a byte order mark, Excel takes UTF-8 for the system's own encoding.
+        with (scratch / output.name).open("w", encoding="utf-8-sig", newline="") as file:
+            # Quoted, a text stays in one cell where semicolons also part the columns.
+            writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
+            header = [*_COLUMNS, *(f"metadata.{k}" if k in _COLUMNS else k for k in others)]
+            writer.writerow(map(_cell, header))
+            for claim in read_claims(path, contract):
+                own = [claim.external_id, *(getattr(claim, name) for name in _COLUMNS[1:])]
+                writer.writerow(map(_cell, [*own, *map(claim.metadata.get, others)]))
+                count += 1
+        files.move_into_place(scratch / output.name, output)
+    return count
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    require_file(path)
+    try:
+        with parquet.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
+            yield file
+    except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
+        raise InputError(f"{path} cannot be read as Parquet ({error}). Write it again.") from None
 
 
 def _is_text(kind: Any) -> bool:
@@ -141,14 +126,14 @@ class _Reader:
         taken = {getattr(contract, key) for key, _, _ in rules}
         self._others = [name for name in schema.names if name not in taken]
 
-    def read(self, batch: Any) -> Batch:
+    def read(self, batch: Any) -> ClaimBatch:
         contract = self._contract
         ids = batch[contract.id_column].to_pylist()
         texts = batch[contract.text_column].to_pylist()
         claims = [self._claim(*row) for row in zip(ids, texts, self._metadata(batch), strict=True)]
         if not self._has_vectors:
-            return Batch(claims, None)
-        return Batch(claims, self._vectors(batch[contract.embedding_column], claims))
+            return ClaimBatch(claims, None)
+        return ClaimBatch(claims, self._vectors(batch[contract.embedding_column], claims))
 
     def _metadata(self, batch: Any) -> list[dict[str, Any]]:
         name = self._contract.metadata_column
@@ -193,30 +178,6 @@ class _Reader:
 
     def _fault(self, id: str, problem: str) -> InputError:
         return InputError(f"{self._path}, row {self._rows[id]} ('{id[:80]}'): {problem}.")
-
-
-def export_csv(settings: ClaimsConfig, output: Path) -> int:
-    """Gives the number of claims."""
-    path, contract = settings.paths.claims, settings.parquet_contract
-    if output.suffix.lower() != ".csv":
-        raise InputError(f"--output {output}: name a new file that ends in .csv.")
-    check_output(output, "--output", ",".join(f'"{name}"' for name in _COLUMNS), [path])
-    keys = {key: None for claim in read_claims(path, contract) for key in claim.metadata}
-    others = [key for key in keys if key not in _COLUMNS[2:]]
-    count = 0
-    with files.scratch_folder(output.parent) as scratch:
-        # Without a byte order mark, Excel takes UTF-8 for the system's own encoding.
-        with (scratch / output.name).open("w", encoding="utf-8-sig", newline="") as file:
-            # Quoted, a text stays in one cell where semicolons also part the columns.
-            writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
-            header = [*_COLUMNS, *(f"metadata.{k}" if k in _COLUMNS else k for k in others)]
-            writer.writerow(map(_cell, header))
-            for claim in read_claims(path, contract):
-                own = [claim.external_id, *(getattr(claim, name) for name in _COLUMNS[1:])]
-                writer.writerow(map(_cell, [*own, *map(claim.metadata.get, others)]))
-                count += 1
-        files.move_into_place(scratch / output.name, output)
-    return count
 
 
 def _cell(value: Any) -> Cell:

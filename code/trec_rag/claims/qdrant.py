@@ -11,7 +11,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from trec_rag.claims.config import ClaimsConfig, QdrantConfig
-from trec_rag.claims.parquet import PaperClaim
+from trec_rag.claims.records import PaperClaim
 from trec_rag.core.errors import InputError, Unavailable, listing, needs_extra
 from trec_rag.core.formats.tables import as_id, first_of
 from trec_rag.core.network import is_loopback
@@ -28,29 +28,29 @@ _TEXT_NAMES = ("claim_text", "text", "page_content", "content", "document")
 _PLACE_NAMES = ("source_path", "source_file", "source_locator", "paper_id")
 
 
-def storage_folder(settings: ClaimsConfig) -> Path:
-    return settings.qdrant.path or settings.paths.artifacts / "qdrant"
+def storage_folder(config: ClaimsConfig) -> Path:
+    return config.qdrant.path or config.paths.artifacts / "qdrant"
 
 
-def storage_state(settings: ClaimsConfig) -> str:
+def storage_state(config: ClaimsConfig) -> str:
     """It changes when anyone writes to the embedded collection. Empty for a server."""
-    folder = storage_folder(settings) / "collection" / settings.qdrant.collection
-    if settings.qdrant.url or not folder.is_dir():
+    folder = storage_folder(config) / "collection" / config.qdrant.collection
+    if config.qdrant.url or not folder.is_dir():
         return ""
     stats = {path.name: path.stat() for path in folder.iterdir()}
     return key_of({name: (stat.st_size, stat.st_mtime_ns) for name, stat in stats.items()})
 
 
 @contextmanager
-def connected(settings: ClaimsConfig) -> Iterator[Any]:
+def connected(config: ClaimsConfig) -> Iterator[Any]:
     with needs_extra("claims"):
         from qdrant_client.http.exceptions import ApiException, UnexpectedResponse
 
-    url = settings.qdrant.url
+    url = config.qdrant.url
     with warnings.catch_warnings():
         # Its advice is about searching large embedded collections, which the snapshot does.
         warnings.filterwarnings("ignore", "Local mode is not recommended")
-        client = _server(settings.qdrant) if url else _embedded(storage_folder(settings))
+        client = _server(config.qdrant) if url else _embedded(storage_folder(config))
         try:
             with closing(client):
                 yield client
@@ -67,78 +67,27 @@ def connected(settings: ClaimsConfig) -> Iterator[Any]:
             ) from None
 
 
-def _server(settings: QdrantConfig) -> Any:
-    from qdrant_client import QdrantClient
-
-    url = urlsplit(settings.url or "")
-    is_local = is_loopback(url.hostname)
-    if is_local:
-        warnings.filterwarnings("ignore", "Api key is used with an insecure connection")
-    return QdrantClient(
-        url=settings.url,
-        # For a URL that names no port.
-        port=443 if url.scheme == "https" else 6333,
-        api_key=read_key(settings.api_key_env, "qdrant.url") or None,
-        timeout=settings.timeout_seconds,
-        # It would run in a thread of its own, and only to print a warning.
-        check_compatibility=False,
-        # A proxy has no business with this machine's own servers.
-        trust_env=not is_local,
-    )
-
-
-def _embedded(folder: Path) -> Any:
-    from qdrant_client import QdrantClient
-
-    try:
-        return QdrantClient(path=str(folder))
-    except RuntimeError:
-        raise Unavailable(
-            f"{folder} is open in another program. Close that, or use a server (qdrant.url)."
-        ) from None
-    except (ValueError, KeyError, EOFError, sqlite3.Error, pickle.UnpicklingError) as error:
-        raise InputError(f"{folder} is damaged ({error}). Delete it and index again.") from None
-
-
-def vector_size(client: Any, settings: QdrantConfig) -> int:
-    vectors = client.get_collection(settings.collection).config.params.vectors
+def vector_size(client: Any, config: QdrantConfig) -> int:
+    vectors = client.get_collection(config.collection).config.params.vectors
     named = vectors if isinstance(vectors, dict) else {"": vectors} if vectors else {}
-    if not (vector := named.get(settings.vector_name)):
+    if not (vector := named.get(config.vector_name)):
         raise InputError(
-            f"The collection '{settings.collection}' has no vector '{settings.vector_name}'. "
+            f"The collection '{config.collection}' has no vector '{config.vector_name}'. "
             f"Set qdrant.vector_name to one of: {listing(map(repr, named))}."
         )
     if vector.distance not in ("Cosine", "Dot"):
         raise InputError(
-            f"The collection '{settings.collection}' measures by {vector.distance.value}. "
+            f"The collection '{config.collection}' measures by {vector.distance.value}. "
             "Set qdrant.collection to a new one, or to one that measures by Cosine or Dot."
         )
     return int(vector.size)
-
-
-@contextmanager
-def writing_fast(client: Any, collection: str) -> Iterator[None]:
-    """Embedded, each point is a synced transaction. A write-ahead log is as safe, and faster.
-
-    The client has no option for this, so a release that is built otherwise is only slower.
-    """
-    try:
-        connection = client._client.collections[collection].storage.storage
-        connection.executescript("PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL")
-    except (AttributeError, KeyError):
-        connection = None
-    try:
-        yield
-    finally:
-        if connection:
-            connection.executescript("PRAGMA journal_mode=DELETE")
 
 
 def point_id(claim_id: str) -> str:
     return str(uuid.uuid5(_NAMESPACE, claim_id))
 
 
-def mark(body: bytes, vector: Floats, model: str) -> dict[str, Any]:
+def mark_of(body: bytes, vector: Floats, model: str) -> dict[str, Any]:
     """It is equal for equal points, so that these need not be written again."""
     return {"version": _VERSION, "model": model, "sha256": sha256(body + vector.tobytes())[:32]}
 
@@ -169,3 +118,36 @@ def claim_of(payload: dict[str, Any], id_column: str, text_column: str) -> Paper
     return PaperClaim.of(
         as_id(id), str(first_of(fields, text_names) or ""), others | metadata, **place
     )
+
+
+def _server(config: QdrantConfig) -> Any:
+    from qdrant_client import QdrantClient
+
+    url = urlsplit(config.url or "")
+    is_local = is_loopback(url.hostname)
+    if is_local:
+        warnings.filterwarnings("ignore", "Api key is used with an insecure connection")
+    return QdrantClient(
+        url=config.url,
+        # For a URL that names no port.
+        port=443 if url.scheme == "https" else 6333,
+        api_key=read_key(config.api_key_env, "qdrant.url") or None,
+        timeout=config.timeout_seconds,
+        # It would run in a thread of its own, and only to print a warning.
+        check_compatibility=False,
+        # A proxy has no business with this machine's own servers.
+        trust_env=not is_local,
+    )
+
+
+def _embedded(folder: Path) -> Any:
+    from qdrant_client import QdrantClient
+
+    try:
+        return QdrantClient(path=str(folder))
+    except RuntimeError:
+        raise Unavailable(
+            f"{folder} is open in another program. Close that, or use a server (qdrant.url)."
+        ) from None
+    except (ValueError, KeyError, EOFError, sqlite3.Error, pickle.UnpicklingError) as error:
+        raise InputError(f"{folder} is damaged ({error}). Delete it and index again.") from None

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 Claims = Annotated[Path | None, Option("--claims", help="The claims, as Parquet.")]
 Artifacts = Annotated[Path | None, Option("--artifacts", help="Where indexes and results go.")]
 TopK = Annotated[int, Option("--top-k", min=1, max=10_000, help="How many results count.")]
+Folder = Annotated[Path | None, Option("--output-dir", help="The BEIR collection's folder.")]
+Split = Annotated[str | None, Option("--split", help="The name of its qrels file.")]
 
 MODES: "dict[Mode, str]" = {
     "sparse": "keywords (BM25)",
@@ -26,64 +28,34 @@ MODES: "dict[Mode, str]" = {
     "hybrid": "keywords and meaning",
 }
 
-index = Typer(help="Build an index of the claims.", no_args_is_help=True)
-export = Typer(help="Write the claims in another format.", no_args_is_help=True)
-
-if TYPE_CHECKING:
-    from trec_rag.claims.search import Mode
-
-query_app = Typer(help="Search the claims.", no_args_is_help=True)
-
-if TYPE_CHECKING:
-    from trec_rag.claims.config import ClaimsConfig
-    from trec_rag.claims.search import Mode
-
-eval_app = Typer(help="Measure how well each search works.", no_args_is_help=True)
-
-Folder = Annotated[Path | None, Option("--output-dir", help="The BEIR collection's folder.")]
-Split = Annotated[str | None, Option("--split", help="The name of its qrels file.")]
-
 app = Typer(
     name="victus-rag", no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
 )
-app.add_typer(index, name="index")
+index_app = Typer(help="Build an index of the claims.", no_args_is_help=True)
+query_app = Typer(help="Search the claims.", no_args_is_help=True)
+eval_app = Typer(help="Measure how well each search works.", no_args_is_help=True)
+export_app = Typer(help="Write the claims in another format.", no_args_is_help=True)
+app.add_typer(index_app, name="index")
 app.add_typer(query_app, name="query")
 app.add_typer(eval_app, name="eval")
-app.add_typer(export, name="export")
+app.add_typer(export_app, name="export")
 
 
-def settings_of(
-    config: Path | None,
-    assignments: list[str] | None,
-    claims: Path | None,
-    artifacts: Path | None,
-    flags: Mapping[str, object] | None = None,
-    beir: bool = False,
-) -> "ClaimsConfig":
-    from trec_rag.claims.config import load_settings
-
-    flags = {"paths.claims": claims, "paths.artifacts": artifacts, **(flags or {})}
-    given = {key: value for key, value in flags.items() if value is not None}
-    # A key that the config names was meant for the config's own endpoint.
-    unsigned = {"api_key_env": None} if "api_base" in given else {}
-    return load_settings(config, unsigned | overrides(assignments) | given, beir)
+def main() -> NoReturn:
+    run(program=app)
 
 
-@contextmanager
-def working(title: str) -> Iterator[Callable[[str], None]]:
-    """Shows progress, and afterwards what the services had to say."""
-    from trec_rag.core import usage
-    from trec_rag.runner.progress import Progress
+@app.callback()
+def _root(debug: Annotated[bool, Option("--debug", help="Show tracebacks.")] = False) -> None:
+    """Search claims from papers by keywords, by meaning or both, and measure which works."""
+    from trec_rag.core.config.loading import load_environment
 
-    progress = Progress(show=True)
-    with usage.counting() as used, progress.task(title):
-        yield progress.status
-    display.warn(used.notes)
+    load_environment()
 
 
-@index.command()
+@index_app.command()
 def sparse(
-    config: ConfigFile = None,
+    file: ConfigFile = None,
     claims: Claims = None,
     artifacts: Artifacts = None,
     assignments: Assignments = None,
@@ -92,16 +64,16 @@ def sparse(
     """Index the claims' words."""
     from trec_rag.claims.index import index_sparse
 
-    settings = settings_of(config, assignments, claims, artifacts)
-    with working("Indexing"):
-        count = index_sparse(settings).claims
-    said = f"{settings.paths.artifacts / 'sparse'}: {count:,} claims"
+    config = _load_config(file, assignments, claims, artifacts)
+    with _progress("Indexing"):
+        count = index_sparse(config)
+    said = f"{config.paths.artifacts / 'sparse'}: {count:,} claims"
     display.say(dumps({"claims": count}) if json else said)
 
 
-@index.command()
+@index_app.command()
 def qdrant(
-    config: ConfigFile = None,
+    file: ConfigFile = None,
     claims: Claims = None,
     artifacts: Artifacts = None,
     recreate: Annotated[
@@ -114,20 +86,20 @@ def qdrant(
     from trec_rag.claims.upload import index_qdrant
     from trec_rag.core.storage.cache import Cache, cache_root
 
-    settings = settings_of(config, assignments, claims, artifacts)
-    with closing(Cache(cache_root())) as cache, working("Indexing") as show:
-        filled = index_qdrant(settings, cache, recreate, show)
+    config = _load_config(file, assignments, claims, artifacts)
+    with closing(Cache(cache_root())) as cache, _progress("Indexing") as show:
+        summary = index_qdrant(config, cache, recreate, show)
     said = (
-        f"{settings.qdrant.collection}: {filled.claims:,} claims, with vectors "
-        f"{'from the file' if filled.supplied else 'computed here'}; "
-        f"{filled.written:,} written, {filled.removed:,} removed"
+        f"{config.qdrant.collection}: {summary.claims:,} claims, with vectors "
+        f"{'from the file' if summary.supplied else 'computed here'}; "
+        f"{summary.written:,} written, {summary.removed:,} removed"
     )
-    display.say(dumps(filled._asdict()) if json else said)
+    display.say(dumps(summary._asdict()) if json else said)
 
 
-@export.command("claims-csv")
+@export_app.command("claims-csv")
 def claims_csv(
-    config: ConfigFile = None,
+    file: ConfigFile = None,
     claims: Claims = None,
     artifacts: Artifacts = None,
     output: Annotated[
@@ -138,10 +110,10 @@ def claims_csv(
     """Write the claims and their metadata for a spreadsheet."""
     from trec_rag.claims.parquet import export_csv
 
-    settings = settings_of(config, assignments, claims, artifacts)
-    output = output or settings.paths.artifacts / "exports" / "claims.csv"
-    with working("Exporting"):
-        count = export_csv(settings, output)
+    config = _load_config(file, assignments, claims, artifacts)
+    output = output or config.paths.artifacts / "exports" / "claims.csv"
+    with _progress("Exporting"):
+        count = export_csv(config, output)
     display.say(f"{output}: {count:,} claims")
 
 
@@ -151,15 +123,15 @@ def _add_query_command(mode: "Mode") -> None:
         text: Annotated[str, Argument(metavar="TEXT")],
         top_k: TopK = 10,
         json: Json = False,
-        config: ConfigFile = None,
+        file: ConfigFile = None,
         claims: Claims = None,
         artifacts: Artifacts = None,
         assignments: Assignments = None,
     ) -> None:
-        from trec_rag.claims.search import searching
+        from trec_rag.claims.search import open_searcher
 
-        settings = settings_of(config, assignments, claims, artifacts)
-        with working("Searching"), searching(settings, mode) as searcher:
+        config = _load_config(file, assignments, claims, artifacts)
+        with _progress("Searching"), open_searcher(config, mode) as searcher:
             found = searcher.search(text, top_k)
         if json:
             print(dumps(found, indent=1))
@@ -169,31 +141,19 @@ def _add_query_command(mode: "Mode") -> None:
             display.warn(["No claim has any of these words."])
 
 
-def _lines(result: dict[str, Any]) -> str:
-    facts = [f"score {result['score']:.4f}", f"paper {result['paper_id']}"]
-    facts += [f"{name} #{rank}" for name in MODES if (rank := result.get(f"{name}_rank"))]
-    if terms := result.get("matched_terms"):
-        facts.append(f"matched {', '.join(terms)}")
-    return f"{result['rank']}. {result['external_id']} ({'; '.join(facts)})\n   {result['snippet']}"
-
-
-for _mode in MODES:
-    _add_query_command(_mode)
-
-
 def _add_eval_commands(mode: "Mode") -> None:
     @eval_app.command(mode, help=f"Score search by {MODES[mode]} on your examples.")
     def on_examples(
         examples: Annotated[Path | None, Option(help="Queries with their relevant claims.")] = None,
         top_k: TopK = 10,
         json: Json = False,
-        config: ConfigFile = None,
+        file: ConfigFile = None,
         claims: Claims = None,
         artifacts: Artifacts = None,
         assignments: Assignments = None,
     ) -> None:
         flags = {"paths.evaluation": examples}
-        _score(settings_of(config, assignments, claims, artifacts, flags), mode, False, top_k, json)
+        _score(_load_config(file, assignments, claims, artifacts, flags), mode, False, top_k, json)
 
     @eval_app.command(f"{mode}-beir", help=f"Score search by {MODES[mode]} on a BEIR collection.")
     def on_beir(
@@ -201,34 +161,18 @@ def _add_eval_commands(mode: "Mode") -> None:
         split: Split = None,
         top_k: TopK = 10,
         json: Json = False,
-        config: ConfigFile = None,
+        file: ConfigFile = None,
         claims: Claims = None,
         artifacts: Artifacts = None,
         assignments: Assignments = None,
     ) -> None:
         flags = {"output_dir": output_dir, "split": split}
-        settings = settings_of(config, assignments, claims, artifacts, flags, beir=True)
-        _score(settings, mode, True, top_k, json)
-
-
-def _score(settings: "ClaimsConfig", mode: "Mode", beir: bool, top_k: int, json: bool) -> None:
-    from trec_rag.claims.evaluation import evaluate
-
-    with working("Searching") as show:
-        metrics, paths = evaluate(settings, mode, beir, top_k, show)
-    display.warn(f"Wrote {path}" for path in paths)
-    if json:
-        print(dumps(metrics, indent=1))
-        return
-    groups = [("overall", metrics["overall"]), *metrics["by_category"].items()]
-    width = max(len(name) for name, _ in groups)
-    display.say(" " * width + "".join(f"{name:>14}" for name in metrics["overall"]))
-    for name, scores in groups if len(groups) > 2 else groups[:1]:
-        count, *means = scores.values()
-        display.say(f"{name:<{width}}{count:>14,}" + "".join(f"{mean:>14.4f}" for mean in means))
+        config = _load_config(file, assignments, claims, artifacts, flags, beir=True)
+        _score(config, mode, True, top_k, json)
 
 
 for _mode in MODES:
+    _add_query_command(_mode)
     _add_eval_commands(_mode)
 
 
@@ -245,7 +189,7 @@ def generate(
     overwrite: Annotated[
         bool, Option("--overwrite", help="Replace queries made with other settings.")
     ] = False,
-    config: ConfigFile = None,
+    file: ConfigFile = None,
     claims: Claims = None,
     artifacts: Artifacts = None,
     assignments: Assignments = None,
@@ -264,19 +208,61 @@ def generate(
         "openai_model": openai_model,
         "api_base": api_base,
     }
-    settings = settings_of(config, assignments, claims, artifacts, flags, beir=True)
-    with closing(Cache(cache_root())) as cache, working("Writing queries") as show:
-        status = generate_beir(settings, cache, overwrite, show)
-    display.say(f"{settings.beir_folder}: {status.completed_queries:,} model-written queries")
+    config = _load_config(file, assignments, claims, artifacts, flags, beir=True)
+    with closing(Cache(cache_root())) as cache, _progress("Writing queries") as show:
+        count = generate_beir(config, cache, overwrite, show)
+    display.say(f"{config.beir_folder}: {count:,} model-written queries")
 
 
-@app.callback()
-def _root(debug: Annotated[bool, Option("--debug", help="Show tracebacks.")] = False) -> None:
-    """Search claims from papers by keywords, by meaning or both, and measure which works."""
-    from trec_rag.core.config.loading import load_environment
+def _load_config(
+    file: Path | None,
+    assignments: list[str] | None,
+    claims: Path | None,
+    artifacts: Path | None,
+    flags: Mapping[str, object] | None = None,
+    beir: bool = False,
+) -> "ClaimsConfig":
+    from trec_rag.claims.config import load_claims_config
 
-    load_environment()
+    flags = {"paths.claims": claims, "paths.artifacts": artifacts, **(flags or {})}
+    given = {key: value for key, value in flags.items() if value is not None}
+    # A key that the config names was meant for the config's own endpoint.
+    unsigned = {"api_key_env": None} if "api_base" in given else {}
+    return load_claims_config(file, unsigned | overrides(assignments) | given, beir)
 
 
-def main() -> NoReturn:
-    run(program=app)
+@contextmanager
+def _progress(title: str) -> Iterator[Callable[[str], None]]:
+    """Shows progress, and afterwards what the services had to say."""
+    from trec_rag.core import usage
+    from trec_rag.runner.progress import Progress
+
+    progress = Progress(show=True)
+    with usage.counting() as used, progress.task(title):
+        yield progress.status
+    display.warn(used.notes)
+
+
+def _lines(result: dict[str, Any]) -> str:
+    facts = [f"score {result['score']:.4f}", f"paper {result['paper_id']}"]
+    facts += [f"{name} #{rank}" for name in MODES if (rank := result.get(f"{name}_rank"))]
+    if terms := result.get("matched_terms"):
+        facts.append(f"matched {', '.join(terms)}")
+    return f"{result['rank']}. {result['external_id']} ({'; '.join(facts)})\n   {result['snippet']}"
+
+
+def _score(config: "ClaimsConfig", mode: "Mode", beir: bool, top_k: int, json: bool) -> None:
+    from trec_rag.claims.evaluation import evaluate
+
+    with _progress("Searching") as show:
+        metrics, paths = evaluate(config, mode, beir, top_k, show)
+    display.warn(f"Wrote {path}" for path in paths)
+    if json:
+        print(dumps(metrics, indent=1))
+        return
+    groups = [("overall", metrics["overall"]), *metrics["by_category"].items()]
+    width = max(len(name) for name, _ in groups)
+    display.say(" " * width + "".join(f"{name:>14}" for name in metrics["overall"]))
+    for name, scores in groups if len(groups) > 2 else groups[:1]:
+        count, *means = scores.values()
+        display.say(f"{name:<{width}}{count:>14,}" + "".join(f"{mean:>14.4f}" for mean in means))

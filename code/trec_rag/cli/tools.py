@@ -33,7 +33,7 @@ def index(
     """Build an index, or bring one in step with its sources."""
     from trec_rag.core.storage.cache import Cache, cache_root
     from trec_rag.core.storage.origins import origin_of
-    from trec_rag.corpus.local import indexing
+    from trec_rag.corpus.local import indexing, lifecycle
     from trec_rag.corpus.local.dense import has_vectors, update_vectors
     from trec_rag.corpus.local.index import read_index_manifest, readable_manifest
     from trec_rag.corpus.local.sources import list_sources
@@ -44,7 +44,7 @@ def index(
     def show(count: int) -> None:
         progress.status(f"{count:,} documents")
 
-    with closing(Cache(cache_root())) as cache, indexing.locked(output):
+    with closing(Cache(cache_root())) as cache, lifecycle.locked(output):
         cache.set_origin(origin_of(sources))
         old = readable_manifest(output) if overwrite else read_index_manifest(output)
         if old and not overwrite:

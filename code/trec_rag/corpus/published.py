@@ -22,50 +22,8 @@ from trec_rag.corpus.pyserini.formats import body_of
 from trec_rag.ranking.term_matrix import TermMatrix
 
 _ID_NAMES = ("docid", "_id", "id")
-
 _BODIES_AT_ONCE = 500
 _TOPICS_IN_MEMORY = 8
-
-
-def read_archive(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each document's id and fields. Several topics may hold the same document."""
-    if path.suffix.lower() == ".zip":
-        rows = _zipped_rows(path)
-    else:
-        rows = ((f"{path}, line {number}", row) for number, row in json_rows(path))
-    for where, row in rows:
-        bundled = isinstance(row, dict) and isinstance(row.get("candidates"), list)
-        for fields in row["candidates"] if bundled else [row]:
-            if not isinstance(fields, dict) or not (id := as_id(first_of(fields, _ID_NAMES))):
-                raise Unreadable("expected a 'docid', or 'candidates' that each have one", where)
-            yield id, fields
-
-
-def _zipped_rows(path: Path) -> Iterator[tuple[str, Any]]:
-    where = str(path)
-    try:
-        with zipfile.ZipFile(path) as archive:
-            # macOS adds a hidden twin of each file.
-            names = [name for name in archive.namelist() if not Path(name).name.startswith(".")]
-            if not (members := [name for name in names if name.lower().endswith(".jsonl")]):
-                raise Unreadable("holds no .jsonl file", path)
-            for member in members:
-                sizes = archive.getinfo(member)
-                check_expansion(sizes.compress_size, sizes.file_size, path)
-                with archive.open(member) as file:
-                    number = 0
-                    while line := file.readline(limits.LINE_CHARACTERS + 1):
-                        number += 1
-                        check_parts(sizes.compress_size, number, "lines", path)
-                        where = f"{path}, {member}, line {number}"
-                        if len(line) > limits.LINE_CHARACTERS:
-                            raise Unreadable(f"over {limits.LINE_CHARACTERS:,} bytes", where)
-                        if line.strip():
-                            yield where, parse_json(line.decode(), f"{path}, {member}", number)
-    except UnicodeError:
-        raise Unreadable("not UTF-8; save it as UTF-8", where) from None
-    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
-        raise Unreadable(f"not a readable ZIP file ({error}); download it again", path) from None
 
 
 class PublishedRun:
@@ -83,7 +41,7 @@ class PublishedRun:
             raise InputError(f"retrieval.run: {run} is empty.")
         self._lock = threading.Lock()
         self._keys: dict[str, str] = {}
-        self._bags = lru_cache(_TOPICS_IN_MEMORY)(self._index_topic)
+        self._term_matrix = lru_cache(_TOPICS_IN_MEMORY)(self._index_topic)
 
     def prepare(self, on_progress: Callable[[int], None]) -> list[str]:
         with self._lock:
@@ -108,7 +66,7 @@ class PublishedRun:
         if query.split() == topic.narrative.split():
             scores = _positive(ranking)
         else:
-            matches = zip(ranking, self._bags(topic.id).bm25(query).tolist(), strict=True)
+            matches = zip(ranking, self._term_matrix(topic.id).bm25(query).tolist(), strict=True)
             scores = {id: round(score, 6) for id, score in matches if score > 0}
         # The sort is stable, so ties keep the run's order.
         best = sorted(scores, key=lambda id: -scores[id])[:depth]
@@ -155,6 +113,47 @@ class PublishedRun:
                 "Set retrieval.corpus to the archive that was published with this run."
             )
         return json.dumps(keys).encode()
+
+
+def read_archive(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each document's id and fields. Several topics may hold the same document."""
+    if path.suffix.lower() == ".zip":
+        rows = _zipped_rows(path)
+    else:
+        rows = ((f"{path}, line {number}", row) for number, row in json_rows(path))
+    for where, row in rows:
+        bundled = isinstance(row, dict) and isinstance(row.get("candidates"), list)
+        for fields in row["candidates"] if bundled else [row]:
+            if not isinstance(fields, dict) or not (id := as_id(first_of(fields, _ID_NAMES))):
+                raise Unreadable("expected a 'docid', or 'candidates' that each have one", where)
+            yield id, fields
+
+
+def _zipped_rows(path: Path) -> Iterator[tuple[str, Any]]:
+    where = str(path)
+    try:
+        with zipfile.ZipFile(path) as archive:
+            # macOS adds a hidden twin of each file.
+            names = [name for name in archive.namelist() if not Path(name).name.startswith(".")]
+            if not (members := [name for name in names if name.lower().endswith(".jsonl")]):
+                raise Unreadable("holds no .jsonl file", path)
+            for member in members:
+                sizes = archive.getinfo(member)
+                check_expansion(sizes.compress_size, sizes.file_size, path)
+                with archive.open(member) as file:
+                    number = 0
+                    while line := file.readline(limits.LINE_CHARACTERS + 1):
+                        number += 1
+                        check_parts(sizes.compress_size, number, "lines", path)
+                        where = f"{path}, {member}, line {number}"
+                        if len(line) > limits.LINE_CHARACTERS:
+                            raise Unreadable(f"over {limits.LINE_CHARACTERS:,} bytes", where)
+                        if line.strip():
+                            yield where, parse_json(line.decode(), f"{path}, {member}", number)
+    except UnicodeError:
+        raise Unreadable("not UTF-8; save it as UTF-8", where) from None
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+        raise Unreadable(f"not a readable ZIP file ({error}); download it again", path) from None
 
 
 def _positive(ranking: dict[str, float]) -> dict[str, float]:

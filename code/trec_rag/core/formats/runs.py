@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import quote
 
 from trec_rag.core.errors import Unreadable
 from trec_rag.core.formats.sniffing import NUMBER
@@ -60,6 +61,11 @@ def run_lines(topic_id: str, ids: Sequence[str], run_id: str, separator: str = "
         separator.join([topic_id, "Q0", id, str(rank), str(len(ids) - rank + 1), run_id]) + "\n"
         for rank, id in enumerate(ids, 1)
     ]
+
+
+def escape_id(id: str, marks: str = r"\s") -> str:
+    """Percent-encoded, so that it is one word of a run file."""
+    return re.sub(marks, lambda found: quote(found[0]), id)
 
 
 def _is_header(cells: list[str]) -> bool:

@@ -28,7 +28,7 @@ def seems_intact(folder: Path, cache: Cache) -> bool:
     """It reads the files only if one was written to since they last passed."""
     if not folder.is_dir():
         return False
-    stats = [path.stat() for path in sorted(folder.glob("[!.]*"))]
+    stats = [path.stat() for path in _files(folder)]
     key = key_of(
         [(each.st_ino, each.st_size, each.st_ctime_ns, each.st_mtime_ns) for each in stats]
     )
@@ -42,6 +42,10 @@ def seems_intact(folder: Path, cache: Cache) -> bool:
 
 
 def _checksums(folder: Path) -> bytes:
-    # Hidden files are locks.
-    paths = sorted(path for path in folder.glob("[!.]*") if path.name != _FILE)
+    paths = [path for path in _files(folder) if path.name != _FILE]
     return json.dumps({path.name: file_sha256(path) for path in paths}).encode()
+
+
+def _files(folder: Path) -> list[Path]:
+    # Hidden files are locks, and SQLite makes the other two for as long as a file is open.
+    return sorted(path for path in folder.glob("[!.]*") if not path.name.endswith(("-wal", "-shm")))

@@ -10,15 +10,13 @@ import tantivy
 from trec_rag.core.errors import InputError, listing
 from trec_rag.core.records.retrieval import Topic
 from trec_rag.core.storage.cache import Cache
-from trec_rag.core.storage.checksums import seems_intact
 from trec_rag.core.storage.hashing import key_of
 from trec_rag.core.storage.origins import origin_of
-from trec_rag.corpus.local import indexing
+from trec_rag.corpus.local import indexing, lifecycle
 from trec_rag.corpus.local.eviction import index_folder
 from trec_rag.corpus.local.index import (
     Index,
     IndexManifest,
-    damaged,
     read_index_manifest,
     readable_manifest,
 )
@@ -30,7 +28,9 @@ from trec_rag.corpus.pyserini.lucene import lucene_commits
 
 def refuse_indexes(paths: Sequence[Path]) -> None:
     """Among several sources. An index has BM25 statistics of its own, which do not merge."""
-    for path in paths if len(paths) > 1 else ():
+    if len(paths) < 2:
+        return
+    for path in paths:
         if (lucene := lucene_commits(path)) or read_index_manifest(path):
             raise InputError(
                 f"{path} is a {'Lucene' if lucene else 'built'} index, which cannot be searched "
@@ -54,12 +54,13 @@ class LocalCorpus:
         self._paths, self.cache = paths, cache
         self._lock = threading.Lock()
         self._opened: tuple[Index, IndexManifest] | None = None
-        self._built = read_index_manifest(paths[0])
-        self.is_built = self._built is not None
+        # Only a built index has one before it is opened.
+        self._manifest = read_index_manifest(paths[0])
+        self.is_built = self._manifest is not None
         # The names of the sources that add files.
         self.source_names: tuple[str, ...] = ()
-        if self._built:
-            self.folder, names = paths[0], list(self._built.files)
+        if self._manifest:
+            self.folder, names = paths[0], list(self._manifest.files)
             origin = origin_of(paths)
         else:
             self._sources = list_corpus(paths, exclude)
@@ -73,7 +74,7 @@ class LocalCorpus:
     @cached_property
     def digest(self) -> str:
         """Known without building the index, which a replay from the cache does not need."""
-        if manifest := self._opened[1] if self._opened else self._built:
+        if manifest := self._opened[1] if self._opened else self._manifest:
             return manifest.digest
         known = readable_manifest(self.folder)
         return indexing.content_digest(indexing.file_states(self._sources, known))
@@ -90,28 +91,29 @@ class LocalCorpus:
 
     def locate(self, name: str) -> str:
         """The absolute path of the file with this name in the corpus."""
-        if self._built:
-            return f"{self._built.root.as_posix().rstrip('/')}/{name}"
+        if self._manifest:
+            return f"{self._manifest.root.as_posix().rstrip('/')}/{name}"
         return self._sources.locate(name)
 
-    def open(self, on_progress: Callable[[int], None] | None = None) -> tuple[Index, IndexManifest]:
+    def open(self, on_progress: indexing.OnProgress = None) -> tuple[Index, IndexManifest]:
         with self._lock:
             if not self._opened:
-                self._opened = self._load(self._built) if self._built else self._update(on_progress)
+                self._opened = (
+                    self._load(self._manifest) if self._manifest else self._update(on_progress)
+                )
             if self._opened[1].digest != self.digest:
                 named = listing(map(str, self._paths))
                 raise InputError(f"{named} changed while it was being read. Run this again.")
             return self._opened
 
     def _load(self, manifest: IndexManifest) -> tuple[Index, IndexManifest]:
-        if not seems_intact(self.folder / manifest.generation, self.cache):
-            raise damaged(self.folder, "its files are not as they were written")
+        index = Index(lifecycle.verified(self.folder / manifest.generation, self.cache))
         indexing.log_files(self.cache, manifest, self.locate)
-        return Index(self.folder, manifest), manifest
+        return index, manifest
 
-    def _update(self, on_progress: Callable[[int], None] | None) -> tuple[Index, IndexManifest]:
+    def _update(self, on_progress: indexing.OnProgress) -> tuple[Index, IndexManifest]:
         self.cache.make_root()
-        with indexing.locked(self.folder):
+        with lifecycle.locked(self.folder):
             try:
                 manifest = indexing.update_index(
                     self._sources, self.folder, self.cache, on_progress
@@ -120,7 +122,7 @@ class LocalCorpus:
                 # The files have changed, so the old index will never be searched again.
                 indexing.discard(self._sources, self.folder, self.cache)
                 raise
-            return Index(self.folder, manifest), manifest
+            return Index(self.folder / manifest.generation), manifest
 
     @cached_property
     def _selected(self) -> tantivy.Query | None:

@@ -1,13 +1,9 @@
 """Dense and hybrid search of a local corpus. A document scores as its nearest window.
 
-The vectors lie in the index's folder, named after the documents and the embedder that gave them.
-
-A folder holds `vectors.f32` (rows of little-endian float32) and `vectors.json` (whose they are).
-
-The vectors lie in the index's folder, named after the documents and the embedder that gave them.
+The vectors lie in the index's folder, in a subfolder that is named after the documents and the
+embedder. It holds `vectors.f32` (rows of little-endian float32) and `vectors.json` (their ids).
 """
 
-import shutil
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
@@ -20,23 +16,20 @@ from trec_rag.core.errors import InputError
 from trec_rag.core.protocols import Embedder, Floats
 from trec_rag.core.records.documents import Document, Record
 from trec_rag.core.records.retrieval import Topic
-from trec_rag.core.storage import files
 from trec_rag.core.storage.cache import Cache
-from trec_rag.core.storage.checksums import seems_intact, write_checksums
+from trec_rag.core.storage.checksums import seems_intact
 from trec_rag.core.storage.hashing import key_of
 from trec_rag.core.text.splitting import chunk
-from trec_rag.corpus.local import indexing
+from trec_rag.corpus.local import lifecycle
 from trec_rag.corpus.local.corpus import LocalCorpus
 from trec_rag.corpus.local.index import Index, IndexManifest
+from trec_rag.corpus.local.indexing import OnProgress
 from trec_rag.ranking.fusion import Ranking, candidates_for, fuse
-
-# Places in `Vectors.ids`.
-Numbers = np.typing.NDArray[np.intp]
 
 _ROWS, _LAYOUT = "vectors.f32", "vectors.json"
 
 # Raise it when the same documents come to give other windows, or a search other results.
-VERSION = 1
+_VERSION = 1
 # About the 256 tokens that small embedders are made for.
 _WINDOW_CHARACTERS = 1000
 _WINDOWS_AT_ONCE = 512
@@ -47,7 +40,8 @@ _UNPROVEN = {
 }
 _DOCUMENTS_CHECKED, _SOUND_COSINE = 16, 0.95
 
-OnProgress = Callable[[int], None] | None
+# Places in `Vectors.ids`.
+Numbers = np.typing.NDArray[np.intp]
 
 
 class _Layout(Record):
@@ -115,73 +109,6 @@ class Vectors:
         return sorted(hits, key=lambda hit: (-hit[1], hit[0]))[:depth]
 
 
-def windows(document: Document) -> list[str]:
-    chunks = chunk(document, _WINDOW_CHARACTERS, 0)
-    return [document.with_headings(each.start, each.end) for each in chunks]
-
-
-def has_vectors(folder: Path) -> bool:
-    return any(folder.glob("vectors-*"))
-
-
-def update_vectors(
-    folder: Path, manifest: IndexManifest, embedder: Embedder, cache: Cache, on_progress: OnProgress
-) -> Path:
-    """Call with the folder `locked`. Windows that the embedder has cached cost next to nothing."""
-    target = _vectors_folder(folder, manifest, embedder.identity)
-    if usable := _usable_vectors(folder, manifest, embedder, cache):
-        target = usable if usable == target else usable.rename(target)
-    else:
-        files.remove_scratch_folders(folder)
-        with files.scratch_folder(folder) as scratch:
-            index = Index(folder, manifest)
-            write_vectors(scratch, _embedded(index, embedder, on_progress))
-            write_checksums(scratch)
-            shutil.rmtree(target, ignore_errors=True)
-            files.move_into_place(scratch, target)
-    for stale in set(folder.glob("vectors-*")) - {target}:
-        shutil.rmtree(stale, ignore_errors=True)
-    return target
-
-
-def _vectors_folder(folder: Path, manifest: IndexManifest, embedder: dict[str, str]) -> Path:
-    return folder / f"vectors-{key_of(VERSION, manifest.digest, embedder)[:24]}"
-
-
-def _usable_vectors(
-    folder: Path, manifest: IndexManifest, embedder: Embedder, cache: Cache
-) -> Path | None:
-    """This embedder's own, or else unproven ones if it gives the same for a sample of documents."""
-    if seems_intact(own := _vectors_folder(folder, manifest, embedder.identity), cache):
-        return own
-    if not (unproven := _vectors_folder(folder, manifest, _UNPROVEN)).is_dir():
-        return None
-    vectors, index = Vectors(unproven), Index(folder, manifest)
-    numbers = np.unique(np.linspace(0, len(vectors.ids) - 1, _DOCUMENTS_CHECKED, dtype=np.intp))
-    documents = [Document.model_validate_json(index.body(vectors.ids[n])) for n in numbers]
-    fresh = embedder.embed([windows(document)[0] for document in documents])
-    cosines = (fresh * vectors.first_rows(numbers)).sum(axis=1)
-    return unproven if cosines.min() >= _SOUND_COSINE else None
-
-
-def _embedded(
-    index: Index, embedder: Embedder, on_progress: OnProgress
-) -> Iterator[tuple[list[str], Floats]]:
-    ids: list[str] = []
-    texts: list[str] = []
-    for number, body in enumerate(index.bodies()):
-        document = Document.model_validate_json(body)
-        for text in windows(document):
-            if len(texts) == _WINDOWS_AT_ONCE:
-                yield ids, embedder.embed(texts)
-                ids, texts = [], []
-                if on_progress:
-                    on_progress(number)
-            ids.append(document.id)
-            texts.append(text)
-    yield ids, embedder.embed(texts)
-
-
 class DenseCorpus:
     seconds_per_search = 0.0
 
@@ -194,7 +121,7 @@ class DenseCorpus:
 
     @property
     def identity(self) -> dict[str, str]:
-        mode = {"retrieval.mode": f"{self._mode} v{VERSION}"}
+        mode = {"retrieval.mode": f"{self._mode} v{_VERSION}"}
         return self.local.identity | self._embedder.identity | mode
 
     def prepare(self, on_progress: Callable[[int], None]) -> list[str]:
@@ -238,7 +165,7 @@ class DenseCorpus:
         folder, manifest = self.local.folder, self.local.open()[1]
         embedder, cache = self._embedder, self.local.cache
         if not self.local.is_built:
-            with indexing.locked(folder):
+            with lifecycle.locked(folder):
                 return Vectors(update_vectors(folder, manifest, embedder, cache, on_progress))
         if not (vectors := _usable_vectors(folder, manifest, embedder, cache)):
             raise InputError(
@@ -246,3 +173,65 @@ class DenseCorpus:
                 f"Run: trec-rag index SOURCE... --output {folder} --dense"
             )
         return Vectors(vectors)
+
+
+def windows(document: Document) -> list[str]:
+    chunks = chunk(document, _WINDOW_CHARACTERS, 0)
+    return [document.with_headings(each.start, each.end) for each in chunks]
+
+
+def has_vectors(folder: Path) -> bool:
+    return any(folder.glob("vectors-*"))
+
+
+def update_vectors(
+    folder: Path, manifest: IndexManifest, embedder: Embedder, cache: Cache, on_progress: OnProgress
+) -> Path:
+    """Call with the folder `locked`. Windows that the embedder has cached cost next to nothing."""
+    target = _vectors_folder(folder, manifest, embedder.identity)
+    if usable := _usable_vectors(folder, manifest, embedder, cache):
+        target = usable if usable == target else usable.rename(target)
+    else:
+        with lifecycle.building(target) as scratch:
+            index = Index(folder / manifest.generation)
+            write_vectors(scratch, _embedded(index, embedder, on_progress))
+    lifecycle.remove_all(folder, "vectors", but=target.name)
+    return target
+
+
+def _vectors_folder(folder: Path, manifest: IndexManifest, embedder: dict[str, str]) -> Path:
+    return folder / f"vectors-{key_of(_VERSION, manifest.digest, embedder)[:24]}"
+
+
+def _usable_vectors(
+    folder: Path, manifest: IndexManifest, embedder: Embedder, cache: Cache
+) -> Path | None:
+    """This embedder's own, or else unproven ones if it gives the same for a sample of documents."""
+    if seems_intact(own := _vectors_folder(folder, manifest, embedder.identity), cache):
+        return own
+    if not (unproven := _vectors_folder(folder, manifest, _UNPROVEN)).is_dir():
+        return None
+    vectors, index = Vectors(unproven), Index(folder / manifest.generation)
+    numbers = np.unique(np.linspace(0, len(vectors.ids) - 1, _DOCUMENTS_CHECKED, dtype=np.intp))
+    documents = [Document.model_validate_json(index.body(vectors.ids[n])) for n in numbers]
+    fresh = embedder.embed([windows(document)[0] for document in documents])
+    cosines = (fresh * vectors.first_rows(numbers)).sum(axis=1)
+    return unproven if cosines.min() >= _SOUND_COSINE else None
+
+
+def _embedded(
+    index: Index, embedder: Embedder, on_progress: OnProgress
+) -> Iterator[tuple[list[str], Floats]]:
+    ids: list[str] = []
+    texts: list[str] = []
+    for number, body in enumerate(index.bodies()):
+        document = Document.model_validate_json(body)
+        for text in windows(document):
+            if len(texts) == _WINDOWS_AT_ONCE:
+                yield ids, embedder.embed(texts)
+                ids, texts = [], []
+                if on_progress:
+                    on_progress(number)
+            ids.append(document.id)
+            texts.append(text)
+    yield ids, embedder.embed(texts)

@@ -15,9 +15,10 @@ from trec_rag.core.errors import InputError
 from trec_rag.core.storage import origins
 from trec_rag.core.storage.cache import Cache
 from trec_rag.core.storage.hashing import file_sha256, has_digest
-from trec_rag.core.storage.origins import Origin, OriginLog, OriginRow, origin_of, stored_origins
+from trec_rag.core.storage.origins import Origin, OriginRow, origin_of, stored_origins
 from trec_rag.corpus.local.index import readable_manifest
-from trec_rag.corpus.local.sources import list_sources, shown
+from trec_rag.corpus.local.lifecycle import LOCK
+from trec_rag.corpus.local.sources import list_sources, path_text
 
 # The entries that hold a corpus's text or names, and cost only time to make again.
 _TEXT_KINDS = ("parsed_files", "bodies", "searches", "archives", origins.DIGEST)
@@ -29,14 +30,13 @@ def index_folder(cache: Cache, origin: Origin) -> Path:
 
 def evict_text(cache: Cache, origin: Origin, in_use: Collection[str] = ()) -> None:
     """Remove a corpus's text, but for the entries with these keys."""
-    log = cache.log_of(origin)
-    with closing(log.store):
-        rows = log.rows()
-        stale = [key for key, row in rows.items() if row.kind in _TEXT_KINDS and key not in in_use]
-        # Another corpus may hold the same file.
-        others = [each for each in stored_origins(cache.root) if each.name != origin.name]
-        _delete(cache, {key: rows[key].kind for key in _unlogged(cache, stale, others)})
-        log.store.delete(stale)
+    rows = _rows(cache, origin)
+    stale = [key for key, row in rows.items() if row.kind in _TEXT_KINDS and key not in in_use]
+    # Another corpus may hold the same file.
+    others = [each for each in stored_origins(cache.root) if each.name != origin.name]
+    _delete(cache, {key: rows[key].kind for key in _unlogged(cache, stale, others)})
+    with closing(cache.log_of(origin).store) as store:
+        store.delete(stale)
 
 
 def evict_vanished(cache: Cache, digest: str) -> None:
@@ -49,7 +49,7 @@ def evict_vanished(cache: Cache, digest: str) -> None:
             continue
         folder = index_folder(cache, origin)
         if (manifest := readable_manifest(folder)) and manifest.digest == digest:
-            _copy_rows(cache.log_of(origin), cache.origin_log)
+            _take_over_rows(cache, origin)
         evict_text(cache, origin)
         shutil.rmtree(folder, ignore_errors=True)
         # Its rows stay, so that `cache forget` still finds its replies and embeddings.
@@ -58,15 +58,6 @@ def evict_vanished(cache: Cache, digest: str) -> None:
         _delete(cache, _untraced(cache, "parsed_files"))
         for folder in untraced:
             shutil.rmtree(folder, ignore_errors=True)
-
-
-def _exists(origin: Origin) -> bool:
-    return all(map(os.path.lexists, origin.sources))
-
-
-def _copy_rows(source: OriginLog, target: OriginLog) -> None:
-    rows = source.rows().items()
-    target.store.put({key: row.encode() for key, row in rows if row.kind != origins.DIGEST})
 
 
 @dataclass
@@ -85,33 +76,33 @@ def forget(cache: Cache, paths: Collection[Path]) -> Forgotten:
     folders = [index_folder(cache, origin) for origin in target.rows_by_origin()]
     for folder in filter(Path.is_dir, [*folders, *_untraced_indexes(cache)]):
         # A build that is under way ends first, so that its entries are found below.
-        with FileLock(folder / ".index.lock"):
+        with FileLock(folder / LOCK):
             shutil.rmtree(folder, ignore_errors=True)
         forgotten.removed["indexes"] += 1
     affected = target.rows_by_origin()
     rows = {key: row for own in affected.values() for key, row in own.items()}
     names = {name for row in rows.values() if row.kind == origins.FILE for name in row.files or ()}
     # Answers that were written from a handoff name their files, but no corpus.
-    for key, row in cache.log_of(Origin()).rows().items():
+    for key, row in _rows(cache, Origin()).items():
         if names.intersection(row.files or ()):
             rows[key] = row
     # What another corpus uses too comes from its own files, or from none.
     known = list(stored_origins(cache.root))
     others = [each for each in known if each not in affected and each.sources and _exists(each)]
-    doomed = {key: rows[key].kind for key in _unlogged(cache, rows, others)}
-    doomed |= _untraced(cache, "parsed_files") | _untraced_bodies(cache)
-    doomed |= _searches_that_found(cache, doomed)
+    unwanted = {key: rows[key].kind for key in _unlogged(cache, rows, others)}
+    unwanted |= _untraced(cache, "parsed_files") | _untraced_bodies(cache)
+    unwanted |= _searches_that_found(cache, unwanted)
 
-    forgotten.removed += _delete(cache, doomed, compact=True)
+    forgotten.removed += _delete(cache, unwanted, compact=True)
     for set_aside in cache.root.rglob("*.sqlite3.damaged-*"):
         set_aside.unlink()
         forgotten.removed["damaged files"] += 1
     # The rows go last, so that the same command finishes what a killed one began.
     for origin in known:
-        _delete_rows(cache, origin, affected.get(origin, {}).keys() | doomed.keys())
+        _delete_rows(cache, origin, affected.get(origin, {}).keys() | unwanted.keys())
         if target.covers(origin):
             _remove_origin(cache, origin)
-    unknown = [row for row in cache.log_of(Origin()).rows().values() if row.files is None]
+    unknown = [row for row in _rows(cache, Origin()).values() if row.files is None]
     forgotten.untraced_replies = len(unknown) + len(_untraced(cache, "replies"))
     forgotten.copies = target.copies
     return forgotten
@@ -122,8 +113,8 @@ class _Target:
 
     def __init__(self, cache: Cache, paths: Collection[Path]) -> None:
         self._cache = cache
-        self._places = [Path(shown(path)) for path in origin_of(paths).paths]
-        logged = [row for each in stored_origins(cache.root) for row in self._rows(each).values()]
+        self._places = [Path(path_text(path)) for path in origin_of(paths).paths]
+        logged = [row for each in stored_origins(cache.root) for row in _rows(cache, each).values()]
         files = [row for row in logged if row.kind == origins.FILE]
         self._hashes = {row.sha256 for row in files if self._holds(row.paths)}
         for path in filter(Path.exists, paths):
@@ -140,7 +131,7 @@ class _Target:
         """Each corpus that held any of it, with its rows but for those of its other files."""
         found = {}
         for origin in stored_origins(self._cache.root):
-            rows = self._rows(origin)
+            rows = _rows(self._cache, origin)
             files = [row for row in rows.values() if row.kind == origins.FILE]
             if not self.covers(origin):
                 files = list(filter(self._is_target, files))
@@ -154,19 +145,30 @@ class _Target:
                 }
         return found
 
-    def _rows(self, origin: Origin) -> dict[str, OriginRow]:
-        log = self._cache.log_of(origin)
-        with closing(log.store):
-            return log.rows()
-
     def _is_target(self, file: OriginRow) -> bool:
         if self._holds(file.paths):
             return True
         return file.sha256 in self._hashes and not has_digest(Path(file.paths[0]), file.sha256)
 
     def _holds(self, paths: Iterable[str | Path]) -> bool:
-        written = [Path(shown(Path(path))) for path in paths]
+        written = [Path(path_text(Path(path))) for path in paths]
         return any(path.is_relative_to(place) for path in written for place in self._places)
+
+
+def _exists(origin: Origin) -> bool:
+    return all(map(os.path.lexists, origin.sources))
+
+
+def _rows(cache: Cache, origin: Origin) -> dict[str, OriginRow]:
+    log = cache.log_of(origin)
+    with closing(log.store):
+        return log.rows()
+
+
+def _take_over_rows(cache: Cache, origin: Origin) -> None:
+    """Log its entries as those of the cache's current corpus."""
+    rows = _rows(cache, origin).items()
+    cache.origin_log.store.put({k: row.encode() for k, row in rows if row.kind != origins.DIGEST})
 
 
 def _delete_rows(cache: Cache, origin: Origin, keys: Collection[str]) -> None:
@@ -176,11 +178,9 @@ def _delete_rows(cache: Cache, origin: Origin, keys: Collection[str]) -> None:
 
 
 def _remove_origin(cache: Cache, origin: Origin) -> None:
-    log = cache.log_of(origin)
-    with closing(log.store):
-        # The replies that are left saw the question alone.
-        _copy_rows(log, cache.origin_log)
-    for path in log.path.parent.glob(f"{origin.name}.*"):
+    # The replies that are left saw the question alone.
+    _take_over_rows(cache, origin)
+    for path in (cache.root / origins.FOLDER).glob(f"{origin.name}.*"):
         path.unlink()
 
 
@@ -216,7 +216,7 @@ def _untraced(cache: Cache, kind: str) -> dict[str, str]:
 def _untraced_indexes(cache: Cache) -> list[Path]:
     """Earlier releases recorded no origins. Their indexes would be built again before any use."""
     # The cache may be a folder of the user's own, with built indexes under names of their choice.
-    folders = [lock.parent for lock in cache.root.glob(f"indexes/{'[0-9a-f]' * 24}/.index.lock")]
+    folders = [lock.parent for lock in cache.root.glob(f"indexes/{'[0-9a-f]' * 24}/{LOCK}")]
     traced = {origin.name for origin in stored_origins(cache.root)}
     return [folder for folder in folders if folder.name not in traced]
 

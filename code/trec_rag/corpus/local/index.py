@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Literal
 
 import tantivy
 from pydantic import ValidationError
@@ -131,32 +131,16 @@ def writing(folder: Path, threads: int) -> Iterator[tantivy.IndexWriter]:
         ) from None
 
 
-class _NamesGeneration(Protocol):
-    @property
-    def generation(self) -> str: ...
-
-
-@contextmanager
-def _lockable(folder: Path) -> Iterator[Path]:
-    """Tantivy writes a lock file even to read, so a read-only index is opened through links."""
-    if os.access(folder, os.W_OK):
-        yield folder
-        return
-    with temporary_folder() as links:
-        for path in folder.glob("[!.]*"):
-            (links / path.name).symlink_to(path.absolute())
-        yield links
-
-
 class Index:
-    def __init__(self, folder: Path, manifest: _NamesGeneration) -> None:
+    def __init__(self, generation: Path) -> None:
         try:
-            with _lockable(folder / manifest.generation) as files:
+            with _lockable(generation) as files:
                 index = lexical.with_analyzer(tantivy.Index.open(str(files)))
                 # A generation never changes, so nothing need watch it.
                 index.config_reader(reload_policy="manual")
                 self._schema, self._searcher = index.schema, index.searcher()
         except ValueError as error:
+            folder = generation.parent
             if "PermissionDenied" in str(error):
                 raise InputError(
                     f"{folder} may not be read. Ask its owner for the right to read all its files."
@@ -224,6 +208,19 @@ class Index:
             found.setdefault(document["file"], []).append(document["id"])
         return found
 
+    def bodies(self) -> Iterator[bytes]:
+        found = self._searcher.search(tantivy.Query.all_query(), self._searcher.num_docs).hits
+        # In storage order, each compressed block is unpacked once.
+        for address in sorted((at for _, at in found), key=lambda at: (at.segment_ord, at.doc)):
+            yield bytes(self._searcher.doc(address)["body"][0])
+
+    def body(self, id: str) -> bytes:
+        query = tantivy.Query.term_query(self._schema, "id", id, "basic")
+        hits = self._searcher.search(query, 1).hits
+        if not hits:
+            raise InputError(f"The corpus has no document '{id}'.")
+        return bytes(self._searcher.doc(hits[0][1])["body"][0])
+
     def _best(self, query: tantivy.Query, depth: int) -> list[tuple[str, float, bytes]]:
         depth = min(depth, self._searcher.num_docs)
         limit = depth + 8
@@ -239,15 +236,14 @@ class Index:
         rows = [(document["id"][0], score, document["body"][0]) for score, document in stored]
         return sorted(rows, key=lambda row: (-row[1], row[0]))[:depth]
 
-    def bodies(self) -> Iterator[bytes]:
-        found = self._searcher.search(tantivy.Query.all_query(), self._searcher.num_docs).hits
-        # In storage order, each compressed block is unpacked once.
-        for address in sorted((at for _, at in found), key=lambda at: (at.segment_ord, at.doc)):
-            yield bytes(self._searcher.doc(address)["body"][0])
 
-    def body(self, id: str) -> bytes:
-        query = tantivy.Query.term_query(self._schema, "id", id, "basic")
-        hits = self._searcher.search(query, 1).hits
-        if not hits:
-            raise InputError(f"The corpus has no document '{id}'.")
-        return bytes(self._searcher.doc(hits[0][1])["body"][0])
+@contextmanager
+def _lockable(folder: Path) -> Iterator[Path]:
+    """Tantivy writes a lock file even to read, so a read-only index is opened through links."""
+    if os.access(folder, os.W_OK):
+        yield folder
+        return
+    with temporary_folder() as links:
+        for path in folder.glob("[!.]*"):
+            (links / path.name).symlink_to(path.absolute())
+        yield links

@@ -2,29 +2,24 @@
 
 Added files are appended to a copy of the index. A changed or removed file rebuilds it, because
 Tantivy goes on counting deleted documents, and scores would then depend on the index's history.
-Either way the new generation takes effect in one rename, so an interruption changes nothing.
 """
 
 import os
 import shutil
 import sqlite3
-import time
-import uuid
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
 
-from filelock import FileLock
-
-from trec_rag.core.errors import InputError, Unreadable, listing
+from trec_rag.core.errors import InputError, Unreadable, counted, listing
 from trec_rag.core.records.documents import Document
-from trec_rag.core.storage import files, origins
+from trec_rag.core.storage import origins
 from trec_rag.core.storage.cache import Cache
-from trec_rag.core.storage.checksums import has_checksums, seems_intact, write_checksums
-from trec_rag.core.storage.hashing import file_sha256, key_of
+from trec_rag.core.storage.checksums import has_checksums, seems_intact
+from trec_rag.core.storage.hashing import key_of
 from trec_rag.core.storage.origins import origin_of
-from trec_rag.corpus.local import eviction
+from trec_rag.corpus.local import eviction, lifecycle
 from trec_rag.corpus.local.index import (
     MANIFEST,
     FileState,
@@ -32,10 +27,10 @@ from trec_rag.corpus.local.index import (
     IndexManifest,
     SkippedRows,
     entry,
-    read_index_manifest,
     readable_manifest,
     writing,
 )
+from trec_rag.corpus.local.lifecycle import file_state
 from trec_rag.corpus.local.sources import (
     READING_VERSION,
     SourceFile,
@@ -43,16 +38,14 @@ from trec_rag.corpus.local.sources import (
     file_id,
     holds_rows,
     parse_key,
+    path_text,
     read_documents,
     row_stems,
-    shown,
 )
 from trec_rag.corpus.readers.rows import TEXT_NAMES
 
 # Below this, one indexing thread keeps up, and gives the same index each time.
 _PARALLEL_FROM_BYTES = 200_000_000
-# The coarsest file times in use are FAT's.
-_FILE_TIME_RESOLUTION_NS = 2_000_000_000
 _ROWS_NAMED = 5
 _VANISHED = "removed while the corpus was being read"
 
@@ -71,17 +64,22 @@ class _IdTaken(Exception):
     """In an index that is appended to. Which file keeps an id must not depend on which is older."""
 
 
-def file_state(path: Path, known: FileState | None = None) -> FileState | None:
-    """None if it is gone. It is hashed unless its size and times vouch for the known hash."""
-    try:
-        found, now = path.stat(), time.time_ns()
-        stat = (found.st_size, found.st_mtime_ns, found.st_ctime_ns)
-        if known and known.stat == stat and not known.racy:
-            return known
-        racy = any(abs(now - saved) < _FILE_TIME_RESOLUTION_NS for saved in stat[1:])
-        return FileState(stat=stat, sha256=file_sha256(path), racy=racy)
-    except FileNotFoundError:
-        return None
+def update_index(
+    sources: SourceFiles, folder: Path, cache: Cache, on_progress: OnProgress = None
+) -> IndexManifest:
+    """Call with the folder `locked`. `on_progress` gets the number of documents so far."""
+    stored = readable_manifest(folder)
+    old = stored if stored and _is_sound(folder / stored.generation, cache) else None
+    states = file_states(sources, stored)
+    if old and old.digest == content_digest(states):
+        manifest = old.model_copy(update={"files": states, **_places(sources)})
+    else:
+        manifest = _build(sources, states, old, folder, cache, on_progress)
+        if not cache.offline:
+            _evict(sources, stored, manifest, folder, cache)
+    log_files(cache, manifest, sources.locate)
+    lifecycle.publish(folder / MANIFEST, manifest.model_dump_json(), manifest.generation)
+    return manifest
 
 
 def file_states(sources: SourceFiles, known: IndexManifest | None) -> States:
@@ -100,57 +98,14 @@ def notes_on(manifest: IndexManifest) -> list[str]:
     for name, rows in manifest.skipped_rows.items():
         more = f" and {rows.count - len(rows.first):,} more" if rows.count > len(rows.first) else ""
         notes.append(
-            f"Skipped {rows.count:,} {'row' if rows.count == 1 else 'rows'} of {name} with no text "
+            f"Skipped {counted(rows.count, 'row')} of {name} with no text "
             f"({', '.join(rows.first)}{more}). The text is read from: {', '.join(TEXT_NAMES)}."
         )
     return notes + [
         f"{name} has ids that were taken already ({count:,} of them). "
-        f"Those documents are called {qualified_id(name, 'ID')}."
+        f"Those documents are called {_qualified_id(name, 'ID')}."
         for name, count in manifest.qualified.items()
     ]
-
-
-def _skipped_files(skipped: dict[str, str]) -> list[str]:
-    """One line for each reason."""
-    return [
-        f"Skipped {count:,} {'file' if count == 1 else 'files'}: {reason} "
-        f"({listing((name for name, why in skipped.items() if why == reason), most=2)})"
-        for reason, count in Counter(skipped.values()).most_common()
-    ]
-
-
-@contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """Hold off other writers, and refuse a folder that holds something else."""
-    occupied = folder.is_dir() and any(not p.name.startswith(".") for p in folder.iterdir())
-    ours = (folder / files.OWN_FOLDER_MARK).exists() and (folder / ".index.lock").exists()
-    if occupied and not ours and not read_index_manifest(folder):
-        raise InputError(f"{folder} holds other files. Choose a new or empty folder for the index.")
-    files.make_own_folder(folder)
-    with FileLock(folder / ".index.lock"):
-        (folder / ".index.lock").touch()
-        yield
-
-
-def update_index(
-    sources: SourceFiles, folder: Path, cache: Cache, on_progress: OnProgress = None
-) -> IndexManifest:
-    """Call with the folder `locked`. `on_progress` gets the number of documents so far."""
-    stored = readable_manifest(folder)
-    old = stored if stored and _is_sound(folder / stored.generation, cache) else None
-    states = file_states(sources, stored)
-    if old and old.digest == content_digest(states):
-        manifest = old.model_copy(update={"files": states, **_places(sources)})
-    else:
-        files.remove_scratch_folders(folder)
-        manifest = _build(sources, states, old, folder, cache, on_progress)
-        if not cache.offline:
-            _evict(sources, stored, manifest, folder, cache)
-    log_files(cache, manifest, sources.locate)
-    if manifest != stored:
-        files.write_atomically(folder / MANIFEST, manifest.model_dump_json())
-    remove_other_generations(folder, manifest.generation)
-    return manifest
 
 
 def log_files(cache: Cache, manifest: IndexManifest, locate: Callable[[str], str]) -> None:
@@ -166,17 +121,19 @@ def discard(sources: SourceFiles, folder: Path, cache: Cache) -> None:
         parses = _parse_keys(sources, file_states(sources, readable_manifest(folder)))
         eviction.evict_text(cache, cache.origin_log.origin, in_use=parses)
         (folder / MANIFEST).unlink(missing_ok=True)
-        remove_other_generations(folder, kept="")
+        lifecycle.remove_all(folder, "generation")
 
 
 def removed_files(old: IndexManifest, new: IndexManifest) -> list[str]:
     """Those whose documents an update took out. One that has only another name is not listed."""
-    kept = {name: state.sha256 for name, state in new.files.items() if name not in new.unreadable}
-    hashes = set(kept.values())
+    current = {
+        name: state.sha256 for name, state in new.files.items() if name not in new.unreadable
+    }
+    hashes = set(current.values())
     return [
         name
         for name, state in old.files.items()
-        if name not in old.unreadable and name not in kept and state.sha256 not in hashes
+        if name not in old.unreadable and name not in current and state.sha256 not in hashes
     ]
 
 
@@ -194,24 +151,24 @@ def refuse_losing_only_copy(old: IndexManifest, sources: SourceFiles, folder: Pa
         )
 
 
-def new_generation() -> str:
-    return f"generation-{uuid.uuid4().hex[:12]}"
+def _skipped_files(skipped: dict[str, str]) -> list[str]:
+    """One line for each reason."""
+    return [
+        f"Skipped {counted(count, 'file')}: {reason} "
+        f"({listing((name for name, why in skipped.items() if why == reason), most=2)})"
+        for reason, count in Counter(skipped.values()).most_common()
+    ]
 
 
-def remove_other_generations(folder: Path, kept: str) -> None:
-    for stale in set(folder.glob("generation-*")) - {folder / kept}:
-        shutil.rmtree(stale, ignore_errors=True)
-
-
-def qualified_id(file: str, id: str) -> str:
+def _qualified_id(file: str, id: str) -> str:
     return f"{file_id(file)}:{id}"
 
 
 def _places(sources: SourceFiles) -> dict[str, object]:
     """The part of a manifest that may change while the documents stay the same."""
     named = (Path(os.path.relpath(path, sources.root)) for path in sources.sources.values())
-    root = Path(shown(sources.root))
-    return {"root": root, "not_read": sources.skipped, "sources": tuple(map(shown, named))}
+    root = Path(path_text(sources.root))
+    return {"root": root, "not_read": sources.skipped, "sources": tuple(map(path_text, named))}
 
 
 def _is_sound(generation: Path, cache: Cache) -> bool:
@@ -261,15 +218,14 @@ def _build(
     if not cache.offline:
         # Now, since a build that is killed leaves parsed files behind.
         _log_states(cache, states, sources.locate)
+    generation = lifecycle.new_generation()
     while True:
         try:
-            with files.scratch_folder(folder) as scratch:
+            with lifecycle.building(folder / generation) as scratch:
                 if base:
                     shutil.copytree(folder / base.generation, scratch, dirs_exist_ok=True)
-                manifest = _Builder(sources, base, cache, on_progress).write(states, scratch)
-                write_checksums(scratch)
-                files.move_into_place(scratch, folder / manifest.generation)
-                return manifest
+                builder = _Builder(sources, base, cache, on_progress)
+                return builder.write(states, scratch, generation)
         except _IdTaken:
             base = None
         except _FileChanged as error:
@@ -283,10 +239,10 @@ def _build(
 
 
 def _can_append(folder: Path, old: IndexManifest, sources: SourceFiles, states: States) -> bool:
-    kept = [file for file in sources.files if file.name in old.files and file.name in states]
-    same = content_digest({file.name: states[file.name] for file in kept}) == old.digest
-    only_added = same and row_stems(kept).items() <= row_stems(sources.files).items()
-    return only_added and Index(folder, old).knows_files
+    earlier = [file for file in sources.files if file.name in old.files and file.name in states]
+    same = content_digest({file.name: states[file.name] for file in earlier}) == old.digest
+    only_added = same and row_stems(earlier).items() <= row_stems(sources.files).items()
+    return only_added and Index(folder / old.generation).knows_files
 
 
 class _Builder:
@@ -307,7 +263,7 @@ class _Builder:
         self._qualified = Counter(base.qualified if base else {})
         self._skipped_rows = dict(base.skipped_rows) if base else {}
 
-    def write(self, listed: States, folder: Path) -> IndexManifest:
+    def write(self, listed: States, folder: Path, generation: str) -> IndexManifest:
         sources, states = self._sources, {}
         large = sum(state.stat[0] for state in listed.values()) >= _PARALLEL_FROM_BYTES
         # The ids are kept on disk, so that memory does not grow with the corpus.
@@ -342,7 +298,7 @@ class _Builder:
                 "format": "trec-rag-index",
                 "reading_version": READING_VERSION,
                 "digest": content_digest(states),
-                "generation": new_generation(),
+                "generation": generation,
                 "documents": self._documents,
                 "files": states,
                 "unreadable": dict(sorted(self._unreadable.items())),
@@ -400,7 +356,7 @@ class _Builder:
         if self._base:
             raise _IdTaken
         (owner,) = self._ids.execute("SELECT source FROM ids WHERE id = ?", [id]).fetchone()
-        qualified = qualified_id(file.name, id)
+        qualified = _qualified_id(file.name, id)
         if owner != file.name and self._take(qualified, file):
             return qualified
         # A table in a folder may well have a column called id that repeats.

@@ -7,10 +7,10 @@ name, and matches any run of whole components of a file's name or of an id, as i
 import json
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from difflib import get_close_matches
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,8 +28,6 @@ _TOKEN = re.compile(r"\*\*/|\*+|\[[!^]?[^\]!^][^\]]*\]|\{[^{},]*(?:,[^{},]*)+\}|
 _WILDCARDS = {"**/": "(?:.*/)?", "?": "[^/]", " ": "(?: |%20)"}
 # This bounds the time that an error message takes.
 _NAMES_COMPARED = 10_000
-
-_IdsByFile = dict[str, list[str]]
 
 
 class _Match(NamedTuple):
@@ -56,20 +54,21 @@ class GlobFilter:
         exact = {_EXACT + name for match in self._matches if match.is_path for name in match.files}
         return sorted(globs | exact)
 
-    def query(self, index: Index, manifest: IndexManifest, kept: Cache) -> tantivy.Query:
+    def query(self, index: Index, manifest: IndexManifest, cache: Cache) -> tantivy.Query:
         """It matches the selected documents. Each glob must select some."""
-
-        @cache
-        def ids_by_file() -> _IdsByFile:
-            key = key_of("ids by file", manifest.digest, manifest.generation)
-            stored = kept.fetch(
-                "parsed_files", key, lambda: json.dumps(index.ids_by_file()).encode()
-            )
-            return dict(json.loads(stored))
-
         queries = []
         for match in self._matches:
-            if not (found := self._queries(match, index, ids_by_file)):
+            found = []
+            if self._has_rows and not match.is_path:
+                by_id = index.with_ids_like(_name_pattern(match.glob))
+                if index.has_any(by_id):
+                    found.append(by_id)
+            # In a corpus of one file, a glob that fits both its name and some ids means those ids.
+            if match.files and not (found and len(self._names) == 1):
+                by_file = self._in_files(match.files, index, manifest, cache)
+                if index.has_any(by_file):
+                    found.append(by_file)
+            if not found:
                 raise InputError(self._nothing_matches(match.glob, index, manifest.skipped))
             queries += found
         return tantivy.Query.boolean_query([(tantivy.Occur.Should, query) for query in queries])
@@ -98,32 +97,21 @@ class GlobFilter:
     def _places(self) -> dict[str, str]:
         return {name: self._locate(name) for name in self._names}
 
-    def _queries(
-        self, match: _Match, index: Index, ids_by_file: Callable[[], _IdsByFile]
-    ) -> list[tantivy.Query]:
-        queries = []
-        if self._has_rows and not match.is_path:
-            by_id = index.with_ids_like(_name_pattern(match.glob))
-            if index.has_any(by_id):
-                queries.append(by_id)
-        # In a corpus of one file, a glob that fits both its name and some ids means those ids.
-        if match.files and not (queries and len(self._names) == 1):
-            by_file = self._in_files(match.files, index, ids_by_file)
-            if index.has_any(by_file):
-                queries.append(by_file)
-        return queries
-
     def _in_files(
-        self, files: frozenset[str], index: Index, ids_by_file: Callable[[], _IdsByFile]
+        self, files: frozenset[str], index: Index, manifest: IndexManifest, cache: Cache
     ) -> tantivy.Query:
         if files == self._names:
             return tantivy.Query.all_query()
         if index.knows_files:
             return index.in_files(files)
-        # Only the documents themselves say which file of rows they came from.
         ids = [file_id(name) for name in files if not holds_rows(name)]
-        for name in filter(holds_rows, files):
-            ids += ids_by_file().get(name, [])
+        if row_files := list(filter(holds_rows, files)):
+            # Only the documents themselves say which file of rows they came from.
+            key = key_of("ids by file", manifest.digest, manifest.generation)
+            ids_by_file = json.loads(
+                cache.fetch("parsed_files", key, lambda: json.dumps(index.ids_by_file()).encode())
+            )
+            ids += [id for name in row_files for id in ids_by_file.get(name, [])]
         return index.with_ids(ids)
 
     def _nothing_matches(self, glob: str, index: Index, skipped: dict[str, str]) -> str:
@@ -156,27 +144,25 @@ def _name_pattern(glob: str) -> str:
     glob = glob.rstrip("/") or glob
     pattern = _translate(glob)
     if "[" in glob or "{" in glob:
-        pattern += "|" + "".join(map(_escaped, glob))
+        pattern += "|" + _escaped(glob)
     return f"(?is)(?:.*/)?(?:{pattern})(?:/.*)?"
 
 
 def _translate(glob: str) -> str:
     """As a regular expression that both Python and Tantivy read. `*` stops at a slash."""
-    return "".join(_translated_tokens(glob))
+    return "".join(map(_translate_token, _TOKEN.findall(glob)))
 
 
-def _translated_tokens(glob: str) -> Iterator[str]:
-    for token in _TOKEN.findall(glob):
-        if token in _WILDCARDS:
-            yield _WILDCARDS[token]
-        elif token[0] == "*":
-            yield ".*" if token[1:] else "[^/]*"
-        elif token[0] == "{" and token[1:]:
-            yield f"(?:{'|'.join(map(_translate, token[1:-1].split(',')))})"
-        elif token[0] == "[" and token[1:]:
-            yield _character_class(token)
-        else:
-            yield _escaped(token)
+def _translate_token(token: str) -> str:
+    if token in _WILDCARDS:
+        return _WILDCARDS[token]
+    if token[0] == "*":
+        return ".*" if token[1:] else "[^/]*"
+    if token[0] == "{" and token[1:]:
+        return f"(?:{'|'.join(map(_translate, token[1:-1].split(',')))})"
+    if token[0] == "[" and token[1:]:
+        return _character_class(token)
+    return _escaped(token)
 
 
 def _character_class(token: str) -> str:
@@ -187,11 +173,12 @@ def _character_class(token: str) -> str:
         with suppress(re.error):
             return re.compile(pattern).pattern
     # It is no class, as in 'report [2024-01].pdf'.
-    return "".join(map(_escaped, token))
+    return _escaped(token)
 
 
-def _escaped(character: str) -> str:
-    return f"\\{character}" if character in r"\.+*?()|[]{}^$" else character
+def _escaped(text: str) -> str:
+    """Unlike `re.escape`, only what Tantivy too takes for special."""
+    return re.sub(r"[\\.+*?()|[\]{}^$]", r"\\\g<0>", text)
 
 
 def _nearest(glob: str, names: Sequence[str]) -> list[str]:

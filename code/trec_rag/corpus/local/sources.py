@@ -9,9 +9,9 @@ from functools import cached_property
 from importlib import import_module
 from itertools import permutations
 from pathlib import Path
-from urllib.parse import quote
 
 from trec_rag.core.errors import InputError, Unreadable
+from trec_rag.core.formats.runs import escape_id
 from trec_rag.core.records.documents import Document
 from trec_rag.core.storage.cache import Cache
 from trec_rag.core.storage.files import OWN_FOLDER_MARK, file_kind, is_own_page
@@ -64,7 +64,7 @@ class SourceFiles:
 
     @cached_property
     def _paths(self) -> dict[str, str]:
-        return {file.name: shown(file.path) for file in self.files}
+        return {file.name: path_text(file.path) for file in self.files}
 
 
 def distinct(paths: Sequence[Path]) -> list[Path]:
@@ -80,7 +80,7 @@ def list_corpus(paths: Sequence[Path], exclude: Collection[Path] = ()) -> Source
     listings = {path: list_sources([path], exclude) for path in paths}
     adding = _adding_files(listings) if len(listings) > 1 else {}
     skipped = {
-        shown(path): "holds nothing that can be read"
+        path_text(path): "holds nothing that can be read"
         for path, each in listings.items()
         if len(listings) > 1 and not each.files
     }
@@ -128,7 +128,7 @@ def _source_names(paths: Sequence[Path]) -> dict[Path, str]:
             if names[path] != parts[path]
         }
         if not clashing:
-            return {path: shown(Path(*name)) for path, name in names.items()}
+            return {path: path_text(Path(*name)) for path, name in names.items()}
         names |= {path: parts[path][-len(names[path]) - 1 :] for path in clashing}
 
 
@@ -137,7 +137,8 @@ def _absolute(path: Path) -> Path:
     return Path(os.path.normpath(path.absolute()))
 
 
-def shown(path: Path) -> str:
+def path_text(path: Path) -> str:
+    """With bytes that are not UTF-8 escaped, so that it can be stored and printed."""
     return os.fsencode(path.as_posix()).decode(errors="backslashreplace")
 
 
@@ -155,7 +156,7 @@ def list_sources(sources: Sequence[Path], exclude: Collection[Path] = ()) -> Sou
     for source in paths:
         found = _walk(source, source.resolve(), exclude) if source.is_dir() else [(source, "")]
         for path, reason in found:
-            name = shown(path.relative_to(root))
+            name = path_text(path.relative_to(root))
             if reason:
                 skipped[name] = reason
             elif source.is_dir() or name not in files:
@@ -164,7 +165,7 @@ def list_sources(sources: Sequence[Path], exclude: Collection[Path] = ()) -> Sou
         files=[files[name] for name in sorted(files)],
         skipped=dict(sorted(skipped.items())),
         root=root,
-        sources={shown(path.relative_to(root)): path for path in paths},
+        sources={path_text(path.relative_to(root)): path for path in paths},
     )
 
 
@@ -215,7 +216,7 @@ def holds_rows(name: str) -> bool:
 
 def file_id(name: str) -> str:
     """The id of a file that is one document."""
-    return _escape(name, r"[\s%]")
+    return escape_id(name, r"[\s%]")
 
 
 def row_stems(files: Sequence[SourceFile]) -> dict[str, str]:
@@ -238,16 +239,12 @@ def read_documents(
     """
     if file_kind(file.path) in rows.KINDS:
         for where, document in rows.read(file.path, file.name, stem, file.in_folder):
-            id = _escape(document.id, r"\s")
+            id = escape_id(document.id)
             yield where, document if id == document.id else document.model_copy(update={"id": id})
     else:
         document = _read_whole(file, sha256, cache, check_unchanged)
         update = {"id": file_id(file.name), "file": file.name}
         yield str(file.path), document.model_copy(update=update)
-
-
-def _escape(id: str, pattern: str) -> str:
-    return re.sub(pattern, lambda found: quote(found[0]), id)
 
 
 def parse_key(file: SourceFile, sha256: str) -> str:

@@ -11,7 +11,7 @@ from selectolax.lexbor import LexborHTMLParser, LexborNode, SelectolaxError
 from trec_rag.core import limits
 from trec_rag.core.errors import Unreadable
 from trec_rag.core.records.documents import BlockKind, Document, Section
-from trec_rag.core.storage.files import read_bytes, read_text
+from trec_rag.core.storage.files import read_bytes
 from trec_rag.corpus.readers.blocks import TextBlock, build, ends_sentence, superscript
 
 _HEADINGS = {"h1", "h2", "h3", "h4", "h5", "h6"}
@@ -56,6 +56,85 @@ _NO_DEPTH = frozenset(
     b"a area base br col dd dt embed hr img input li link meta option p param path rp rt source "
     b"td th tr track use wbr".split()
 )
+
+
+def read(path: Path) -> Document:
+    raw = read_bytes(path, limits.DOCUMENT_CHARACTERS)
+    _check_size(raw, path)
+    try:
+        page = LexborHTMLParser(raw, encoding=True)
+    except SelectolaxError:
+        raise Unreadable("too large to parse; split it", path) from None
+    if b"\0" in page.raw_html[:1024]:
+        raise Unreadable("not a text file", path)
+    if page.body is None:
+        raise Unreadable("empty", path)
+    declared = _text(page.css_first("head > title"))
+    content = main_content(page.body)
+    # A <title> tends to add the site's name to the page's own heading.
+    heading = _text(content.css_first("h1"))
+    title = heading if heading and (declared.startswith(heading) or not declared) else declared
+    return build(blocks_of(content), title, path)
+
+
+def _check_size(raw: bytes, path: Path) -> None:
+    """An estimate from the tags alone, since the parser cannot be stopped once it has begun."""
+    tags = raw.count(b"<")
+    if tags > limits.MARKUP_TAGS:
+        raise Unreadable(f"over {limits.MARKUP_TAGS:,} tags; split it", path)
+    if tags <= limits.HTML_DEPTH:
+        return
+    stack: list[bytes] = []
+    unclosed: Counter[bytes] = Counter()
+    depth = 0
+    # In UTF-16, a zero stands beside each letter.
+    for closes, name in _TAG.findall(raw.replace(b"\0", b"").lower()):
+        if not closes:
+            stack.append(name)
+            unclosed[name] += 1
+            if name not in _NO_DEPTH:
+                depth += 1
+        while closes and unclosed[name]:
+            unclosed[inner := stack.pop()] -= 1
+            if inner not in _NO_DEPTH:
+                depth -= 1
+            closes = inner != name
+        if depth > limits.HTML_DEPTH:
+            raise Unreadable(f"nested over {limits.HTML_DEPTH:,} deep; close its tags", path)
+
+
+def main_content(body: LexborNode) -> LexborNode:
+    _remove(body, body.css(_NEVER_CONTENT))
+    _remove(body, [a for a in body.css("a[href*='#']") if _is_marker(a)])
+    mains = [main for main in body.css(_MAIN) if _text(main)]
+    content = mains[0] if len(mains) == 1 else body
+    # Names mislead: a wrapper called "sidebar" may hold the whole page.
+    half = len(_text(content)) / 2
+    _remove(content, [node for node in content.css(_SURROUNDINGS) if not _is_content(node, half)])
+    return content
+
+
+def _is_content(node: LexborNode, half_of_page: float) -> bool:
+    if node.tag in {"aside", "footer", "header"}:
+        return node.css_first(_MAIN) is not None
+    paragraphs = sum(len(_text(paragraph)) for paragraph in node.css("p"))
+    return paragraphs > half_of_page or node.css_first(f"{_MAIN}, h1") is not None
+
+
+def _is_marker(link: LexborNode) -> bool:
+    """True of permalinks and footnote marks, which are no part of the sentence they sit in."""
+    raised = any(node is not None and node.tag == "sup" for node in (link.parent, link.first_child))
+    return raised or _text(link) in _ANCHOR_MARKS
+
+
+def _remove(root: LexborNode, nodes: list[LexborNode]) -> None:
+    for node in nodes:
+        if node.mem_id != root.mem_id:
+            node.decompose(recursive=False)
+
+
+def _text(node: LexborNode | None) -> str:
+    return " ".join(node.text().split()) if node else ""
 
 
 def blocks_of(root: LexborNode) -> list[TextBlock]:
@@ -126,8 +205,8 @@ class _Writer:
         tag = node.tag
         if node.is_text_node:
             self._write(node)
-        elif tag == "a":
-            self._open_links += "href" in node.attrs
+        elif tag == "a" and "href" in node.attrs:
+            self._open_links += 1
         elif tag == "br" and not self._whole and self._pieces[-1:] == ["\n"]:
             self.end_block()
         elif tag == "br":
@@ -149,8 +228,8 @@ class _Writer:
 
     def leave(self, node: LexborNode) -> None:
         tag = node.tag
-        if tag == "a":
-            self._open_links -= "href" in node.attrs
+        if tag == "a" and "href" in node.attrs:
+            self._open_links -= 1
         elif self._whole and self._whole.mem_id == node.mem_id:
             self._end_whole(node)
         elif self._whole and tag in _BLOCKS:
@@ -274,81 +353,3 @@ def _is_term(text: str) -> bool:
 
 def _reads_as_sentence(text: str) -> bool:
     return len(_WORD.findall(text)) >= (3 if ends_sentence(text) else 10) or "。" in text
-
-
-def read(path: Path) -> Document:
-    raw = read_bytes(path, limits.DOCUMENT_CHARACTERS)
-    _check_size(raw, path)
-    declares_encoding = b"charset" in raw[:1024].lower()
-    try:
-        page = LexborHTMLParser(raw if declares_encoding else read_text(path), encoding=True)
-    except SelectolaxError:
-        raise Unreadable("too large to parse; split it", path) from None
-    if b"\0" in page.raw_html[:1024]:
-        raise Unreadable("not a text file", path)
-    if page.body is None:
-        raise Unreadable("empty", path)
-    declared = _text(page.css_first("head > title"))
-    content = main_content(page.body)
-    # A <title> tends to add the site's name to the page's own heading.
-    heading = _text(content.css_first("h1"))
-    title = heading if heading and (declared.startswith(heading) or not declared) else declared
-    return build(blocks_of(content), title, path)
-
-
-def _check_size(raw: bytes, path: Path) -> None:
-    """An estimate from the tags alone, since the parser cannot be stopped once it has begun."""
-    tags = raw.count(b"<")
-    if tags > limits.MARKUP_TAGS:
-        raise Unreadable(f"over {limits.MARKUP_TAGS:,} tags; split it", path)
-    if tags <= limits.HTML_DEPTH:
-        return
-    stack: list[bytes] = []
-    unclosed: Counter[bytes] = Counter()
-    depth = 0
-    # In UTF-16, a zero stands beside each letter.
-    for closes, name in _TAG.findall(raw.replace(b"\0", b"").lower()):
-        if not closes:
-            stack.append(name)
-            unclosed[name] += 1
-            depth += name not in _NO_DEPTH
-        while closes and unclosed[name]:
-            unclosed[inner := stack.pop()] -= 1
-            depth -= inner not in _NO_DEPTH
-            closes = inner != name
-        if depth > limits.HTML_DEPTH:
-            raise Unreadable(f"nested over {limits.HTML_DEPTH:,} deep; close its tags", path)
-
-
-def main_content(body: LexborNode) -> LexborNode:
-    _remove(body, body.css(_NEVER_CONTENT))
-    _remove(body, [a for a in body.css("a[href*='#']") if _is_marker(a)])
-    mains = [main for main in body.css(_MAIN) if _text(main)]
-    content = mains[0] if len(mains) == 1 else body
-    # Names mislead: a wrapper called "sidebar" may hold the whole page.
-    half = len(_text(content)) / 2
-    _remove(content, [node for node in content.css(_SURROUNDINGS) if not _is_content(node, half)])
-    return content
-
-
-def _is_content(node: LexborNode, half_of_page: float) -> bool:
-    if node.tag in {"aside", "footer", "header"}:
-        return node.css_first(_MAIN) is not None
-    paragraphs = sum(len(_text(paragraph)) for paragraph in node.css("p"))
-    return paragraphs > half_of_page or node.css_first(f"{_MAIN}, h1") is not None
-
-
-def _is_marker(link: LexborNode) -> bool:
-    """True of permalinks and footnote marks, which are no part of the sentence they sit in."""
-    raised = any(node is not None and node.tag == "sup" for node in (link.parent, link.first_child))
-    return raised or _text(link) in _ANCHOR_MARKS
-
-
-def _remove(root: LexborNode, nodes: list[LexborNode]) -> None:
-    for node in nodes:
-        if node.mem_id != root.mem_id:
-            node.decompose(recursive=False)
-
-
-def _text(node: LexborNode | None) -> str:
-    return " ".join(node.text().split()) if node else ""

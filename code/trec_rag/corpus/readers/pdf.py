@@ -20,7 +20,7 @@ from trec_rag.core.storage.files import read_bytes
 from trec_rag.corpus.readers.blocks import SEPARATOR, TextBlock, build, ends_sentence
 from trec_rag.corpus.readers.pdf_lines import Page, PdfLine
 
-Kind = Literal["prose", "heading", "caption", "other"]
+_Kind = Literal["prose", "heading", "caption", "other"]
 
 _PAGE_NUMBER = re.compile(r"\W*(page )?(\d+|[ivx]+)( ?(of|/) ?\d+)?\W*", re.IGNORECASE)
 _SECTION_NUMBER = re.compile(r"(Appendix \w+\W?|(\d{1,2}|[A-Z])(\.\d+)*\.?|[IVX]+\.) +(?=\w)")
@@ -47,16 +47,49 @@ _PLACEHOLDER_TITLE = re.compile(r"^(untitled|microsoft \w+ -)|\.(docx?|pdf|dvi|t
 
 
 @dataclass
-class PdfParagraph:
+class _Paragraph:
     lines: list[PdfLine]
-    kind: Kind = "prose"
+    kind: _Kind = "prose"
 
     @property
     def text(self) -> str:
         return " ".join(line.text for line in self.lines)
 
 
-def paragraphs_of(lines: list[PdfLine], outline: list[str]) -> list[PdfParagraph]:
+def read(path: Path) -> Document:
+    data = read_bytes(path, limits.UNPACKED_BYTES)
+    if not data:
+        raise Unreadable("empty", path)
+    try:
+        with closing(pypdfium2.PdfDocument(data)) as pdf:
+            page_count = len(pdf)
+            lines = [line for number in range(page_count) for line in _lines(pdf, number)]
+            outline = [bookmark.get_title() for bookmark in pdf.get_toc()]
+            declared_title = " ".join(pdf.get_metadata_value("Title").split())
+    except (pypdfium2.PdfiumError, UnicodeError) as error:
+        locked = getattr(error, "err_code", 0) in {raw.FPDF_ERR_PASSWORD, raw.FPDF_ERR_SECURITY}
+        raise Unreadable("password-protected" if locked else "damaged PDF", path) from error
+    if not any(re.search(r"[^\W\d_]", line.text) for line in lines):
+        raise Unreadable("no text layer; a scan needs OCR", path)
+    paragraphs = _paragraphs(lines, outline)
+    blocks, page_starts = _blocks(paragraphs, page_count)
+    document = build(blocks, _title(declared_title, paragraphs), path)
+    return document.model_copy(update={"page_starts": page_starts})
+
+
+def _lines(pdf: pypdfium2.PdfDocument, number: int) -> list[PdfLine]:
+    with closing(pdf[number]) as page, closing(page.get_textpage()) as text_page:
+        lines = Page(text_page, number).lines()
+    return [line._replace(text=text) for line in lines if (text := _plain(line.text))]
+
+
+def _plain(text: str) -> str:
+    text = text.encode("utf-16", "surrogatepass").decode("utf-16", "ignore").translate(_PLAIN)
+    text = _LOOSE_ACCENT.sub(lambda found: found[2] + _ACCENTS[found[1]], text)
+    return " ".join(unicodedata.normalize("NFC", text).split())
+
+
+def _paragraphs(lines: list[PdfLine], outline: list[str]) -> list[_Paragraph]:
     sizes: Counter[float] = Counter()
     for line in lines:
         sizes[line.size] += len(line.text) * (1 if line.gapped or line.fixed_width else 10)
@@ -103,7 +136,7 @@ def _wording(line: PdfLine) -> tuple[int, str]:
     return round(line.y), line.text if ends_sentence(line.text) else re.sub(r"\d+", "", line.text)
 
 
-def _group(lines: list[PdfLine], body_size: float) -> list[PdfParagraph]:
+def _group(lines: list[PdfLine], body_size: float) -> list[_Paragraph]:
     steps = Counter(
         round((line.y - above.y) / body_size, 1)
         for above, line in pairwise(lines)
@@ -112,12 +145,12 @@ def _group(lines: list[PdfLine], body_size: float) -> list[PdfParagraph]:
         and 0 < line.y - above.y < 3 * line.size
     )
     leading = max(steps, key=steps.__getitem__, default=1.3)
-    paragraphs: list[PdfParagraph] = []
+    paragraphs: list[_Paragraph] = []
     for line in lines:
         if paragraphs and _continues(paragraphs[-1].lines, line, leading):
             paragraphs[-1].lines.append(line)
         else:
-            paragraphs.append(PdfParagraph([line]))
+            paragraphs.append(_Paragraph([line]))
     return paragraphs
 
 
@@ -156,7 +189,7 @@ def _same_type(one: PdfLine, other: PdfLine) -> bool:
     return same_face and abs(one.size - other.size) < 0.6
 
 
-def _kind(paragraph: PdfParagraph, body_size: float, bookmarks: set[str]) -> Kind:
+def _kind(paragraph: _Paragraph, body_size: float, bookmarks: set[str]) -> _Kind:
     lines, text = paragraph.lines, paragraph.text
     gaps_allowed = len(lines) / (2 if ends_sentence(text) else 3)
     if _CAPTION.match(text):
@@ -194,9 +227,9 @@ def _name(heading: str) -> str:
     return re.sub(r"[\W\d_]", "", heading[number.end() if number else 0 :]).lower()
 
 
-def _without_bibliography(paragraphs: list[PdfParagraph]) -> list[PdfParagraph]:
+def _without_bibliography(paragraphs: list[_Paragraph]) -> list[_Paragraph]:
     starts = [index for index, each in enumerate(paragraphs) if each.kind == "heading"]
-    kept: list[PdfParagraph] = []
+    remaining: list[_Paragraph] = []
     for start, end in pairwise(sorted({0, *starts, len(paragraphs)})):
         section = paragraphs[start:end]
         # Some journals print the numbered list under no heading.
@@ -211,13 +244,13 @@ def _without_bibliography(paragraphs: list[PdfParagraph]) -> list[PdfParagraph]:
             section[first : last + 1] = [
                 x for x in section[first : last + 1] if x.kind == "caption"
             ]
-        kept += section
-    return kept
+        remaining += section
+    return remaining
 
 
-def _rejoin(paragraphs: list[PdfParagraph]) -> list[PdfParagraph]:
+def _rejoin(paragraphs: list[_Paragraph]) -> list[_Paragraph]:
     """Mends sentences that a column or page break cut, moving aside what came between."""
-    done: list[PdfParagraph] = []
+    done: list[_Paragraph] = []
     for paragraph in paragraphs:
         index = _cut_before(done, paragraph)
         if index is None:
@@ -231,7 +264,7 @@ def _rejoin(paragraphs: list[PdfParagraph]) -> list[PdfParagraph]:
     return done
 
 
-def _cut_before(done: list[PdfParagraph], paragraph: PdfParagraph) -> int | None:
+def _cut_before(done: list[_Paragraph], paragraph: _Paragraph) -> int | None:
     """The index of the unfinished paragraph that this one completes."""
     line = paragraph.lines[0]
     if paragraph.kind != "prose" or _ITEM.match(line.text):
@@ -261,41 +294,8 @@ def _just_below(above: PdfLine, line: PdfLine) -> bool:
     return close and line.size > 0.88 * above.size
 
 
-def read(path: Path) -> Document:
-    data = read_bytes(path, limits.UNPACKED_BYTES)
-    if not data:
-        raise Unreadable("empty", path)
-    try:
-        with closing(pypdfium2.PdfDocument(data)) as pdf:
-            page_count = len(pdf)
-            lines = [line for number in range(page_count) for line in _lines(pdf, number)]
-            outline = [bookmark.get_title() for bookmark in pdf.get_toc()]
-            declared_title = " ".join(pdf.get_metadata_value("Title").split())
-    except (pypdfium2.PdfiumError, UnicodeError) as error:
-        locked = getattr(error, "err_code", 0) in {raw.FPDF_ERR_PASSWORD, raw.FPDF_ERR_SECURITY}
-        raise Unreadable("password-protected" if locked else "damaged PDF", path) from error
-    if not any(re.search(r"[^\W\d_]", line.text) for line in lines):
-        raise Unreadable("no text layer; a scan needs OCR", path)
-    paragraphs = paragraphs_of(lines, outline)
-    blocks, page_starts = _blocks(paragraphs, page_count)
-    document = build(blocks, _title(declared_title, paragraphs), path)
-    return document.model_copy(update={"page_starts": page_starts})
-
-
-def _lines(pdf: pypdfium2.PdfDocument, number: int) -> list[PdfLine]:
-    with closing(pdf[number]) as page, closing(page.get_textpage()) as text_page:
-        lines = Page(text_page, number).lines()
-    return [line._replace(text=text) for line in lines if (text := _plain(line.text))]
-
-
-def _plain(text: str) -> str:
-    text = text.encode("utf-16", "surrogatepass").decode("utf-16", "ignore").translate(_PLAIN)
-    text = _LOOSE_ACCENT.sub(lambda found: found[2] + _ACCENTS[found[1]], text)
-    return " ".join(unicodedata.normalize("NFC", text).split())
-
-
 def _blocks(
-    paragraphs: list[PdfParagraph], page_count: int
+    paragraphs: list[_Paragraph], page_count: int
 ) -> tuple[list[TextBlock], tuple[int, ...]]:
     """The paragraphs as text, and where each page begins in it."""
     unbroken = _BROKEN_WORD.sub("", " ".join(each.text for each in paragraphs))
@@ -345,7 +345,7 @@ def _leading_into(line: str, following: str, spellings: Counter[str]) -> str:
     return line if compound or both_words or not same_case else line[:-1]
 
 
-def _title(declared: str, paragraphs: list[PdfParagraph]) -> str:
+def _title(declared: str, paragraphs: list[_Paragraph]) -> str:
     if declared and not _PLACEHOLDER_TITLE.search(declared):
         return declared
     first_page = [each for each in paragraphs if each.lines[0].page == paragraphs[0].lines[0].page]

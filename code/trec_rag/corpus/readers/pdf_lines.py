@@ -19,7 +19,7 @@ _ITALIC = re.compile(r"ital|obli|ti\d|sl\d|(?-i:[a-z]T?I$|-It|\.I$)", re.IGNOREC
 _FIXED_WIDTH = re.compile(r"mono(?!type)|courier|consol|menlo|monl|tt\d|txtt|t1xtt", re.IGNORECASE)
 
 
-class Word(NamedTuple):
+class _Word(NamedTuple):
     text: str
     at: int
     # Where its first and last characters begin, and their baselines, measured down the page.
@@ -65,8 +65,8 @@ class Page:
         rows = [row for row in self._rows(words) if self._angle(row[0].at) == self._upright]
         return [self._line(row) for row in _column_by_column(rows)]
 
-    def _rows(self, words: list[Word]) -> list[list[Word]]:
-        rows: list[list[Word]] = []
+    def _rows(self, words: list[_Word]) -> list[list[_Word]]:
+        rows: list[list[_Word]] = []
         size = 0.0
         for word in words:
             row = rows[-1] if rows else None
@@ -77,7 +77,7 @@ class Page:
                 size = self._size(word.at)
         return rows
 
-    def _line(self, row: list[Word]) -> PdfLine:
+    def _line(self, row: list[_Word]) -> PdfLine:
         worded = [word for word in row if len(word.text) > 1] or row
         samples = {worded[(len(worded) - 1) * step // 4] for step in range(5)}
         size = sorted(self._size(word.at) for word in samples)[len(samples) // 2]
@@ -96,7 +96,7 @@ class Page:
             gapped=_is_gapped(row, size),
         )
 
-    def _text(self, row: list[Word], baseline: float, size: float) -> str:
+    def _text(self, row: list[_Word], baseline: float, size: float) -> str:
         text, raised = "", baseline - size / 5
         for before, word in zip([None, *row], row, strict=False):
             split = len(word.text)
@@ -111,9 +111,9 @@ class Page:
                 text += superscript(word.text[split:])
         return text.strip()
 
-    def _word(self, found: re.Match[str]) -> Word:
+    def _word(self, found: re.Match[str]) -> _Word:
         (left, y), (right, last_y) = self._origin(found.start()), self._origin(found.end() - 1)
-        return Word(found[0], found.start(), left, right, y, last_y)
+        return _Word(found[0], found.start(), left, right, y, last_y)
 
     def _origin(self, at: int) -> tuple[float, float]:
         raw.FPDFText_GetCharOrigin(self._handle, at, self._x, self._y)
@@ -136,7 +136,7 @@ class Page:
         return self._name.value.decode("latin-1").rpartition("+")[2]
 
 
-def _is_gapped(row: list[Word], size: float) -> bool:
+def _is_gapped(row: list[_Word], size: float) -> bool:
     # Wide spaces are usual after a bullet, a section number or a sentence.
     labelled = len(row[0].text) < 3 or not any(map(str.isalpha, row[0].text))
     pairs = pairwise(row[1:] if labelled else row)
@@ -145,9 +145,9 @@ def _is_gapped(row: list[Word], size: float) -> bool:
     return bool(gaps) and max(gaps) > max(2 * size, min(min(gaps) + size, 3 * size))
 
 
-def _without_line_numbers(words: list[Word]) -> list[Word]:
+def _without_line_numbers(words: list[_Word]) -> list[_Word]:
     """Manuscripts under review number their lines in the margin."""
-    stacks: defaultdict[tuple[str, int], list[Word]] = defaultdict(list)
+    stacks: defaultdict[tuple[str, int], list[_Word]] = defaultdict(list)
     for word in words:
         if word.text.isdecimal() and len(word.text) < 6:
             stacks["left", round(word.left)].append(word)
@@ -162,7 +162,7 @@ def _without_line_numbers(words: list[Word]) -> list[Word]:
     return [word for word in words if word.at not in numbers]
 
 
-def _column_by_column(rows: list[list[Word]]) -> list[list[Word]]:
+def _column_by_column(rows: list[list[_Word]]) -> list[list[_Word]]:
     """Nearly all PDFs are written in reading order, but a few write across both columns."""
     crossing: defaultdict[int, list[int]] = defaultdict(list)
     for index, row in enumerate(rows):
@@ -178,7 +178,7 @@ def _column_by_column(rows: list[list[Word]]) -> list[list[Word]]:
     first, last = across[0], across[-1] + 1
 
     # Short and indented lines at either end belong to the columns too.
-    def clear(row: list[Word]) -> bool:
+    def clear(row: list[_Word]) -> bool:
         return not any(word.left < edge - 1 and word.right > edge - 12 for word in row)
 
     while first and clear(rows[first - 1]):

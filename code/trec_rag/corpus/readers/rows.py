@@ -29,27 +29,6 @@ TEXT_NAMES = (
 )
 
 
-def batches(file: Any, columns: Sequence[str], path: Path) -> Iterator[Any]:
-    widest = 1
-    for group in map(file.metadata.row_group, range(file.metadata.num_row_groups)):
-        chunks = map(group.column, range(group.num_columns))
-        wanted = (
-            c for c in chunks if {c.path_in_schema, c.path_in_schema.split(".")[0]} & {*columns}
-        )
-        widest = max(widest, sum(_row_bytes(chunk, group.num_rows, path) for chunk in wanted))
-    rows = min(max(_BYTES_AT_ONCE // widest, 1), _ROWS_AT_ONCE)
-    yield from file.iter_batches(rows, columns=columns)
-
-
-def _row_bytes(chunk: Any, rows: int, path: Path) -> int:
-    packed, unpacked = chunk.total_compressed_size, chunk.total_uncompressed_size
-    check_expansion(packed, unpacked, path)
-    # A text is stored once in a dictionary, and every row may repeat one as large as that.
-    repeats = chunk.has_dictionary_page and chunk.physical_type == "BYTE_ARRAY"
-    dictionary = chunk.data_page_offset - chunk.dictionary_page_offset if repeats else 0
-    return int(max(unpacked / max(rows, 1), dictionary * unpacked / max(packed, 1)))
-
-
 def read(path: Path, name: str, stem: str, in_folder: bool) -> Iterator[tuple[str, Document]]:
     """Each row's document, with where it stands. Rows with no id are `<stem>_<row>`, from 0."""
     kind = file_kind(path)
@@ -112,3 +91,25 @@ def _parquet_rows(path: Path) -> Iterator[Row]:
         raise Unreadable("too large for the memory that is free; split it", path) from None
     except (UnicodeError, pyarrow.ArrowException, OSError) as error:
         raise Unreadable("damaged, or not Parquet", path) from error
+
+
+def batches(file: Any, columns: Sequence[str], path: Path) -> Iterator[Any]:
+    """A Parquet file's record batches, with fewer rows where rows are wide."""
+    widest = 1
+    for group in map(file.metadata.row_group, range(file.metadata.num_row_groups)):
+        chunks = map(group.column, range(group.num_columns))
+        wanted = (
+            c for c in chunks if {c.path_in_schema, c.path_in_schema.split(".")[0]} & {*columns}
+        )
+        widest = max(widest, sum(_row_bytes(chunk, group.num_rows, path) for chunk in wanted))
+    rows = min(max(_BYTES_AT_ONCE // widest, 1), _ROWS_AT_ONCE)
+    yield from file.iter_batches(rows, columns=columns)
+
+
+def _row_bytes(chunk: Any, rows: int, path: Path) -> int:
+    packed, unpacked = chunk.total_compressed_size, chunk.total_uncompressed_size
+    check_expansion(packed, unpacked, path)
+    # A text is stored once in a dictionary, and every row may repeat one as large as that.
+    repeats = chunk.has_dictionary_page and chunk.physical_type == "BYTE_ARRAY"
+    dictionary = chunk.data_page_offset - chunk.dictionary_page_offset if repeats else 0
+    return int(max(unpacked / max(rows, 1), dictionary * unpacked / max(packed, 1)))
