@@ -16,7 +16,7 @@ from trec_rag.core.formats.tables import json_rows
 from trec_rag.core.records.retrieval import SearchResult
 from trec_rag.evaluation import Judge, evaluate_nuggets
 from trec_rag.evaluation.formats.nuggets import read_nuggets
-from trec_rag.evaluation.judging.judge import local_nugget_judge
+from trec_rag.evaluation.nuggets import local_nugget_judge
 from trec_rag.evidence_bundle.quotes import candidates
 from trec_rag.workflows.services import Services
 

@@ -24,7 +24,7 @@ from sklearn.metrics import roc_auc_score
 
 from trec_rag.core.formats.tables import json_rows
 from trec_rag.evaluation.formats.nuggets import read_nuggets
-from trec_rag.evaluation.judging.judge import local_nugget_judge
+from trec_rag.evaluation.nuggets import local_nugget_judge
 from trec_rag.evidence_bundle.quotes import Quoter
 from trec_rag.evidence_bundle.ranking import (
     WEIGHTS_FILE,

@@ -7,8 +7,8 @@ from pytest import approx
 
 from trec_rag.evaluation.comparison import compare_runs
 from trec_rag.evaluation.statistics import Paired, corrected, paired
-from trec_rag.experiment.publish import RETRIEVAL_MANIFEST, Publication, publish
-from trec_rag.submission.files import RUN_FILE
+from trec_rag.experiment.folder import RETRIEVAL_MANIFEST, RUN_FILE
+from trec_rag.experiment.publish import Publication, publish
 
 TOPICS = ["=1+1", "2", "3"]
 

@@ -9,8 +9,7 @@ from nuggetizer.core.metrics import calculate_nugget_scores
 
 from trec_rag.core.storage.cache import Cache
 from trec_rag.evaluation.formats.nuggets import GoldNugget, read_nuggets
-from trec_rag.evaluation.judging.judge import local_nugget_judge
-from trec_rag.evaluation.nuggets import evaluate_nuggets, nugget_scores
+from trec_rag.evaluation.nuggets import evaluate_nuggets, local_nugget_judge, nugget_scores
 from trec_rag.judges.nuggets import LABELS
 
 ANSWER = [

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from trec_rag.core.errors import InputError
-from trec_rag.evaluation.formats.answers import refuse_different_topics
 from trec_rag.evaluation.ranking import RunEvaluation, score_run
 from trec_rag.evaluation.result import Evaluation, shown
-from trec_rag.evaluation.retrieval.runs import FinishedRun, open_run, yardstick_for
+from trec_rag.evaluation.retrieval.runs import FinishedRun, evaluation_settings, open_run
 from trec_rag.evaluation.statistics import Paired, corrected, paired
+from trec_rag.evaluation.topics import refuse_different_topics
 
 # Few, because each further test makes the correction harsher.
 _DEFAULT_METRICS = ("ndcg@10", "map", "set_P", "set_recall", "gain", "effort")
@@ -54,11 +54,20 @@ def compare_runs(
     model_made: bool = False,
     seed: int = 0,
 ) -> Comparison:
-    """Each is a run file, or a finished experiment given as its output folder or its config."""
+    """Test whether runs differ from a baseline: paired randomization, with Holm's correction.
+
+    >>> print(compare_runs("old.tsv", "new.tsv", qrels="qrels.txt"))
+
+    Args:
+        baseline, others: Each is a TREC run file, or a finished experiment's folder or config.
+        metrics: The metrics to test. By default, six usual ones.
+        seed: For the randomization test.
+        qrels, relevance_threshold, nugget_qrels, nuggets, topics, model_made: As in `evaluate_run`.
+    """
     if not others:
         raise InputError("Give at least one run to compare with the baseline.")
     opened = [open_run(source) for source in (baseline, *others)]
-    yardstick = yardstick_for(
+    settings = evaluation_settings(
         opened,
         qrels=qrels,
         metrics=metrics,
@@ -69,21 +78,21 @@ def compare_runs(
         topics=topics,
         model_made=model_made,
     )
-    refuse_different_topics({run.path: run.rankings for run in opened}, yardstick.topics)
+    refuse_different_topics({run.path: run.rankings for run in opened}, settings.topics)
     names = _distinct_names(opened)
-    runs = {name: score_run(run, yardstick) for name, run in zip(names, opened, strict=True)}
+    runs = {name: score_run(run, settings) for name, run in zip(names, opened, strict=True)}
     differences = _differences(runs, seed)
     return Comparison(
         kind="compare",
         metrics={f"{name}/{m}": v for name in names for m, v in runs[name].metrics.items()},
         topics={
             topic: {f"{name}/{m}": v for name in names for m, v in runs[name].topics[topic].items()}
-            for topic in yardstick.topics
+            for topic in settings.topics
         },
         unavailable={
             f"{name}/{m}": why for name in names for m, why in runs[name].unavailable.items()
         },
-        inputs={f"run:{name}": runs[name].inputs["run"] for name in names} | yardstick.inputs,
+        inputs={f"run:{name}": runs[name].inputs["run"] for name in names} | settings.inputs,
         notes=_notes(runs, sum(map(len, differences.values()))),
         details={"seed": seed},
         baseline=names[0],

@@ -13,7 +13,14 @@ _Row = list[Cell]
 
 
 def write_comparison(comparison: Comparison, folder: str | Path | None = None) -> Path:
-    """The folder, by default one under outputs/comparisons that is named after the runs."""
+    """Write metrics.json, topic_metrics.csv and topic_metric_deltas.csv, and give their folder.
+
+    >>> write_comparison(compare_runs("old.tsv", "new.tsv", qrels="qrels.txt"), "old-vs-new")
+
+    Args:
+        comparison: What `compare_runs` returned.
+        folder: By default, one under outputs/comparisons that is named after the runs.
+    """
     folder = Path(folder or Path("outputs/comparisons", safe_name("-vs-".join(comparison.runs))))
     # Each file's text, and how an earlier one opens.
     files = {

@@ -1,27 +1,19 @@
-"""The share of a topic's nuggets that its answer states."""
+"""Nugget recall: the share of a topic's gold facts that its answer states."""
 
 from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
-from typing import Any
 
-from trec_rag.evaluation.formats.answers import experiment_topics, population, read_answers
+from trec_rag.core.protocols import Pair
+from trec_rag.core.storage.cache import Cache
+from trec_rag.core.storage.hashing import key_of
+from trec_rag.evaluation.formats.answers import open_answers
 from trec_rag.evaluation.formats.nuggets import GoldNugget, read_nuggets
-from trec_rag.evaluation.judging.judge import (
-    Judge,
-    Judging,
-    judge_checklists,
-    local_nugget_judge,
-    nothing_judged,
-    population_notes,
-)
-from trec_rag.evaluation.judging.texts import judge_repaired
-from trec_rag.evaluation.result import Evaluation, Scores, inputs_of, means
-from trec_rag.judges.nuggets import LABELS
-
-METRICS = ("vital_strict", "all_strict", "vital", "all")
-
-Labelled = Sequence[tuple[GoldNugget, str | None]]
+from trec_rag.evaluation.judging.checklists import ChecklistKind, Labelled, evaluate_checklists
+from trec_rag.evaluation.judging.judge import Judge, Judging, LocalJudge
+from trec_rag.evaluation.result import Evaluation, Scores
+from trec_rag.judges.nuggets import LABELS, VERSION, WEIGHTS_FILE, NuggetWeights, read_features
+from trec_rag.models.embedder import CachedEmbedder
 
 
 def evaluate_nuggets(
@@ -31,53 +23,31 @@ def evaluate_nuggets(
     topics: Sequence[str] = (),
     judge: Judge | None = None,
 ) -> Evaluation:
-    """Means over the topics that have nuggets. `details` holds each label and sub-narrative."""
-    submitted, listed = read_answers(Path(answers)), read_nuggets(Path(nuggets))
-    ran = experiment_topics(Path(answers))
-    ids = population([id for id in listed if listed[id]], topics, nuggets, ran)
-    facts = {id: [nugget.text for nugget in listed[id]] for id in ids}
+    """Score answers by the nuggets that they state. `details` holds each nugget's label.
+
+    >>> evaluate_nuggets("outputs/my-run", "nuggets.jsonl").metrics["vital_strict"]
+
+    Args:
+        answers: An answers file of any year, or an experiment's folder or config.
+        nuggets: JSON Lines, with a topic's `qid` and its `nuggets` on each line.
+        topics: The topics to score. By default the experiment's, or else all that have nuggets.
+        judge: Who labels the nuggets. By default the local nugget judge.
+    """
+    file = open_answers(answers)
     with Judging(judge) as judging:
-        labels = judge_checklists(
-            judging, submitted, facts, "nuggets", LABELS, lambda: local_nugget_judge(judging.cache)
+        # The local nugget judge is not the verifier, which repairs answers.
+        repaired = False if judging.is_local else judging.repaired(file)
+        result, labelled = evaluate_checklists(
+            _NUGGETS, file, Path(nuggets), topics, judging, repaired
         )
-    labelled = {id: list(zip(listed[id], labels[id], strict=True)) for id in ids}
-    blank = nothing_judged(judging)
-
-    def scores_of(some: Labelled) -> Scores:
-        return dict.fromkeys(METRICS) if blank else nugget_scores(some)
-
-    scores = {id: scores_of(labelled[id]) for id in ids}
-    details: dict[str, Any] = {
-        "sub_narratives": {
-            id: {name: scores_of(some) for name, some in _by_sub_narrative(labelled[id]).items()}
-            for id in ids
-        },
-        "nuggets": {
-            id: [nugget._asdict() | {"label": label} for nugget, label in labelled[id]]
-            for id in ids
-        },
-    }
-    notes = judging.notes + population_notes(submitted, listed, ids, "nuggets")
-    if none_vital := [id for id in ids if not any(nugget.vital for nugget in listed[id])]:
-        notes.append(f"No vital nuggets, so the vital scores are 0: {', '.join(none_vital)}.")
-    if not (judging.complete or blank):
-        notes.append("A nugget with no label counts as unsupported: the scores are lower bounds.")
-    return Evaluation(
-        kind="nuggets",
-        complete=judging.complete,
-        metrics=means(scores, METRICS),
-        topics=scores,
-        unavailable=dict.fromkeys(METRICS, "no nugget was judged") if blank else {},
-        inputs=inputs_of(answers=Path(answers), nuggets=Path(nuggets)),
-        receipt=judging.receipt(
-            repaired=False if judging.is_local else judge_repaired(Path(answers), judging)
-        ),
-        notes=tuple(notes),
-        details=details,
-    )
+    parts = {id: _by_sub_narrative(own, result) for id, own in labelled.items()}
+    result = result.model_copy(update={"details": {"sub_narratives": parts, **result.details}})
+    if ids := [id for id, own in labelled.items() if not any(nugget.vital for nugget, _ in own)]:
+        return result.with_note(f"No vital nuggets, so the vital scores are 0: {', '.join(ids)}.")
+    return result
 
 
-def nugget_scores(labelled: Labelled) -> Scores:
+def nugget_scores(labelled: Labelled[GoldNugget]) -> Scores:
     """As nuggetizer's, where the vital scores are 0 if no nugget is vital."""
 
     def share(labels: list[str | None], partial: float) -> float:
@@ -94,6 +64,35 @@ def nugget_scores(labelled: Labelled) -> Scores:
     }
 
 
-def _by_sub_narrative(labelled: Labelled) -> dict[str, Labelled]:
+def _by_sub_narrative(labelled: Labelled[GoldNugget], result: Evaluation) -> dict[str, Scores]:
     names = dict.fromkeys(nugget.sub_narrative for nugget, _ in labelled if nugget.sub_narrative)
-    return {name: [each for each in labelled if each[0].sub_narrative == name] for name in names}
+    if result.unavailable:
+        return {name: dict.fromkeys(_NUGGETS.metrics) for name in names}
+    return {
+        name: nugget_scores([each for each in labelled if each[0].sub_narrative == name])
+        for name in names
+    }
+
+
+def local_nugget_judge(cache: Cache) -> LocalJudge[Pair, str]:
+    """Its items are a fact and a text of many sentences or lines."""
+    embedder = CachedEmbedder(cache)
+    weights = NuggetWeights.model_validate_json(WEIGHTS_FILE.read_bytes())
+    return LocalJudge(
+        "local nugget judge",
+        {"nugget_judge": key_of(VERSION, embedder.identity, weights.model_dump())},
+        lambda pairs: [weights.label(reading) for reading in read_features(pairs, embedder)],
+    )
+
+
+_NUGGETS = ChecklistKind(
+    name="nuggets",
+    singular="nugget",
+    plural="nuggets",
+    read=read_nuggets,
+    labels=LABELS,
+    unlabelled_counts="as unsupported",
+    local_judge=local_nugget_judge,
+    metrics=("vital_strict", "all_strict", "vital", "all"),
+    score=nugget_scores,
+)

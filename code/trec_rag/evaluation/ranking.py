@@ -1,4 +1,4 @@
-"""Scoring one retrieval run."""
+"""Scoring one retrieval run against qrels."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -9,9 +9,9 @@ from trec_rag.evaluation.retrieval.measures import Metric, gain, parse_metric, t
 from trec_rag.evaluation.retrieval.runs import (
     EvaluationSettings,
     FinishedRun,
+    evaluation_settings,
     open_run,
-    topics_note,
-    yardstick_for,
+    topic_notes,
 )
 
 _DEFAULT_METRICS = (
@@ -53,9 +53,23 @@ def evaluate_run(
     topics: Sequence[str] = (),
     model_made: bool = False,
 ) -> RunEvaluation:
-    """Score a run file, or a finished experiment given as its output folder or its config."""
+    """Score a retrieval run against qrels, as trec_eval does.
+
+    >>> evaluate_run("run.tsv", "qrels.txt", metrics=["ndcg@10"]).metrics["ndcg@10"]
+
+    Args:
+        run: A TREC run file, or a finished experiment's folder or config. A config's `evaluation`
+            block gives the defaults of the next five arguments.
+        qrels: Relevance judgments in the TREC or the BEIR format.
+        metrics: Names such as "ndcg@10" and "map". By default, thirteen usual ones.
+        relevance_threshold: The lowest relevant grade. By default 2 where grades reach 3, else 1.
+        nugget_qrels: 'topic nugget docid label' lines, for the metric `gain`.
+        nuggets: The nuggets themselves, so that in `gain` a vital one weighs twice an okay one.
+        topics: The topics to score. By default the experiment's, or else all of the qrels'.
+        model_made: Note in the result that a model made the qrels.
+    """
     opened = open_run(run)
-    yardstick = yardstick_for(
+    settings = evaluation_settings(
         [opened],
         qrels=qrels,
         metrics=metrics,
@@ -69,58 +83,54 @@ def evaluate_run(
     # With these, a report can follow each nugget through the stages.
     holders = {
         topic: {each.id: sorted(each.documents) for each in own}
-        for topic, own in (yardstick.nuggets or {}).items()
-        if topic in yardstick.topics
+        for topic, own in (settings.nuggets or {}).items()
+        if topic in settings.topics
     }
     details = {"nugget_documents": holders} if holders else {}
-    return score_run(opened, yardstick).model_copy(update={"details": details})
+    return score_run(opened, settings).model_copy(update={"details": details})
 
 
-def score_run(run: FinishedRun, yardstick: EvaluationSettings) -> RunEvaluation:
-    grades, asked = yardstick.qrels.grades, yardstick.metrics
+def score_run(run: FinishedRun, settings: EvaluationSettings) -> RunEvaluation:
+    grades, asked = settings.qrels.grades, settings.metrics
     if run.rankings and grades.keys().isdisjoint(run.rankings):
         raise InputError(
             f"No topic of {run.path} ({listing(run.rankings)}) is judged in "
-            f"{yardstick.inputs['qrels'].path} ({listing(grades)}). Give this run's qrels."
+            f"{settings.inputs['qrels'].path} ({listing(grades)}). Give this run's qrels."
         )
     needed = dict.fromkeys([*asked, *(metric.judged_rate for metric in asked)])
-    columns = {str(metric): _scores(metric, run, yardstick) for metric in needed}
-    topics = {t: {name: each.get(t) for name, each in columns.items()} for t in yardstick.topics}
+    columns = {str(metric): _scores(metric, run, settings) for metric in needed}
+    topics = {t: {name: each.get(t) for name, each in columns.items()} for t in settings.topics}
     missing = [topic for topic in topics if not run.rankings.get(topic)]
     unjudged = [topic for topic in run.rankings if topic not in grades]
-    no_nuggets = [t for t in topics if yardstick.nuggets and t not in yardstick.nuggets]
+    no_nuggets = [t for t in topics if settings.nuggets and t not in settings.nuggets]
     caveats = {
         "Judged but not in the run, so scored 0": missing,
         "In the run but not judged, so left out": unjudged,
         "Without nuggets, so left out of gain": no_nuggets,
     }
-    reason = "no topic has nuggets" if yardstick.nuggets else "needs --nugget-qrels"
+    reason = "no topic has nuggets" if settings.nuggets else "needs --nugget-qrels"
     return RunEvaluation(
         kind="run",
         metrics=means(topics, list(columns)),
         topics=topics,
         unavailable={name: reason for name, each in columns.items() if not each},
-        inputs=inputs_of(run=run.path) | yardstick.inputs,
-        notes=(
-            *yardstick.notes(),
-            *run.notes,
-            *(topics_note(what, ids) for what, ids in caveats.items() if ids),
-        ),
+        inputs=inputs_of(run=run.path) | settings.inputs,
+        notes=(*settings.notes(), *run.notes, *topic_notes(caveats)),
         asked=tuple(map(str, asked)),
-        relevance_threshold=yardstick.threshold,
-        model_made_qrels=yardstick.qrels.model_made,
+        relevance_threshold=settings.threshold,
+        model_made_qrels=settings.qrels.model_made,
         missing_topics=tuple(missing),
         unjudged_topics=tuple(unjudged),
     )
 
 
-def _scores(metric: Metric, run: FinishedRun, yardstick: EvaluationSettings) -> Mapping[str, float]:
+def _scores(metric: Metric, run: FinishedRun, settings: EvaluationSettings) -> Mapping[str, float]:
     if metric.name == "gain":
-        nuggets = yardstick.nuggets or {}
+        nuggets = settings.nuggets or {}
         return {
             topic: gain(run.rankings.get(topic, [])[: metric.depth], nuggets[topic])
-            for topic in yardstick.topics
+            for topic in settings.topics
             if topic in nuggets
         }
-    grades = {topic: yardstick.qrels.grades[topic] for topic in yardstick.topics}
-    return topic_scores(metric, run.rankings, grades, yardstick.threshold)
+    grades = {topic: settings.qrels.grades[topic] for topic in settings.topics}
+    return topic_scores(metric, run.rankings, grades, settings.threshold)

@@ -4,18 +4,18 @@ from collections.abc import Mapping, Sequence
 from html import escape
 from pathlib import Path
 from statistics import fmean
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import JsonValue, ValidationError
 
 from trec_rag.core.records.documents import Record
 from trec_rag.core.storage.files import write_atomically
 from trec_rag.core.storage.hashing import file_sha256
-from trec_rag.experiment.publish import ANSWERS_MANIFEST, RETRIEVAL_MANIFEST, read_manifest
+from trec_rag.experiment.folder import ANSWERS_MANIFEST, RETRIEVAL_MANIFEST, read_manifest
 
 Scores = dict[str, float | None]
 
-# For each kind that is kept: the input that it scores, and the manifest that seals that file.
+# For each kind that is saved: the input that it scores, and the manifest that seals that file.
 SUBJECTS = {
     "run": ("run", RETRIEVAL_MANIFEST),
     "coverage": ("handoff", RETRIEVAL_MANIFEST),
@@ -50,7 +50,8 @@ class JudgeUsage(Record):
             "failed": self.failed,
         }
         counts = [f"{count:,} {state}" for state, count in states.items()]
-        counts += [f"${self.cost_usd:.4f}"] * (self.cost_usd > 0)
+        if self.cost_usd > 0:
+            counts.append(f"${self.cost_usd:.4f}")
         repaired = {
             True: " It also repaired these answers, so it flatters them.",
             False: " It did not repair these answers.",
@@ -60,6 +61,8 @@ class JudgeUsage(Record):
 
 
 class Evaluation(Record):
+    """Mean `metrics`, and the same for each of its `topics`. It prints as a table."""
+
     version: Literal[1] = 1
     # The command that made it. Scores of different kinds are never blended.
     kind: str
@@ -74,6 +77,13 @@ class Evaluation(Record):
     notes: tuple[str, ...] = ()
     details: dict[str, JsonValue] = {}
 
+    @property
+    def judge(self) -> str:
+        return self.receipt.judge if self.receipt else ""
+
+    def with_note(self, note: str) -> Self:
+        return self.model_copy(update={"notes": (*self.notes, note)})
+
     def mean_label(self) -> str:
         return f"mean of {len(self.topics):,} topics"
 
@@ -86,11 +96,16 @@ class Evaluation(Record):
         return [["metric", self.mean_label(), ""], *rows]
 
     def remarks(self) -> list[str]:
-        partial = ["INCOMPLETE: some judgments are missing or failed."] * (not self.complete)
-        return [*partial, *([str(self.receipt)] if self.receipt else []), *self.notes]
+        lines = [] if self.complete else ["INCOMPLETE: some judgments are missing or failed."]
+        if self.receipt:
+            lines.append(str(self.receipt))
+        return [*lines, *self.notes]
 
     def __str__(self) -> str:
-        return "\n".join([table(self.rows()), *self.remarks()])
+        rows = self.rows()
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        table = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+        return "\n".join(table + self.remarks())
 
     def _repr_html_(self) -> str:
         rows = ("".join(f"<td>{escape(cell)}</td>" for cell in row) for row in self.rows())
@@ -121,55 +136,54 @@ def shown(value: float | None) -> str:
     return "unavailable" if value is None else f"{value:.4f}"
 
 
-def table(rows: Sequence[Sequence[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
-
-
 class SavedScores(Evaluation, extra="allow"):
     """An evaluation of any kind, read back."""
 
-    @property
-    def judge(self) -> str:
-        return self.receipt.judge if self.receipt else ""
 
+def save(evaluation: Evaluation, replace_other_judge: bool = True) -> Path | None:
+    """Saves the scores of an experiment's own file beside it, and says where.
 
-def kept_path(folder: Path, kind: str) -> Path:
-    return folder / "evaluation" / f"{kind}.json"
-
-
-def read_kept(folder: Path, kind: str) -> SavedScores | None:
-    """None unless it scores the file that is sealed now."""
-    try:
-        kept = SavedScores.model_validate_json(kept_path(folder, kind).read_bytes())
-    except (OSError, ValidationError):
-        return None
-    return kept if kept.kind == kind and _scores_sealed_file(kept, folder) else None
-
-
-def keep(evaluation: Evaluation, replace_other_judge: bool = True) -> Path | None:
-    """Where it was kept. An incomplete result never takes a complete one's place."""
+    An incomplete result never takes a complete one's place.
+    """
     folder = Path(evaluation.inputs[SUBJECTS[evaluation.kind][0]].path).parent
     if not _scores_sealed_file(evaluation, folder):
         return None
-    if (earlier := read_kept(folder, evaluation.kind)) and earlier.complete:
-        other_judge = evaluation.receipt and evaluation.receipt.judge != earlier.judge
+    if (earlier := read_saved(folder, evaluation.kind)) and earlier.complete:
+        other_judge = evaluation.receipt and evaluation.judge != earlier.judge
         if not evaluation.complete or (other_judge and not replace_other_judge):
             return None
-    path = kept_path(folder, evaluation.kind)
+    path = saved_path(folder, evaluation.kind)
     write_atomically(path, evaluation.model_dump_json(indent=1))
     return path
+
+
+def saved_path(folder: Path, kind: str) -> Path:
+    return folder / "evaluation" / f"{kind}.json"
+
+
+def read_saved(folder: Path, kind: str) -> SavedScores | None:
+    """None unless it scores the file that is sealed now."""
+    saved = _read(folder, kind)
+    return saved if saved and _scores_sealed_file(saved, folder) else None
 
 
 def drop_stale(folder: Path) -> None:
     """Scores of a file that has been replaced would pass for the new one's."""
     for kind in SUBJECTS:
-        try:
-            kept = SavedScores.model_validate_json(kept_path(folder, kind).read_bytes())
-        except (OSError, ValidationError):
-            continue
-        if kept.kind == kind and not _scores_sealed_file(kept, folder):
-            kept_path(folder, kind).unlink()
+        if (saved := _read(folder, kind)) and not _scores_sealed_file(saved, folder):
+            saved_path(folder, kind).unlink()
+
+
+def _read(folder: Path, kind: str) -> SavedScores | None:
+    try:
+        saved = SavedScores.model_validate_json(saved_path(folder, kind).read_bytes())
+    except (OSError, ValidationError):
+        return None
+    return saved if saved.kind == kind else None
+
+
+# To be deleted: import `save`.
+keep = save
 
 
 def _scores_sealed_file(evaluation: Evaluation, folder: Path) -> bool:

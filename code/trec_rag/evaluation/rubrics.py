@@ -7,19 +7,13 @@ from typing import Any, NamedTuple
 
 from trec_rag.core.errors import InputError
 from trec_rag.core.formats.tables import first_of, well_formed
-from trec_rag.evaluation.formats.answers import experiment_topics, population, read_answers
+from trec_rag.evaluation.formats.answers import open_answers
 from trec_rag.evaluation.formats.nuggets import read_lists
-from trec_rag.evaluation.judging.judge import (
-    Judge,
-    Judging,
-    judge_checklists,
-    nothing_judged,
-    population_notes,
-)
-from trec_rag.evaluation.result import Evaluation, Scores, inputs_of, means
+from trec_rag.evaluation.judging.checklists import ChecklistKind, Labelled, evaluate_checklists
+from trec_rag.evaluation.judging.judge import Judge, Judging
+from trec_rag.evaluation.result import Evaluation, Scores
 
-METRICS = ("ternary_score", "binary_score")
-LABELS = ("not_satisfied", "partially_satisfied", "satisfied")
+_LABELS = ("not_satisfied", "partially_satisfied", "satisfied")
 
 
 class Criterion(NamedTuple):
@@ -36,46 +30,28 @@ def evaluate_rubrics(
     topics: Sequence[str] = (),
     judge: Judge | None = None,
 ) -> Evaluation:
-    """Means over the topics that have criteria. Only a chat model can judge them."""
-    submitted, listed = read_answers(Path(answers)), read_rubrics(Path(rubrics))
-    ran = experiment_topics(Path(answers))
-    ids = population([id for id in listed if listed[id]], topics, rubrics, ran)
-    texts = {id: [criterion.text for criterion in listed[id]] for id in ids}
-    labels: dict[str, list[str | None]] = {id: [None] * len(texts[id]) for id in ids}
+    """Score answers against weighted criteria. `details` holds each criterion's label.
+
+    >>> judge = Judge(model="openrouter:NAME", run=True)
+    >>> evaluate_rubrics("outputs/my-run", "rubrics.jsonl", judge=judge).metrics["ternary_score"]
+
+    Args:
+        answers: An answers file of any year, or an experiment's folder or config.
+        rubrics: JSON Lines, with a topic's `qid` and its `rubrics` on each line.
+        topics: The topics to score. By default the experiment's, or else all that have criteria.
+        judge: A chat model. Without one, the scores are unavailable.
+    """
+    file = open_answers(answers)
     with Judging(judge) as judging:
-        if judging.is_local:
-            reason = "needs a chat judge; name one with --judge-model"
-        else:
-            labels = judge_checklists(judging, submitted, texts, "rubrics", LABELS)
-            reason = "no criterion was judged" if nothing_judged(judging) else ""
-    labelled = {id: list(zip(listed[id], labels[id], strict=True)) for id in ids}
-    scores = {id: dict.fromkeys(METRICS) if reason else rubric_scores(labelled[id]) for id in ids}
-    criteria: dict[str, Any] = {
-        id: [criterion._asdict() | {"label": label} for criterion, label in labelled[id]]
-        for id in ids
-    }
-    notes = judging.notes + population_notes(submitted, listed, ids, "criteria")
-    if not (judging.complete or reason):
-        notes.append("A criterion with no label counts at its worst: the scores are lower bounds.")
-    return Evaluation(
-        kind="rubrics",
-        complete=judging.complete and not reason,
-        metrics=means(scores, METRICS),
-        topics=scores,
-        unavailable=dict.fromkeys(METRICS, reason) if reason else {},
-        inputs=inputs_of(answers=Path(answers), rubrics=Path(rubrics)),
-        receipt=None if judging.is_local else judging.receipt(),
-        notes=tuple(notes),
-        details={"criteria": criteria},
-    )
+        return evaluate_checklists(_RUBRICS, file, Path(rubrics), topics, judging)[0]
 
 
-def rubric_scores(labelled: Sequence[tuple[Criterion, str | None]]) -> Scores:
+def _rubric_scores(labelled: Labelled[Criterion]) -> Scores:
     """The weight that is met ÷ the positive weight, so faults can take a score below 0."""
     possible = sum(max(criterion.weight, 0) for criterion, _ in labelled)
 
     def score(partial: float) -> float:
-        credit = dict(zip(LABELS, (0, partial, 1), strict=True))
+        credit = dict(zip(_LABELS, (0, partial, 1), strict=True))
         # An unjudged fault counts as present, or the score would be no lower bound.
         earned = (
             criterion.weight * credit[label] if label else min(criterion.weight, 0)
@@ -99,3 +75,16 @@ def _criterion(_: int, entry: dict[str, Any]) -> Criterion:
     if not text or not math.isfinite(weight):
         raise ValueError
     return Criterion(well_formed(text), weight, str(entry.get("axis") or ""))
+
+
+_RUBRICS = ChecklistKind(
+    name="rubrics",
+    singular="criterion",
+    plural="criteria",
+    read=read_rubrics,
+    labels=_LABELS,
+    unlabelled_counts="at its worst",
+    local_judge=None,
+    metrics=("ternary_score", "binary_score"),
+    score=_rubric_scores,
+)

@@ -26,7 +26,15 @@ class Paired(Record):
 
 
 def paired(baseline: Mapping[str, float], other: Mapping[str, float], *, seed: int = 0) -> Paired:
-    """A two-sided randomization test and Student's interval. A win is a higher score."""
+    """A two-sided paired randomization test, and Student's 95% interval for the mean difference.
+
+    >>> paired({"a": 0.25, "b": 0.5}, {"a": 0.75, "b": 0.5}).delta
+    0.25
+
+    Args:
+        baseline, other: Each system's score by topic, for the same topics. Higher is better.
+        seed: For the test, where there are too many topics to try every permutation.
+    """
     if not baseline or baseline.keys() != other.keys():
         raise ValueError("Paired scores need the same topics, and at least one.")
     # Sorted, so that the order of a file's lines cannot change p.
@@ -56,7 +64,13 @@ def paired(baseline: Mapping[str, float], other: Mapping[str, float], *, seed: i
 
 
 def corrected(family: Sequence[Paired]) -> list[Paired]:
-    """Holm's correction for having made all of these tests."""
+    """The same results, with `corrected_p` set by Holm's step-down method.
+
+    >>> first, second = corrected([paired(baseline, one), paired(baseline, another)])
+
+    Args:
+        family: The results of `paired` for all the tests that were made.
+    """
     results, floor = list(family), 0.0
     ascending = sorted((each.p, n) for n, each in enumerate(family) if each.p is not None)
     for step, (p, n) in enumerate(ascending):

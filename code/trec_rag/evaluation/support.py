@@ -11,9 +11,9 @@ from trec_rag.core.chat import Chat
 from trec_rag.core.errors import listing
 from trec_rag.core.protocols import Pair
 from trec_rag.core.storage.cache import Cache
-from trec_rag.evaluation.formats.answers import SubmittedAnswer
+from trec_rag.evaluation.formats.answers import SubmittedAnswer, open_answers
 from trec_rag.evaluation.judging.judge import Judge, Judging, LocalJudge, ask_labels
-from trec_rag.evaluation.judging.texts import CitedTexts, Sources, judge_repaired
+from trec_rag.evaluation.judging.texts import CitedTexts, Sources
 from trec_rag.evaluation.result import Evaluation, Input, JudgeUsage, Scores, means
 from trec_rag.judges.support import LocalVerifier
 
@@ -41,40 +41,46 @@ class Citation(NamedTuple):
 Labels = Mapping[Citation, str | None]
 
 
-def citations_of(answers: Sequence[SubmittedAnswer]) -> dict[Citation, tuple[str, str]]:
-    """Each citation's sentence and document id."""
-    return {
-        Citation(answer.topic_id, number, position): (said.text, id)
-        for answer in answers
-        for number, said in enumerate(answer.sentences)
-        for position, id in enumerate(said.citations)
+def evaluate_support(
+    answers: str | Path,
+    *,
+    handoff: str | Path | None = None,
+    corpus: Sources = None,
+    topics: Sequence[str] = (),
+    judge: Judge | None = None,
+) -> Evaluation:
+    """Score how well the cited documents bear out each sentence: citation precision and recall.
+
+    >>> evaluate_support("answers.jsonl", corpus="corpus.jsonl").metrics["hard_precision"]
+
+    Args:
+        answers: An answers file of any year, or an experiment's folder or config.
+        handoff: The handoff that the answers were written from, if it is not beside them.
+        corpus: Read the cited documents from this path, or these paths, in place of a handoff.
+        topics: The topics to score. By default all of the file's.
+        judge: Who labels the citations. By default the local verifier.
+    """
+    with Judging(judge) as judging:
+        texts = CitedTexts(open_answers(answers), topics, handoff, corpus, judging.cache)
+        return judge_citations(texts, judging)[0]
+
+
+def judge_citations(texts: CitedTexts, judging: Judging) -> tuple[Evaluation, Labels]:
+    citations = citations_of(texts.answers)
+    pairs = {
+        citation: (sentence, text)
+        for citation, (sentence, id) in citations.items()
+        if (text := texts.text(citation.topic_id, id, [sentence]))
     }
-
-
-def labels_by_sentence(answer: SubmittedAnswer, labels: Labels) -> list[list[str | None]]:
-    return [
-        [labels.get(Citation(answer.topic_id, number, n)) for n in range(len(said.citations))]
-        for number, said in enumerate(answer.sentences)
-    ]
-
-
-def support_scores(sentences: Sequence[Sequence[str | None]]) -> Scores:
-    firsts = [labels[:1] for labels in sentences]
-    values = (
-        *_precision_and_recall(firsts, WEIGHTED),
-        *_precision_and_recall(sentences, WEIGHTED),
-        *_precision_and_recall(firsts, _HARD),
+    absent = [id for citation, (_, id) in citations.items() if citation not in pairs]
+    judging.cannot_judge(
+        len(absent),
+        f"{len(absent):,} of {len(citations):,} citations have no text in {texts.source}, "
+        f"and are left out: {listing(dict.fromkeys(absent), most=3)}.",
     )
-    return dict(zip(METRICS, values, strict=True))
-
-
-def _precision_and_recall(
-    sentences: Sequence[Sequence[str | None]], worth: Mapping[str, float]
-) -> tuple[float, float]:
-    """A sentence that cites, but has no label, leaves both denominators."""
-    judged = [fmean(worth[each] for each in labels if each) for labels in sentences if any(labels)]
-    uncited = sum(not labels for labels in sentences)
-    return (fmean(judged), sum(judged) / (len(judged) + uncited)) if judged else (0.0, 0.0)
+    labels = judging.label_each(pairs, _ask, _local_judge)
+    receipt = judging.receipt(judging.repaired(texts.file))
+    return support_evaluation(texts.answers, labels, texts.inputs, receipt, judging.notes), labels
 
 
 def support_evaluation(
@@ -113,45 +119,48 @@ def support_evaluation(
     )
 
 
-def evaluate_support(
-    answers: str | Path,
-    *,
-    handoff: str | Path | None = None,
-    corpus: Sources = None,
-    topics: Sequence[str] = (),
-    judge: Judge | None = None,
-) -> Evaluation:
-    """Citation precision and recall, against the answers' own handoff or else a corpus."""
-    with Judging(judge) as judging:
-        texts = CitedTexts(answers, handoff, corpus, topics, judging.cache)
-        return judge_citations(texts, judging)[0]
-
-
-def judge_citations(texts: CitedTexts, judging: Judging) -> tuple[Evaluation, Labels]:
-    citations = citations_of(texts.answers)
-    pairs = {
-        citation: (sentence, text)
-        for citation, (sentence, id) in citations.items()
-        if (text := texts.text(citation.topic_id, id, [sentence]))
+def citations_of(answers: Sequence[SubmittedAnswer]) -> dict[Citation, tuple[str, str]]:
+    """Each citation's sentence and document id."""
+    return {
+        Citation(answer.topic_id, number, position): (said.text, id)
+        for answer in answers
+        for number, said in enumerate(answer.sentences)
+        for position, id in enumerate(said.citations)
     }
-    absent = [id for citation, (_, id) in citations.items() if citation not in pairs]
-    judging.cannot_judge(
-        len(absent),
-        f"{len(absent):,} of {len(citations):,} citations have no text in {texts.source}, "
-        f"and are left out: {listing(dict.fromkeys(absent), most=3)}.",
+
+
+def labels_by_sentence(answer: SubmittedAnswer, labels: Labels) -> list[list[str | None]]:
+    return [
+        [labels.get(Citation(answer.topic_id, number, n)) for n in range(len(said.citations))]
+        for number, said in enumerate(answer.sentences)
+    ]
+
+
+def support_scores(sentences: Sequence[Sequence[str | None]]) -> Scores:
+    firsts = [labels[:1] for labels in sentences]
+    values = (
+        *_precision_and_recall(firsts, WEIGHTED),
+        *_precision_and_recall(sentences, WEIGHTED),
+        *_precision_and_recall(firsts, _HARD),
     )
-    given = judging.judge([[pair] for pair in pairs.values()], _ask, lambda: _local(judging.cache))
-    labels = dict(zip(pairs, given, strict=True))
-    receipt = judging.receipt(judge_repaired(texts.path, judging))
-    return support_evaluation(texts.answers, labels, texts.inputs, receipt, judging.notes), labels
+    return dict(zip(METRICS, values, strict=True))
 
 
-def _ask(chat: Chat, batch: Sequence[Pair]) -> list[str]:
-    [(sentence, passages)] = batch
-    return ask_labels(chat, "support", {"passages": passages}, [sentence], list(WEIGHTED))
+def _precision_and_recall(
+    sentences: Sequence[Sequence[str | None]], worth: Mapping[str, float]
+) -> tuple[float, float]:
+    """A sentence that cites, but has no label, leaves both denominators."""
+    judged = [fmean(worth[each] for each in labels if each) for labels in sentences if any(labels)]
+    uncited = sum(not labels for labels in sentences)
+    return (fmean(judged), sum(judged) / (len(judged) + uncited)) if judged else (0.0, 0.0)
 
 
-def _local(cache: Cache) -> LocalJudge[Pair, str]:
+def _ask(chat: Chat, pair: Pair) -> str:
+    sentence, passages = pair
+    return ask_labels(chat, "support", {"passages": passages}, [sentence], list(WEIGHTED))[0]
+
+
+def _local_judge(cache: Cache) -> LocalJudge[Pair, str]:
     verifier = LocalVerifier(cache)
     return LocalJudge(
         "local verifier",

@@ -1,6 +1,5 @@
 """Pairwise battles between answer files, and Bradley-Terry ratings."""
 
-import os
 from collections.abc import Sequence
 from itertools import combinations
 from pathlib import Path
@@ -12,21 +11,16 @@ from pydantic import BaseModel
 
 from trec_rag.core.chat import Chat
 from trec_rag.core.errors import InputError
-from trec_rag.evaluation.formats.answers import (
-    SubmittedAnswer,
-    experiment_topics,
-    is_answered,
-    population,
-    population_note,
-    read_answers,
-    refuse_different_topics,
-)
+from trec_rag.evaluation.formats.answers import AnswersFile, experiment_topics, open_answers
 from trec_rag.evaluation.judging.judge import PROMPTS, Judge, Judging
 from trec_rag.evaluation.result import Evaluation, Scores, inputs_of
+from trec_rag.evaluation.topics import refuse_different_topics, scored_topics, subset_note
 
 _CENTRE, _SCALE = 1000, 400
 _RESAMPLES, _ITERATIONS = 1000, 500
 _POINTS = {"first": 1.0, "tie": 0.5, "second": 0.0}
+# The first file's points where a battle is not fought, by whether each file has an answer.
+_FORFEITS = {(True, False): 1.0, (False, False): 0.5, (False, True): 0.0}
 Wins = NDArray[np.float64]
 
 
@@ -50,49 +44,55 @@ class Arena(Evaluation):
 
 
 def evaluate_arena(
-    answers: Sequence[str | os.PathLike[str]],
+    answers: Sequence[str | Path],
     *,
     topics: Sequence[str] = (),
     judge: Judge | None = None,
 ) -> Arena:
-    paths = [Path(each) for each in answers]
+    """Rate answer files by a chat model's preferences, with every pair judged in both orders.
+
+    >>> judge = Judge(model="openrouter:NAME", run=True)
+    >>> print(evaluate_arena(["outputs/old", "outputs/new"], judge=judge))
+
+    Args:
+        answers: Two or more answers files, or experiments' folders or configs.
+        topics: The topics to judge. By default the experiments', or else all that are answered.
+        judge: A chat model.
+    """
+    files = [open_answers(each) for each in answers]
+    paths = [file.path for file in files]
     if len({path.resolve() for path in paths}) < max(2, len(paths)):
         raise InputError("An arena needs two or more different answer files.")
-    files = [read_answers(path) for path in paths]
-    names = [next(iter(file.values())).run_id for file in files]
-    names = names if all(names) and len(set(names)) == len(names) else list(map(str, paths))
-    answered, ran = dict.fromkeys(id for file in files for id in file), experiment_topics(*paths)
-    ids = population(list(answered), topics, "The arena", ran)
-    refuse_different_topics(ran, ids)
+    names = [next(iter(file.by_topic.values())).run_id for file in files]
+    if not all(names) or len(set(names)) < len(names):
+        names = list(map(str, paths))
+    answered = dict.fromkeys(id for file in files for id in file.by_topic)
+    ids = scored_topics(answered, topics, "The arena", experiment_topics(files))
+    refuse_different_topics(experiment_topics(files), ids)
     pairs = [(t, a, b) for t in range(len(ids)) for a, b in combinations(range(len(files)), 2)]
-    shown = {pair: _battles(ids[pair[0]], files[pair[1]], files[pair[2]]) for pair in pairs}
+    battles = {
+        (t, first, second): _battle(ids[t], files[a], files[b], swapped=first == b)
+        for t, a, b in pairs
+        if files[a].has_answer(ids[t]) and files[b].has_answer(ids[t])
+        for first, second in ((a, b), (b, a))
+    }
     with Judging(judge) as judging:
-        verdicts = iter(
-            judging.judge([[battle] for both in shown.values() for battle in both], _fight)
-        )
+        points = judging.label_each(battles, _ask)
     # wins[topic, a, b] is a's points against b, out of one for both orders together.
     wins, flips, judged = np.zeros((len(ids), len(files), len(files))), 0, 0
-    for (topic, a, b), both in shown.items():
-        points = [next(verdicts) for _ in both]
-        if not both:
-            share = (
-                0.5 + (is_answered(ids[topic], files[a]) - is_answered(ids[topic], files[b])) / 2
-            )
-        elif points[0] is None or points[1] is None:
+    for t, a, b in pairs:
+        if (t, a, b) not in battles:
+            share = _FORFEITS[files[a].has_answer(ids[t]), files[b].has_answer(ids[t])]
+        elif (forward := points[t, a, b]) is None or (backward := points[t, b, a]) is None:
             continue
         else:
-            share, judged = (points[0] + 1 - points[1]) / 2, judged + 1
-            flips += points[0] != 1 - points[1]
-        wins[topic, a, b], wins[topic, b, a] = share, 1 - share
+            share, judged = (forward + 1 - backward) / 2, judged + 1
+            if forward != 1 - backward:
+                flips += 1
+        wins[t, a, b], wins[t, b, a] = share, 1 - share
     games = (wins + wins.transpose(0, 2, 1)).sum(2)
     rated = games.sum(0) > 0 if judged or judging.complete else np.zeros(len(files), bool)
-    # The Bayesian bootstrap redraws the starting ties too, so a clean sweep is not certain.
-    random = np.random.default_rng(0)
-    resampled = np.einsum("rt,tab->rab", random.exponential(size=(_RESAMPLES, len(ids))), wins)
-    bounds = np.percentile(
-        ratings(resampled, random.gamma(0.5, size=resampled.shape)), [2.5, 97.5], axis=0
-    )
-    overall = ratings(wins.sum(0))
+    overall, bounds = ratings(wins.sum(0)), _intervals(wins)
     shares: dict[str, Scores] = {
         id: {
             name: wins[t, n].sum() / games[t, n] if games[t, n] else None
@@ -100,9 +100,11 @@ def evaluate_arena(
         }
         for t, id in enumerate(ids)
     }
-    notes = [f"The verdict changed with the order in {flips:,} of {judged:,} pairs."] * (judged > 0)
-    notes += population_note(ids, answered, "the answers")
-    if forfeits := sum(not both for both in shown.values()):
+    notes = []
+    if judged:
+        notes.append(f"The verdict changed with the order in {flips:,} of {judged:,} pairs.")
+    notes += subset_note(ids, answered, "the answers")
+    if forfeits := sum(pair not in battles for pair in pairs):
         notes.append(f"{forfeits:,} pairs were decided because an answer was missing or empty.")
     return Arena(
         kind="arena",
@@ -131,19 +133,24 @@ def ratings(wins: Wins, prior: Wins | float = 0.5) -> Wins:
     return found
 
 
-def _battles(
-    id: str, one: dict[str, SubmittedAnswer], other: dict[str, SubmittedAnswer]
-) -> list[dict[str, str]]:
-    """The two orders, or none if an answer is missing."""
-    if not (is_answered(id, one) and is_answered(id, other)):
-        return []
-    a, b = one[id], other[id]
+def _intervals(wins: Wins) -> Wins:
+    """The 95% bounds of each rating, by a Bayesian bootstrap over the topics.
+
+    It redraws the starting ties too, so a clean sweep is not certain.
+    """
+    random = np.random.default_rng(0)
+    resampled = np.einsum("rt,tab->rab", random.exponential(size=(_RESAMPLES, len(wins))), wins)
+    drawn = ratings(resampled, random.gamma(0.5, size=resampled.shape))
+    return np.percentile(drawn, [2.5, 97.5], axis=0)
+
+
+def _battle(id: str, one: AnswersFile, other: AnswersFile, swapped: bool) -> dict[str, str]:
+    a, b = one.by_topic[id], other.by_topic[id]
     if a.narrative.split() != b.narrative.split() or not a.narrative:
         raise InputError(f"The files give different narratives, or none, for topic '{id}'.")
-    return [
-        {"narrative": a.narrative, "first": x.text, "second": y.text} for x, y in ((a, b), (b, a))
-    ]
+    first, second = (b, a) if swapped else (a, b)
+    return {"narrative": a.narrative, "first": first.text, "second": second.text}
 
 
-def _fight(chat: Chat, batch: Sequence[dict[str, str]]) -> list[float]:
-    return [_POINTS[chat.ask(PROMPTS("battle"), battle, Battle).better] for battle in batch]
+def _ask(chat: Chat, battle: dict[str, str]) -> float:
+    return _POINTS[chat.ask(PROMPTS("battle"), battle, Battle).better]

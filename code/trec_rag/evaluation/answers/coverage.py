@@ -1,10 +1,8 @@
 """How much of what a narrative asks for the handoff's claims answer. It needs no gold data."""
 
-import os
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import product
 from pathlib import Path
 from statistics import fmean, median
 from typing import Any, Literal, NamedTuple
@@ -13,17 +11,17 @@ import numpy as np
 from pydantic import BaseModel, create_model
 
 from trec_rag.core.chat import BadReply, Chat, size_of
-from trec_rag.core.config.loading import load_config
 from trec_rag.core.errors import InputError, listing
 from trec_rag.core.records.evidence import Handoff
 from trec_rag.core.storage.cache import Cache
 from trec_rag.core.storage.hashing import key_of
 from trec_rag.core.text.splitting import ENDS_SENTENCE
 from trec_rag.evaluation.answers.obligations import CoveragePlan, frozen_plan
-from trec_rag.evaluation.formats.answers import population
 from trec_rag.evaluation.judging.judge import PROMPTS, Judge, Judging, LocalJudge
 from trec_rag.evaluation.result import Evaluation, Scores, inputs_of, means, shown
-from trec_rag.handoff.stage import FILE_NAME, read_handoff
+from trec_rag.evaluation.topics import scored_topics
+from trec_rag.experiment.folder import HANDOFF_FILE, ExperimentFolder, names_experiment
+from trec_rag.handoff.stage import read_handoff_file
 from trec_rag.models.embedder import CachedEmbedder
 from trec_rag.models.scorer import JudgeScorer
 
@@ -34,8 +32,15 @@ _CANDIDATES, _MOST_SHOWN = 12, 5
 _JUDGED = ("required_coverage", "strict_full_rate", "supplemental_coverage")
 _EVIDENCE = ("median_sentence_words", "fragment_rate")
 _SHORTEST_SENTENCE = 5
-PathLike = str | os.PathLike[str]
-Labels = dict[str, list[dict[str, Any]]]
+_CREDIT = {"full": 1.0, "partial": 0.5, "unsupported": 0.0}
+_WHY_UNAVAILABLE = {
+    "required_coverage": "nothing was judged",
+    "strict_full_rate": "nothing was judged",
+    "supplemental_coverage": "the plan has no supplemental obligation",
+} | dict.fromkeys(_EVIDENCE, "there is no evidence")
+
+# An obligation's fields, with its `label` and the `claims` that earn it.
+_Labelled = dict[str, Any]
 
 
 class Case(NamedTuple):
@@ -51,61 +56,6 @@ Verdict = tuple[float, list[int]]
 class Covered(BaseModel):
     label: Literal["full", "partial", "unsupported"]
     claims: list[str]
-
-
-class ClaimMatcher:
-    def __init__(self, cache: Cache) -> None:
-        self._embedder = CachedEmbedder(cache)
-        self._scorer = JudgeScorer(cache)
-
-    def judge(self) -> LocalJudge[Case, Verdict]:
-        models = key_of(self._embedder.identity, self._scorer.identity, PARTIAL_FROM, FULL_FROM)
-        return LocalJudge(
-            "local coverage judge",
-            {"models": models},
-            lambda cases: list(map(self._verdict, cases)),
-        )
-
-    def logits(self, case: Case) -> dict[int, float]:
-        """For the closest claims, best first. A claim must fit both the request and its subject."""
-        vectors = self._embedder.embed([case.question, *case.claims])
-        closest = np.argsort(-(vectors[1:] @ vectors[0]), kind="stable")[:_CANDIDATES].tolist()
-        scores = [
-            self._scorer.score([(query, case.claims[n]) for n in closest])
-            for query in (case.asked, case.question)
-        ]
-        return dict(
-            sorted(
-                zip(closest, np.minimum(*scores).tolist(), strict=True), key=lambda each: -each[1]
-            )
-        )
-
-    def _verdict(self, case: Case) -> Verdict:
-        logits = self.logits(case)
-        for value, cut in ((1.0, FULL_FROM), (0.5, PARTIAL_FROM)):
-            if earning := [place for place, logit in logits.items() if logit >= cut]:
-                return value, earning[:_MOST_SHOWN]
-        return 0.0, []
-
-
-def ask_coverage(chat: Chat, cases: Sequence[Case]) -> list[Verdict]:
-    """For the obligations of one topic, which share its claims."""
-    claims = {f"C{number}": text for number, text in enumerate(cases[0].claims, 1)}
-    items = {f"item_{number}": case.question for number, case in enumerate(cases, 1)}
-    data = {"claims": claims, **items}
-    if size_of(data) > chat.room:
-        raise BadReply("a topic's claims do not fit; raise evaluation.context_tokens")
-    fields: dict[str, Any] = dict.fromkeys(items, (Covered, ...))
-    reply = chat.ask(
-        PROMPTS("coverage"), data, create_model("Coverage", **fields), {"claims": list(claims)}
-    )
-    verdicts = []
-    for _, found in reply:
-        value = {"full": 1.0, "partial": 0.5, "unsupported": 0.0}[found.label]
-        places = [int(handle[1:]) - 1 for handle in dict.fromkeys(found.claims) if handle in claims]
-        # A label that rests on no real claim is not support.
-        verdicts.append((value, places[:_MOST_SHOWN]) if value and places else (0.0, []))
-    return verdicts
 
 
 class CoverageComparison(Evaluation):
@@ -128,21 +78,34 @@ class CoverageComparison(Evaluation):
             f"{w['before']:g} → {w['after']:g}"
             for w in self.worse
         ]
-        return [*(worse or ["No obligation got worse."] * self.complete), *super().remarks()]
+        if self.complete and not worse:
+            worse = ["No obligation got worse."]
+        return worse + super().remarks()
 
 
 def evaluate_coverage(
-    experiment: PathLike,
-    other: PathLike | None = None,
+    experiment: str | Path,
+    other: str | Path | None = None,
     *,
-    plan: PathLike | None = None,
+    plan: str | Path | None = None,
     topics: Sequence[str] = (),
     judge: Judge | None = None,
 ) -> Evaluation:
-    """An experiment is its config, folder or handoff. With `other`, the two are compared."""
+    """Score how much of what each narrative asks the handoff's claims answer.
+
+    >>> evaluate_coverage("outputs/my-run").metrics["required_coverage"]
+
+    Args:
+        experiment: A config, an output folder or a handoff.
+        other: Another, to compare with the first. The scores are then this one's.
+        plan: The file of each narrative's obligations, which is made if it is missing. By default
+            evaluation/coverage-plan.json beside the first handoff.
+        topics: The topics to score. By default all of the handoff's.
+        judge: Who makes the plan and labels its obligations. By default the local models.
+    """
     paths = [_handoff_path(Path(each)) for each in (experiment, other) if each]
-    sides = [{each.topic.id: each for each in read_handoff(path)} for path in paths]
-    ids = population(list(sides[0]), topics, paths[0])
+    sides = [read_handoff_file(path).handoffs for path in paths]
+    ids = scored_topics(sides[0], topics, paths[0])
     known = [
         {id: each.topic for id, each in side.items() if id in ids or not topics} for side in sides
     ]
@@ -154,36 +117,27 @@ def evaluate_coverage(
     with Judging(judge) as judging:
         frozen = frozen_plan(plan_path, [each.topic for each in sides[0].values()], judging)
         labels = [_labels([side[id] for id in ids], frozen, judging) for side in sides]
-    scores = [
-        {id: _scores(own[id], side[id]) for id in ids}
-        for own, side in zip(labels, sides, strict=True)
-    ]
+    notes = [f"The plan, by {frozen.made_by}, is frozen in {plan_path}."]
     # Both sides are averaged over the same topics.
     unjudged = [
         id for id in ids if any(each["label"] is None for own in labels for each in own[id])
     ]
-    for side, id in product(scores, unjudged):
-        side[id] |= dict.fromkeys(_JUDGED)
-    left_out = [f"Not wholly judged, so left out: {listing(unjudged)}."] * bool(unjudged)
+    if unjudged:
+        notes.append(f"Not wholly judged, so left out: {listing(unjudged)}.")
+    scores = [
+        {id: _scores([] if id in unjudged else own[id], side[id]) for id in ids}
+        for own, side in zip(labels, sides, strict=True)
+    ]
     metrics = [means(each, _JUDGED + _EVIDENCE) for each in scores]
-    reasons = {"supplemental_coverage": "the plan has no supplemental obligation"} | dict.fromkeys(
-        _EVIDENCE, "there is no evidence"
-    )
     result = Evaluation(
         kind="coverage",
         complete=judging.complete,
         metrics=metrics[-1],
         topics=scores[-1],
-        unavailable={
-            n: reasons.get(n, "nothing was judged") for n, v in metrics[-1].items() if v is None
-        },
+        unavailable={name: _WHY_UNAVAILABLE[name] for name, v in metrics[-1].items() if v is None},
         inputs=inputs_of(handoff=paths[-1], baseline=paths[0] if other else None, plan=plan_path),
         receipt=judging.receipt(repaired=False),
-        notes=(
-            f"The plan, by {frozen.made_by}, is frozen in {plan_path}.",
-            *left_out,
-            *judging.notes,
-        ),
+        notes=(*notes, *judging.notes),
         details={"obligations": labels[-1]},
     )
     if not other:
@@ -206,42 +160,39 @@ def evaluate_coverage(
 
 
 def _handoff_path(path: Path) -> Path:
-    folder = load_config(path).output_dir if path.suffix.lower() in (".yaml", ".yml") else path
-    return folder if folder.is_file() else folder / FILE_NAME
+    return ExperimentFolder.find(path).path / HANDOFF_FILE if names_experiment(path) else path
 
 
-def _labels(handoffs: list[Handoff], plan: CoveragePlan, judging: Judging) -> Labels:
+def _labels(
+    handoffs: list[Handoff], plan: CoveragePlan, judging: Judging
+) -> dict[str, list[_Labelled]]:
     claims = {h.topic.id: list(dict.fromkeys(claim.text for claim in h.claims)) for h in handoffs}
-    batches = [
-        [Case(each.asked, each.question, own) for each in plan.topics[id].obligations]
+    cases = {
+        id: [Case(each.asked, each.question, own) for each in plan.topics[id].obligations]
         for id, own in claims.items()
-        if own and plan.topics[id].obligations
-    ]
-    verdicts = iter(
-        judging.judge(batches, ask_coverage, lambda: ClaimMatcher(judging.cache).judge())
-    )
-    labels: Labels = defaultdict(list)
+        if own
+    }
+    verdicts = judging.label_groups(cases, _ask, lambda cache: ClaimMatcher(cache).judge())
+    labels = defaultdict(list)
     for id, own in claims.items():
-        for obligation in plan.topics[id].obligations:
-            value, places = (next(verdicts) or (None, [])) if own else (0.0, [])
+        for number, obligation in enumerate(plan.topics[id].obligations):
+            value, places = (verdicts[id][number] or (None, [])) if own else (0.0, [])
             labels[id].append(
                 obligation.model_dump() | {"label": value, "claims": [own[n] for n in places]}
             )
     return labels
 
 
-def _scores(labels: list[dict[str, Any]], handoff: Handoff) -> Scores:
+def _scores(obligations: list[_Labelled], handoff: Handoff) -> Scores:
     scores: Scores = dict.fromkeys(_JUDGED + _EVIDENCE)
-    if all(each["label"] is not None for each in labels):
-        facets = defaultdict(list)
-        for each in labels:
-            facets[each["facet"] if each["required"] else None].append(each["label"])
-        supplemental, required = facets.pop(None, []), list(facets.values())
-        scores["required_coverage"] = fmean(map(fmean, required)) if required else None
-        scores["strict_full_rate"] = (
-            fmean(v == 1 for own in required for v in own) if required else None
-        )
-        scores["supplemental_coverage"] = fmean(supplemental) if supplemental else None
+    facets = defaultdict(list)
+    for each in obligations:
+        facets[each["facet"] if each["required"] else None].append(each["label"])
+    if supplemental := facets.pop(None, []):
+        scores["supplemental_coverage"] = fmean(supplemental)
+    if required := facets.values():
+        scores["required_coverage"] = fmean(map(fmean, required))
+        scores["strict_full_rate"] = fmean(label == 1 for own in required for label in own)
     if sentences := [span.sentence for span in handoff.spans.values()]:
         scores["median_sentence_words"] = median(len(each.split()) for each in sentences)
         scores["fragment_rate"] = fmean(map(_is_fragment, sentences))
@@ -252,3 +203,57 @@ def _is_fragment(sentence: str) -> bool:
     """Apart from the pipeline's own filter, so that a change to that shows here."""
     unfinished = not ENDS_SENTENCE.search(sentence) or re.match(r"[a-z]+ ", sentence)
     return bool(unfinished) or len(sentence.split()) < _SHORTEST_SENTENCE
+
+
+class ClaimMatcher:
+    """The local judge: a cross-encoder's logit for the claims that are nearest by embedding."""
+
+    def __init__(self, cache: Cache) -> None:
+        self._embedder = CachedEmbedder(cache)
+        self._scorer = JudgeScorer(cache)
+
+    def judge(self) -> LocalJudge[Case, Verdict]:
+        models = key_of(self._embedder.identity, self._scorer.identity, PARTIAL_FROM, FULL_FROM)
+        return LocalJudge(
+            "local coverage judge",
+            {"models": models},
+            lambda cases: list(map(self._verdict, cases)),
+        )
+
+    def logits(self, case: Case) -> dict[int, float]:
+        """For the closest claims, best first. A claim must fit both the request and its subject."""
+        vectors = self._embedder.embed([case.question, *case.claims])
+        closest = np.argsort(-(vectors[1:] @ vectors[0]), kind="stable")[:_CANDIDATES].tolist()
+        scores = [
+            self._scorer.score([(query, case.claims[n]) for n in closest])
+            for query in (case.asked, case.question)
+        ]
+        logits = zip(closest, np.minimum(*scores).tolist(), strict=True)
+        return dict(sorted(logits, key=lambda each: -each[1]))
+
+    def _verdict(self, case: Case) -> Verdict:
+        logits = self.logits(case)
+        for value, cut in ((1.0, FULL_FROM), (0.5, PARTIAL_FROM)):
+            if earning := [place for place, logit in logits.items() if logit >= cut]:
+                return value, earning[:_MOST_SHOWN]
+        return 0.0, []
+
+
+def _ask(chat: Chat, cases: Sequence[Case]) -> list[Verdict]:
+    """For the obligations of one topic, which share its claims."""
+    claims = {f"C{number}": text for number, text in enumerate(cases[0].claims, 1)}
+    items = {f"item_{number}": case.question for number, case in enumerate(cases, 1)}
+    data = {"claims": claims, **items}
+    if size_of(data) > chat.room:
+        raise BadReply("a topic's claims do not fit; raise evaluation.context_tokens")
+    fields: dict[str, Any] = dict.fromkeys(items, (Covered, ...))
+    reply = chat.ask(
+        PROMPTS("coverage"), data, create_model("Coverage", **fields), {"claims": list(claims)}
+    )
+    verdicts = []
+    for _, found in reply:
+        value = _CREDIT[found.label]
+        places = [int(handle[1:]) - 1 for handle in dict.fromkeys(found.claims) if handle in claims]
+        # A label that rests on no real claim is not support.
+        verdicts.append((value, places[:_MOST_SHOWN]) if value and places else (0.0, []))
+    return verdicts

@@ -1,7 +1,7 @@
 """A frozen plan of what each narrative asks for, in its own words."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import groupby
 from pathlib import Path
 from typing import Literal
@@ -81,20 +81,22 @@ def frozen_plan(path: Path, topics: Sequence[Topic], judging: Judging) -> Covera
 
 
 def _make(topics: Sequence[Topic], judging: Judging) -> CoveragePlan:
-    made: Sequence[list[Obligation] | None]
+    narratives = {topic.id: topic.narrative for topic in topics}
+    made: Mapping[str, list[Obligation] | None]
     if judging.is_local:
         embedder = CachedEmbedder(judging.cache)
-        made = [_by_rule(topic.narrative, embedder) for topic in topics]
+        made = {id: _by_rule(narrative, embedder) for id, narrative in narratives.items()}
     else:
-        made = judging.judge([[topic.narrative] for topic in topics], _by_model)
-    if not all(made):
+        made = judging.label_each(narratives, _by_model)
+    plans = {
+        id: TopicPlan(narrative=narratives[id], obligations=tuple(own))
+        for id, own in made.items()
+        if own
+    }
+    if len(plans) < len(topics):
         raise TrecRagError(f"The plan could not be frozen. {' '.join(judging.notes)}")
-    plans = zip(topics, made, strict=True)
     return CoveragePlan(
-        made_by="the local planner" if judging.is_local else judging.receipt().judge,
-        topics={
-            t.id: TopicPlan(narrative=t.narrative, obligations=tuple(own or ())) for t, own in plans
-        },
+        made_by="the local planner" if judging.is_local else judging.name, topics=plans
     )
 
 
@@ -111,16 +113,12 @@ def _by_rule(narrative: str, embedder: Embedder) -> list[Obligation]:
             found.append(_obligation(narrative, number, span, asked, question, required))
     if not found:
         return [_obligation(narrative, 1, (0, len(narrative)), narrative, narrative, True)]
-    everything_optional = not any(each.required for each in found)
-    return (
-        [each.model_copy(update={"required": True}) for each in found]
-        if everything_optional
-        else found
-    )
+    if not any(each.required for each in found):
+        return [each.model_copy(update={"required": True}) for each in found]
+    return found
 
 
-def _by_model(chat: Chat, batch: Sequence[str]) -> list[list[Obligation]]:
-    (narrative,) = batch
+def _by_model(chat: Chat, narrative: str) -> list[Obligation]:
     facets = chat.ask(PROMPTS("obligations"), {"narrative": narrative}, Facets).facets
     found = [
         _obligation(
@@ -128,18 +126,18 @@ def _by_model(chat: Chat, batch: Sequence[str]) -> list[list[Obligation]]:
         )
         for facet, own in enumerate(facets, 1)
         for each in own.obligations
-        if (span := _find(each.quote, narrative, 0, len(narrative)))
+        if (span := _find(each.quote, narrative))
     ]
     if dropped := sum(len(own.obligations) for own in facets) - len(found):
         usage.note(f"{dropped} obligations that did not quote “{narrative[:40]}…” were left out.")
     if not any(each.required for each in found):
         raise BadReply("no required obligation quotes the narrative")
-    return [found]
+    return found
 
 
-def _find(words: str, text: str, start: int, end: int) -> tuple[int, int] | None:
+def _find(words: str, text: str) -> tuple[int, int] | None:
     pattern = r"\s+".join(re.sub("['’]", "['’]", re.escape(word)) for word in words.split())
-    found = re.compile(pattern, re.IGNORECASE).search(text, start, end) if pattern else None
+    found = re.search(pattern, text, re.IGNORECASE) if pattern else None
     return found.span() if found else None
 
 
@@ -147,12 +145,11 @@ def _obligation(
     narrative: str, facet: int, span: tuple[int, int], asked: str, question: str, required: bool
 ) -> Obligation:
     start, end = span
-    quote = narrative[start:end]
     return Obligation(
         facet=facet,
         start=start,
         end=end,
-        quote=quote,
+        quote=narrative[start:end],
         asked=asked,
         question=question,
         required=required,

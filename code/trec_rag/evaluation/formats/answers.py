@@ -1,13 +1,20 @@
 """Reading an answers file in the track's 2024, 2025 or 2026 format."""
 
-from collections.abc import Collection, Mapping, Sequence
-from itertools import pairwise
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from trec_rag.core.errors import InputError, listing, suggest
+from trec_rag.core.errors import InputError
 from trec_rag.core.formats.tables import as_id, first_of, json_rows, well_formed
-from trec_rag.experiment.publish import ANSWERS_MANIFEST, seal_of
+from trec_rag.evaluation.topics import TopicsByFile, scored_topics
+from trec_rag.experiment.folder import (
+    ANSWERS_FILE,
+    ANSWERS_MANIFEST,
+    ExperimentFolder,
+    Manifest,
+    names_experiment,
+    seal_of,
+)
 
 _ID_NAMES = ("narrative_id", "topic_id", "qid", "query_id")
 
@@ -27,6 +34,39 @@ class SubmittedAnswer(NamedTuple):
     @property
     def text(self) -> str:
         return "\n".join(sentence.text for sentence in self.sentences)
+
+    @property
+    def cited_ids(self) -> list[str]:
+        return list(dict.fromkeys(id for each in self.sentences for id in each.citations))
+
+
+class AnswersFile(NamedTuple):
+    path: Path
+    by_topic: dict[str, SubmittedAnswer]
+    # None unless an experiment published the file as it is now.
+    seal: Manifest | None
+
+    def has_answer(self, topic_id: str) -> bool:
+        return topic_id in self.by_topic and bool(self.by_topic[topic_id].text.strip())
+
+    def chosen(self, topics: Sequence[str]) -> list[SubmittedAnswer]:
+        return [self.by_topic[id] for id in scored_topics(self.by_topic, topics, self.path)]
+
+
+def open_answers(source: str | Path) -> AnswersFile:
+    """From an answers file, an experiment's output folder, or its config."""
+    path = Path(source)
+    if names_experiment(path):
+        path = ExperimentFolder.find(path).path / ANSWERS_FILE
+        if not path.is_file():
+            raise InputError(
+                f"{path.parent} holds no answers. Run the experiment, or give an answers file."
+            )
+    return AnswersFile(path, read_answers(path), seal_of(path, ANSWERS_MANIFEST))
+
+
+def experiment_topics(files: Iterable[AnswersFile]) -> TopicsByFile:
+    return {file.path: file.seal.topics for file in files if file.seal}
 
 
 def read_answers(path: Path) -> dict[str, SubmittedAnswer]:
@@ -71,56 +111,3 @@ def _document_id(cited: Any, references: dict[int, str]) -> str:
         return references[cited]
     places = {str(place): id for place, id in references.items()} if cited.isdecimal() else {}
     return cited if cited in references.values() else places.get(cited, cited)
-
-
-def as_list(names: Sequence[str]) -> list[str]:
-    """One name may be given alone."""
-    return [names] if isinstance(names, str) else list(map(str, names))
-
-
-def is_answered(id: str, answers: Mapping[str, SubmittedAnswer]) -> bool:
-    return id in answers and bool(answers[id].text.strip())
-
-
-def experiment_topics(*answers: Path) -> dict[Path, Collection[str]]:
-    """For each of these files that an experiment sealed, the topics that it ran."""
-    return {path: seal.topics for path in answers if (seal := seal_of(path, ANSWERS_MANIFEST))}
-
-
-def population(
-    known: Sequence[str],
-    wanted: Sequence[str],
-    source: object,
-    experiments: Mapping[Path, Collection[str]] | None = None,
-) -> list[str]:
-    """The known topics that are averaged over: --topic's, else the experiments' own, else all."""
-    chosen = as_list(wanted)
-    for id in chosen:
-        if id not in known:
-            raise InputError(f"{source} has no topic '{id}'. {suggest(id, known)}")
-    experiments = experiments or {}
-    for path, own in experiments.items():
-        if set(own).isdisjoint(known):
-            raise InputError(
-                f"No topic of {path} ({listing(own)}) is judged in {source} ({listing(known)}). "
-                "Give this experiment's labels."
-            )
-    among = set(chosen or [id for own in experiments.values() for id in own] or known)
-    return [id for id in known if id in among]
-
-
-def refuse_different_topics(covered: Mapping[Path, Collection[str]], scored: Sequence[str]) -> None:
-    """A topic that one side never ran would count as its loss."""
-    for first, second in pairwise(covered):
-        if unshared := [id for id in scored if (id in covered[first]) != (id in covered[second])]:
-            raise InputError(
-                f"{first} and {second} cover different topics; only one has "
-                f"{listing(unshared)}. Run both on the same topics, or choose some with --topic."
-            )
-
-
-def population_note(scored: Sequence[str], known: Collection[str], source: object) -> list[str]:
-    """Says so, where the means are not over all that the labels hold."""
-    if len(scored) == len(known):
-        return []
-    return [f"Scored on {len(scored):,} of the {len(known):,} topics in {source}."]

@@ -14,11 +14,9 @@ from trec_rag.core.text.splitting import chunk
 from trec_rag.corpus.local.corpus import LocalCorpus
 from trec_rag.corpus.published import read_archive
 from trec_rag.corpus.pyserini.formats import body_of
-from trec_rag.evaluation.formats.answers import SubmittedAnswer, population, read_answers
-from trec_rag.evaluation.judging.judge import Judging
+from trec_rag.evaluation.formats.answers import AnswersFile
 from trec_rag.evaluation.result import Input, inputs_of
-from trec_rag.experiment.publish import ANSWERS_MANIFEST, read_manifest, seal_of
-from trec_rag.handoff.stage import FILE_NAME as HANDOFF_FILE
+from trec_rag.experiment.folder import ANSWERS_MANIFEST, HANDOFF_FILE, read_manifest
 from trec_rag.handoff.stage import read_handoff_file
 from trec_rag.ranking.term_matrix import TermMatrix
 
@@ -28,6 +26,64 @@ WINDOW_CHARACTERS = 1000
 Sources = str | Path | Sequence[str | Path] | None
 
 _WINDOWS_PER_SENTENCE = 3
+
+
+class CitedTexts:
+    """The documents that some answers cite, from their handoff or else from a corpus."""
+
+    def __init__(
+        self,
+        file: AnswersFile,
+        topics: Sequence[str],
+        handoff: str | Path | None,
+        corpus: Sources,
+        cache: Cache,
+    ) -> None:
+        if handoff and corpus:
+            raise InputError("Pass --handoff or --corpus, not both.")
+        self.file, self.answers = file, file.chosen(topics)
+        self._windows: dict[str, Windows] = {}
+        self._passages: dict[tuple[str, str], list[Span]] = {}
+        if corpus:
+            ids = {id for answer in self.answers for id in answer.cited_ids}
+            documents, source = read_documents(paths_of(corpus), ids, cache)
+            self._windows = {id: Windows(document) for id, document in documents.items()}
+            self.source, self.inputs = (
+                source.path,
+                inputs_of(answers=file.path) | {"corpus": source},
+            )
+        else:
+            handoff = Path(handoff or file.path.with_name(HANDOFF_FILE))
+            for topic_id, each in _written_from(file, handoff).items():
+                for span in each.passages.values():
+                    self._passages.setdefault((topic_id, span.document_id), []).append(span)
+            self.source, self.inputs = str(handoff), inputs_of(answers=file.path, handoff=handoff)
+
+    def text(self, topic_id: str, document_id: str, sentences: Sequence[str]) -> str:
+        """For judging these sentences. Empty if the document has no text here."""
+        if windows := self._windows.get(document_id):
+            return windows.best(" ".join(sentences), _WINDOWS_PER_SENTENCE * len(sentences))
+        return merged(self._passages.get((topic_id, document_id), ()))
+
+
+def _written_from(answers: AnswersFile, handoff: Path) -> dict[str, Handoff]:
+    """Each topic's handoff, once the answers' seal shows that they were written from this file."""
+    path = answers.path
+    if not answers.seal:
+        manifest = read_manifest(path.with_name(ANSWERS_MANIFEST))
+        edited = manifest and path.name in manifest.files
+        problem = "was changed after it was sealed" if edited else f"has no {ANSWERS_MANIFEST} seal"
+        raise InputError(
+            f"{path} {problem}, so no handoff is bound to it. "
+            "Pass --corpus to judge it against the documents."
+        )
+    remedy = "Name the right one with --handoff, or pass --corpus."
+    if not handoff.is_file():
+        raise InputError(f"There is no handoff at {handoff}. {remedy}")
+    found = read_handoff_file(handoff)
+    if not found.is_source_of(answers.seal):
+        raise InputError(f"{path} was written from another handoff than {handoff}. {remedy}")
+    return found.handoffs
 
 
 def paths_of(corpus: Sources) -> list[Path]:
@@ -56,7 +112,7 @@ def read_documents(
 
 
 class Windows:
-    """The parts of a document that match a text best, since its opening may say nothing of it."""
+    """The parts of a document that best match a text by BM25. Its opening may say nothing of it."""
 
     def __init__(self, document: Document) -> None:
         self._title = document.title
@@ -64,91 +120,16 @@ class Windows:
         self._texts = [document.text[each.start : each.end] for each in chunks]
 
     @cached_property
-    def _bags(self) -> TermMatrix:
+    def _term_matrix(self) -> TermMatrix:
         return TermMatrix(self._texts)
 
     def best(self, text: str, most: int) -> str:
         """Under the title, in the document's order."""
         rows = list(range(len(self._texts)))
         if len(rows) > most:
-            scores = self._bags.bm25(text).round(4)
+            scores = self._term_matrix.bm25(text).round(4)
             rows = sorted(sorted(rows, key=lambda row: -scores[row])[:most])
         return "\n\n".join(filter(None, [self._title, *(self._texts[row] for row in rows)]))
-
-
-def bound_handoffs(answers: Path, handoff: Path) -> dict[str, Handoff]:
-    if not (seal := seal_of(answers, ANSWERS_MANIFEST)):
-        manifest = read_manifest(answers.with_name(ANSWERS_MANIFEST))
-        edited = manifest and answers.name in manifest.files
-        problem = "was changed after it was sealed" if edited else f"has no {ANSWERS_MANIFEST} seal"
-        raise InputError(
-            f"{answers} {problem}, so no handoff is bound to it. "
-            "Pass --corpus to judge it against the documents."
-        )
-    remedy = "Name the right one with --handoff, or pass --corpus."
-    if not handoff.is_file():
-        raise InputError(f"There is no handoff at {handoff}. {remedy}")
-    found = read_handoff_file(handoff)
-    if not found.is_source_of(seal):
-        raise InputError(f"{answers} was written from another handoff than {handoff}. {remedy}")
-    return found.handoffs
-
-
-def judge_repaired(answers: Path, judging: Judging) -> bool | None:
-    if not (seal := seal_of(answers, ANSWERS_MANIFEST)):
-        return None
-    settings = seal.settings
-    agent = settings.get("agent.model")
-    quoted = settings.get("generation.strategy") == "extractive" and not agent
-    if quoted or not settings.get("generation.verify"):
-        return False
-    writer = agent or settings.get("generation.model")
-    return judging.is_local or judging.config.evaluation.model_name == writer
-
-
-def chosen_answers(path: Path, topics: Sequence[str]) -> list[SubmittedAnswer]:
-    answers = read_answers(path)
-    return [answers[id] for id in population(list(answers), topics, path)]
-
-
-class CitedTexts:
-    def __init__(
-        self,
-        answers: str | Path,
-        handoff: str | Path | None,
-        corpus: Sources,
-        topics: Sequence[str],
-        cache: Cache,
-    ) -> None:
-        if handoff and corpus:
-            raise InputError("Pass --handoff or --corpus, not both.")
-        self.path = Path(answers)
-        self.answers = chosen_answers(self.path, topics)
-        handoff = Path(handoff or self.path.with_name(HANDOFF_FILE))
-        self.inputs = inputs_of(answers=self.path)
-        self._windows: dict[str, Windows] = {}
-        self._passages: dict[tuple[str, str], list[Span]] = {}
-        if corpus:
-            ids = {id for answer in self.answers for id in cited_ids(answer)}
-            documents, self.inputs["corpus"] = read_documents(paths_of(corpus), ids, cache)
-            self._windows = {id: Windows(document) for id, document in documents.items()}
-            self.source = self.inputs["corpus"].path
-        else:
-            self.source = str(handoff)
-            for topic_id, each in bound_handoffs(self.path, handoff).items():
-                for span in each.passages.values():
-                    self._passages.setdefault((topic_id, span.document_id), []).append(span)
-            self.inputs |= inputs_of(handoff=handoff)
-
-    def text(self, topic_id: str, document_id: str, sentences: Sequence[str]) -> str:
-        """For judging these sentences. Empty if the document has no text here."""
-        if windows := self._windows.get(document_id):
-            return windows.best(" ".join(sentences), _WINDOWS_PER_SENTENCE * len(sentences))
-        return merged(self._passages.get((topic_id, document_id), ()))
-
-
-def cited_ids(answer: SubmittedAnswer) -> list[str]:
-    return list(dict.fromkeys(id for each in answer.sentences for id in each.citations))
 
 
 def merged(passages: Iterable[Span]) -> str:

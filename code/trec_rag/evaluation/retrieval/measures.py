@@ -22,18 +22,21 @@ _NAMES = {
 }
 
 
-class Supported(NamedTuple):
+class WeightedNugget(NamedTuple):
     id: str
     weight: float
     documents: set[str]
 
 
-def read_support(nugget_qrels: Path, nuggets: Path | None) -> dict[str, list[Supported]]:
+def read_weighted_nuggets(
+    nugget_qrels: Path, nuggets: Path | None
+) -> dict[str, list[WeightedNugget]]:
     """Each topic's nuggets. One that no document supports still weighs."""
     supporters = read_nugget_qrels(nugget_qrels)
     if not nuggets:
         return {
-            t: [Supported(id, 1, ids) for id, ids in each.items()] for t, each in supporters.items()
+            t: [WeightedNugget(id, 1, ids) for id, ids in each.items()]
+            for t, each in supporters.items()
         }
     listed = read_nuggets(nuggets)
     for topic, judged in supporters.items():
@@ -44,7 +47,7 @@ def read_support(nugget_qrels: Path, nuggets: Path | None) -> dict[str, list[Sup
             )
     return {
         topic: [
-            Supported(
+            WeightedNugget(
                 nugget.id,
                 _VITAL if nugget.vital else _OKAY,
                 supporters.get(topic, {}).get(nugget.id, set()),
@@ -56,7 +59,7 @@ def read_support(nugget_qrels: Path, nuggets: Path | None) -> dict[str, list[Sup
     }
 
 
-def gain(documents: Sequence[str], nuggets: Sequence[Supported]) -> float:
+def gain(documents: Sequence[str], nuggets: Sequence[WeightedNugget]) -> float:
     found = sum(each.weight for each in nuggets if not each.documents.isdisjoint(documents))
     return found / sum(each.weight for each in nuggets)
 

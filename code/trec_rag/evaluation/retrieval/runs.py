@@ -1,6 +1,6 @@
 """A run to be scored, and the judgments, metrics and topics that it is scored against."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
@@ -8,17 +8,26 @@ from typing import TypeVar
 
 import numpy as np
 
-from trec_rag.core.config.loading import load_config
 from trec_rag.core.config.schema import EvaluationConfig
-from trec_rag.core.errors import InputError, listing
+from trec_rag.core.errors import InputError, counted, listing
 from trec_rag.core.formats.runs import RunRow, read_run
 from trec_rag.core.storage.hashing import file_sha256, has_digest
-from trec_rag.evaluation.formats.answers import as_list, population, population_note
 from trec_rag.evaluation.formats.qrels import Qrels, read_qrels
 from trec_rag.evaluation.result import Input, inputs_of
-from trec_rag.evaluation.retrieval.measures import Metric, Supported, parse_metric, read_support
-from trec_rag.experiment.publish import RETRIEVAL_MANIFEST, read_manifest, seal_of
-from trec_rag.submission.files import RUN_FILE
+from trec_rag.evaluation.retrieval.measures import (
+    Metric,
+    WeightedNugget,
+    parse_metric,
+    read_weighted_nuggets,
+)
+from trec_rag.evaluation.topics import as_list, scored_topics, subset_note
+from trec_rag.experiment.folder import (
+    RETRIEVAL_MANIFEST,
+    RUN_FILE,
+    ExperimentFolder,
+    names_experiment,
+    seal_of,
+)
 
 _T = TypeVar("_T")
 
@@ -31,27 +40,20 @@ class FinishedRun:
     rankings: dict[str, list[str]]
     notes: tuple[str, ...]
     # The `evaluation` block, where the run was given as a config.
-    settings: EvaluationConfig | None = None
+    config: EvaluationConfig | None = None
     # Then `rankings` has every topic that was run. A plain file cannot say which those were.
     is_experiment: bool = False
 
 
 def open_run(source: str | Path) -> FinishedRun:
     """From a run file, an experiment's output folder, or its config."""
-    path = Path(source)
-    if path.is_dir():
-        return _experiment(path)
-    if path.suffix.lower() in (".yaml", ".yml"):
-        config = load_config(path)
-        return replace(_experiment(config.output_dir), settings=config.evaluation)
-    return _file(path)
-
-
-def _experiment(folder: Path) -> FinishedRun:
-    manifest, path = read_manifest(folder / RETRIEVAL_MANIFEST), folder / RUN_FILE
+    if not names_experiment(Path(source)):
+        return _read_file(Path(source))
+    folder = ExperimentFolder.find(Path(source))
+    manifest, path = folder.manifest(RETRIEVAL_MANIFEST), folder.path / RUN_FILE
     if not manifest:
         raise InputError(
-            f"{folder} is not a finished experiment: it has no readable {RETRIEVAL_MANIFEST}. "
+            f"{folder.path} is not a finished experiment: it has no readable {RETRIEVAL_MANIFEST}. "
             "Run the experiment, or give a run file."
         )
     if not has_digest(path, manifest.files.get(RUN_FILE)):
@@ -59,10 +61,11 @@ def _experiment(folder: Path) -> FinishedRun:
             f"{path} is missing, or is not the file that {RETRIEVAL_MANIFEST} sealed. Run the "
             "experiment again with --overwrite, or name the file to score it as it stands."
         )
-    return replace(_file(path), name=folder.resolve().name)
+    config = folder.config.evaluation if folder.config else None
+    return replace(_read_file(path), name=folder.path.resolve().name, config=config)
 
 
-def _file(path: Path) -> FinishedRun:
+def _read_file(path: Path) -> FinishedRun:
     topics: dict[str, dict[str, RunRow]] = {}
     for row in read_run(path):
         first = topics.setdefault(row.topic_id, {}).setdefault(row.document_id, row)
@@ -105,26 +108,33 @@ def _disagreements(ordered: dict[str, list[RunRow]]) -> list[str]:
         "Ranks and scores disagree, and scores decide as in trec_eval": contradicted,
         "Tied scores undo the ranks, as trec_eval puts the higher document id first": tied,
     }
-    return [topics_note(cause, topics) for cause, topics in causes.items() if topics]
+    return topic_notes(causes)
 
 
-def topics_note(what: str, topics: Sequence[str]) -> str:
-    return f"{what} ({len(topics):,} topic{'s' * (len(topics) != 1)}): {listing(topics, most=12)}."
+def topic_notes(topics_by_remark: Mapping[str, Sequence[str]]) -> list[str]:
+    """A note for each remark that holds of some topics."""
+    return [
+        f"{remark} ({counted(len(ids), 'topic')}): {listing(ids, most=12)}."
+        for remark, ids in topics_by_remark.items()
+        if ids
+    ]
 
 
 @dataclass(frozen=True)
 class EvaluationSettings:
+    """What one or more runs are scored against."""
+
     qrels: Qrels
     topics: list[str]
     metrics: list[Metric]
     threshold: int
     # By topic. None without nugget qrels.
-    nuggets: dict[str, list[Supported]] | None
+    nuggets: dict[str, list[WeightedNugget]] | None
     inputs: dict[str, Input]
 
     def notes(self) -> list[str]:
         notes = [f"Relevant means grade {self.threshold} or more."]
-        notes += population_note(self.topics, self.qrels.grades, "the qrels")
+        notes += subset_note(self.topics, self.qrels.grades, "the qrels")
         if self.qrels.model_made:
             notes.append("The qrels are model-made: a model, not a person, gave grades in them.")
         if self.nuggets is not None and "nuggets" not in self.inputs:
@@ -132,7 +142,7 @@ class EvaluationSettings:
         return notes
 
 
-def yardstick_for(
+def evaluation_settings(
     runs: Sequence[FinishedRun],
     *,
     qrels: str | Path | None,
@@ -145,7 +155,7 @@ def yardstick_for(
     model_made: bool,
 ) -> EvaluationSettings:
     """What the caller leaves out comes from the runs' configs, which must agree."""
-    configs = [run.settings for run in runs if run.settings]
+    configs = [run.config for run in runs if run.config]
 
     def file(key: str, given: str | Path | None) -> Path | None:
         named = [getattr(config, key) for config in configs]
@@ -166,10 +176,10 @@ def yardstick_for(
     experiments = {run.path: run.rankings for run in runs if run.is_experiment}
     return EvaluationSettings(
         qrels=judged._replace(model_made=model_made or judged.model_made),
-        topics=population(list(judged.grades), topics, qrels, experiments),
+        topics=scored_topics(judged.grades, topics, qrels, experiments),
         metrics=parsed,
         threshold=relevance_threshold or judged.usual_threshold,
-        nuggets=read_support(nugget_qrels, nuggets) if nugget_qrels else None,
+        nuggets=read_weighted_nuggets(nugget_qrels, nuggets) if nugget_qrels else None,
         inputs=inputs_of(qrels=qrels, nugget_qrels=nugget_qrels, nuggets=nuggets),
     )
 
