@@ -19,7 +19,8 @@ from trec_rag.evaluation.formats.answers import read_answers
 from trec_rag.evaluation.formats.nuggets import read_nuggets
 from trec_rag.evaluation.formats.qrels import read_nugget_qrels, read_qrels
 from trec_rag.evaluation.rubrics import read_rubrics
-from trec_rag.handoff.stage import FILE_NAME, read_handoff
+from trec_rag.experiment.folder import HANDOFF_FILE
+from trec_rag.handoff.stage import read_handoff_file
 
 
 def saved(text, name="file.txt", encoding="utf-8"):
@@ -202,8 +203,9 @@ def test_narratives_and_offsets_in_every_published_file(cli, project, write_corp
             quotes += 1
     assert quotes
     assert {
-        FILE_NAME,
+        HANDOFF_FILE,
         "rag_output_trec_rag_2026.jsonl",
         "answers_with_spans.jsonl",
     } <= with_narrative
-    assert read_handoff(next(project.out.rglob(FILE_NAME)))[0].topic.narrative == narrative
+    [handoff] = read_handoff_file(next(project.out.rglob(HANDOFF_FILE))).handoffs.values()
+    assert handoff.topic.narrative == narrative

@@ -11,7 +11,7 @@ import pytest
 from scripted_agent import ScriptedAgent
 
 from trec_rag.core.storage.hashing import file_sha256
-from trec_rag.experiment.publish import read_manifest
+from trec_rag.experiment.folder import read_manifest
 
 MOMENTS = int(os.environ.get("TREC_RAG_FAULTS", 0))
 COMMANDS = ["index", "run", "rag", "agentic", "merge", "report"]

@@ -17,7 +17,7 @@ from trec_rag.core.records.retrieval import Topic
 from trec_rag.core.storage.hashing import key_of
 from trec_rag.core.text.splitting import sentence_ranges
 from trec_rag.evaluation.formats.answers import read_answers
-from trec_rag.handoff.stage import read_handoff, write_handoff
+from trec_rag.handoff.stage import read_handoff_file, write_handoff
 from trec_rag.rag.shape import ANSWERS_FILE, DETAILS_FILE, write_answers
 from trec_rag.submission.files import RUN_FILE, write_retrieval_files
 
@@ -71,9 +71,9 @@ def test_a_handoff_is_read_as_it_was_written_even_if_reformatted(narrative, text
     topic, path = Topic(id="1", narrative=narrative), Path("handoff.json")
     handoff = Handoff(topic=topic, groups=(), passages=passages, claims=(), citable_ids=("d",))
     write_handoff(path, [handoff])
-    assert read_handoff(path) == [handoff]
+    assert read_handoff_file(path).handoffs == {"1": handoff}
     path.write_text(json.dumps(json.loads(path.read_bytes()), indent=2, sort_keys=True))
-    assert read_handoff(path) == [handoff]
+    assert read_handoff_file(path).handoffs == {"1": handoff}
 
 
 @given(TEXT, st.lists(st.tuples(ID, TEXT), max_size=3))

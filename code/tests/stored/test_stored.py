@@ -11,8 +11,13 @@ import pytest
 from trec_rag.core.config.loading import load_config
 from trec_rag.core.storage.store import Store
 from trec_rag.distributed import plan
-from trec_rag.experiment.publish import ANSWERS_MANIFEST, RETRIEVAL_MANIFEST, read_manifest
-from trec_rag.reports.results import open_experiment
+from trec_rag.experiment.folder import (
+    ANSWERS_MANIFEST,
+    RETRIEVAL_MANIFEST,
+    ExperimentFolder,
+    read_manifest,
+)
+from trec_rag.reports.results import FinishedExperiment
 from trec_rag.workflows.stages import stages_for
 
 OUT = Path("outputs/tiny")
@@ -86,10 +91,10 @@ def test_every_record_is_read_whole():
 def test_the_report_is_whole(cli, versions):
     cli("report", OUT)
     assert FACT in page() and 'id="funnel"' in page()
-    sealed = open_experiment(OUT, {})
-    (records,) = sealed.topics()
-    assert records.bound and records.citing and records.search and records.submission
-    assert not sealed.warnings and all(note.stage != "report" for note in records.notes)
+    experiment = FinishedExperiment(ExperimentFolder.find(OUT))
+    (records,) = experiment.topics()
+    assert records.traced and records.citing and records.search and records.submission
+    assert not experiment.warnings and all(note.stage != "report" for note in records.notes)
     assert all(records.costs.values())
 
 
@@ -112,7 +117,9 @@ def test_new_answers_in_the_folder_are_bound_to_its_handoff(cli, versions):
     before = HANDOFF.read_bytes()
     assert "another handoff" not in cli("rag", "run.yaml", "--overwrite").err
     assert HANDOFF.read_bytes() == before
-    assert all(records.bound for records in open_experiment(OUT, {}).topics())
+    assert all(
+        records.traced for records in FinishedExperiment(ExperimentFolder.find(OUT)).topics()
+    )
 
 
 def test_the_plan_keeps_its_seal_when_plans_gain_a_field(monkeypatch):

@@ -9,10 +9,10 @@ from trec_rag.cli import display
 from trec_rag.cli.display import Assignments, ConfigFile, Json, overrides
 from trec_rag.core.errors import InputError, listing, needs_extra
 
-app = Typer()
-
 if TYPE_CHECKING:
     from trec_rag.core.config.schema import TelemetryConfig
+
+app = Typer()
 trace = Typer(no_args_is_help=True, help="Send saved traces, and import the baselines' events.")
 app.add_typer(trace, name="trace", rich_help_panel="Tools")
 
@@ -51,30 +51,32 @@ def report(
     """Write HTML pages on a finished experiment, and print the first one's path."""
     from json import dumps
 
-    from trec_rag.reports.results import open_experiment
+    from trec_rag.experiment.folder import ExperimentFolder
+    from trec_rag.reports.results import FinishedExperiment
 
     if public and baseline:
         raise InputError("A comparison names topics, so it cannot be --public. Give only one.")
     if omit and not public:
         raise InputError("--omit only applies to --public.")
-    subset = topic_subset.stem if topic_subset else "_".join(sorted(set(topic or ())))
-    sealed = open_experiment(experiment, overrides(assignments), subset)
+    folder = ExperimentFolder.find(experiment, overrides(assignments))
+    finished = FinishedExperiment(folder.subset(topic or (), topic_subset))
     if baseline:
         from trec_rag.reports.comparison import write_comparison
 
-        path = write_comparison(open_experiment(baseline, {}, subset), sealed, output)
+        folder = ExperimentFolder.find(baseline).subset(topic or (), topic_subset)
+        path = write_comparison(FinishedExperiment(folder), finished, output)
     elif public:
         from trec_rag.reports.public import write_public
 
-        path = write_public(sealed, output, omit or ())
+        path = write_public(finished, output, omit or ())
     else:
         from trec_rag.reports.experiment import write_report
 
-        path = write_report(sealed, output)
+        path = write_report(finished, output)
     display.say(dumps({"report": str(path)}) if json else str(path))
 
 
-def _settings(config: Path | None, **keys: object) -> "TelemetryConfig":
+def _telemetry(config: Path | None, **keys: object) -> "TelemetryConfig":
     from trec_rag.core.config.loading import load_config
 
     overrides: dict[str, object] = {f"telemetry.{key}": keys[key] for key in keys if keys[key]}
@@ -99,8 +101,8 @@ def export(
     with needs_extra("tracing"):
         from trec_rag.traces.exporting import export_traces
 
-    settings = _settings(config, endpoint=endpoint, api_key_env=api_key_env, project=project)
-    done = export_traces(paths, settings)
+    telemetry = _telemetry(config, endpoint=endpoint, api_key_env=api_key_env, project=project)
+    done = export_traces(paths, telemetry)
     display.warn(done.notes)
     display.say(done.model_dump_json() if json else f"Sent {done.sent:,} spans to {done.endpoint}.")
 
@@ -121,8 +123,8 @@ def import_(
     with needs_extra("tracing"):
         from trec_rag.traces.importing import import_events
 
-    settings = _settings(None, project=project, include_text=include_text)
-    done = import_events(paths, output, settings, run_id, overwrite)
+    telemetry = _telemetry(None, project=project, include_text=include_text)
+    done = import_events(paths, output, telemetry, run_id, overwrite)
     display.warn(done.notes)
     if json:
         display.say(done.model_dump_json())

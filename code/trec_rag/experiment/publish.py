@@ -14,7 +14,6 @@ from trec_rag.experiment.folder import RECEIPT_FILE as RECEIPT_FILE
 from trec_rag.experiment.folder import RETRIEVAL_MANIFEST as RETRIEVAL_MANIFEST
 from trec_rag.experiment.folder import Manifest as Manifest
 from trec_rag.experiment.folder import read_manifest as read_manifest
-from trec_rag.experiment.folder import seal_of as seal_of
 
 _REMEDY = "Pass --overwrite to replace them, or choose a new experiment.id."
 

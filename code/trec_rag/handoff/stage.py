@@ -15,11 +15,12 @@ from trec_rag.core.storage.hashing import key_of, sha256
 from trec_rag.experiment.folder import HANDOFF_FILE, Manifest, handoff_digest
 from trec_rag.runner.stage import Stage
 
+# To be deleted: import HANDOFF_FILE from experiment.folder.
 FILE_NAME = HANDOFF_FILE
 _VERSION = 1
 
 
-def project(evidence: Evidence, claims: Claims) -> Handoff:
+def _project(evidence: Evidence, claims: Claims) -> Handoff:
     return Handoff(
         topic=evidence.topic,
         groups=evidence.groups,
@@ -29,7 +30,7 @@ def project(evidence: Evidence, claims: Claims) -> Handoff:
     )
 
 
-STAGE = Stage("handoff", project, version=1)
+STAGE = Stage("handoff", _project, version=1)
 
 
 @dataclass(frozen=True)
@@ -51,12 +52,8 @@ def write_handoff(path: Path, handoffs: Iterable[Handoff]) -> None:
         for number, handoff in enumerate(handoffs):
             text = handoff.model_dump_json()
             seal.update(key_of(json.loads(text)).encode())
-            file.write(f"{',' * (number > 0)}\n{text}")
+            file.write(f",\n{text}" if number else f"\n{text}")
         file.write(f'\n], "sha256": "{seal.hexdigest()}"}}\n')
-
-
-def read_handoff(path: Path) -> list[Handoff]:
-    return list(read_handoff_file(path).handoffs.values())
 
 
 def read_handoff_file(path: Path) -> HandoffFile:

@@ -48,6 +48,12 @@ class AnswerLine(NamedTuple):
         return next((label for label in ("NS", "PS") if label in labels), "")
 
 
+def answer_page(answer: Answer, passages: Sequence[Span] = ()) -> str:
+    """A cited span is shown inside the passage that holds it, where one is given."""
+    lines = lines_of(answer, passages, {})
+    return render("question", answer=answer, lines=lines, changes=other_changes(answer, lines))
+
+
 def lines_of(
     answer: Answer, passages: Iterable[Span], labels: Mapping[tuple[int, str], str | None]
 ) -> list[AnswerLine]:
@@ -63,7 +69,8 @@ def lines_of(
             )
             for span in each.citations
         ]
-        citing += bool(sources)
+        if sources:
+            citing += 1
         lines.append(
             AnswerLine(citing, each, parts, group, sources, _history(each, answer.changes))
         )
@@ -89,9 +96,3 @@ def _history(sentence: Sentence, changes: Sequence[Change]) -> list[Change]:
             found.append(change)
             text = change.before.text if change.before else text
     return found[::-1]
-
-
-def answer_page(answer: Answer, passages: Sequence[Span] = ()) -> str:
-    """A cited span is shown inside the passage that holds it, where one is given."""
-    lines = lines_of(answer, passages, {})
-    return render("question", answer=answer, lines=lines, changes=other_changes(answer, lines))

@@ -1,4 +1,4 @@
-"""Two experiments, topic by topic, with a paired test of each chief score."""
+"""Two experiments, topic by topic, with a paired test of each primary score."""
 
 from pathlib import Path
 from statistics import fmean
@@ -11,13 +11,21 @@ from trec_rag.evaluation.statistics import Paired, corrected, paired
 from trec_rag.reports.folder import INDEX, swap_in
 from trec_rag.reports.rendering import render
 from trec_rag.reports.results import FinishedExperiment
-from trec_rag.reports.scores import FAMILIES, KINDS, Kind, Scored, row_of, scores_of
+from trec_rag.reports.scores import (
+    FAMILIES,
+    KINDS,
+    NOT_EVALUATED,
+    KindScores,
+    ScoreKind,
+    row_of,
+    scores_of,
+)
 
-_YARDSTICKS = ("qrels", "nugget_qrels", "nuggets", "rubrics", "plan")
+_LABEL_FILES = ("qrels", "nugget_qrels", "nuggets", "rubrics", "plan")
 
 
-class Test(NamedTuple):
-    kind: Kind
+class _PairedTest(NamedTuple):
+    kind: ScoreKind
     metric: str
     short: str
     # By topic.
@@ -48,8 +56,8 @@ def write_comparison(
     ]
     if uneven:
         raise InputError(
-            f"{baseline.folder} and {other.folder} differ in these topics: {listing(uneven)}. "
-            "Run both on the same topics."
+            f"{baseline.folder.path} and {other.folder.path} differ in these topics: "
+            f"{listing(uneven)}. Run both on the same topics."
         )
     tests, unavailable = _tests(baseline, other)
     settings = {
@@ -67,30 +75,31 @@ def write_comparison(
         unavailable=unavailable,
         settings=settings,
     )
-    name = safe_name(f"report-vs-{baseline.ledgers.resolve().name}")
-    return swap_in(output or other.folder / name, [(INDEX, page)])
+    name = safe_name(f"report-vs-{baseline.folder.root.resolve().name}")
+    return swap_in(output or other.folder.path / name, [(INDEX, page)])
 
 
 def _tests(
     baseline: FinishedExperiment, other: FinishedExperiment
-) -> tuple[list[Test], list[tuple[Kind, str]]]:
+) -> tuple[list[_PairedTest], list[tuple[ScoreKind, str]]]:
     olds, news = ({each.name: each for each in scores_of(side)} for side in (baseline, other))
     tests, unavailable = [], []
     for name, kind in KINDS.items():
         if name not in olds | news:
             continue
         old, new = (
-            side.get(name, Scored(name, kind, None, "not evaluated yet")) for side in (olds, news)
+            side.get(name, KindScores(name, kind, None, NOT_EVALUATED)) for side in (olds, news)
         )
-        own: list[Test] = []
+        own: list[_PairedTest] = []
         if not (old.result and new.result):
             side, lacking = (other, new) if old.result else (baseline, old)
             reason = f"in {side.name}, {lacking.reason}"
         elif not (reason := _unlike(old.result, new.result)):
-            own = [t for m in old.chief if (t := _test(old, new, m, baseline.topic_ids))]
+            own = [t for m in old.primary if (t := _test(old, new, m, baseline.topic_ids))]
             reason = "no topic has the same metric in both"
         tests += own
-        unavailable += [] if own else [(kind, reason)]
+        if not own:
+            unavailable.append((kind, reason))
     results = corrected([test.result for test in tests])
     return [t._replace(result=r) for t, r in zip(tests, results, strict=True)], unavailable
 
@@ -98,8 +107,8 @@ def _tests(
 def _unlike(old: SavedScores, new: SavedScores) -> str:
     """Why the two cannot be compared, if so."""
 
-    def yardstick(each: SavedScores) -> dict[str, object]:
-        files = {role: each.inputs.get(role) for role in _YARDSTICKS}
+    def settings(each: SavedScores) -> dict[str, object]:
+        files = {role: each.inputs.get(role) for role in _LABEL_FILES}
         return {role: file and file.sha256 for role, file in files.items()} | {
             "judge": each.judge,
             "relevance threshold": getattr(each, "relevance_threshold", None),
@@ -107,11 +116,11 @@ def _unlike(old: SavedScores, new: SavedScores) -> str:
 
     if not (old.complete and new.complete):
         return "some judgments are missing or failed"
-    differing = [name for name, value in yardstick(old).items() if value != yardstick(new)[name]]
+    differing = [name for name, value in settings(old).items() if value != settings(new)[name]]
     return f"the two evaluations differ in their {listing(differing)}" if differing else ""
 
 
-def _test(old: Scored, new: Scored, metric: str, ids: list[str]) -> Test | None:
+def _test(old: KindScores, new: KindScores, metric: str, ids: list[str]) -> _PairedTest | None:
     before, after = {}, {}
     for id in ids:
         first, second = old.of(id, metric), new.of(id, metric)
@@ -119,4 +128,4 @@ def _test(old: Scored, new: Scored, metric: str, ids: list[str]) -> Test | None:
             before[id], after[id] = first, second
     if not before:
         return None
-    return Test(old.kind, metric, old.chief[metric], before, after, paired(before, after))
+    return _PairedTest(old.kind, metric, old.primary[metric], before, after, paired(before, after))

@@ -4,8 +4,10 @@ import logging
 from collections.abc import Iterator
 from pathlib import Path
 
+from trec_rag.core.config.loading import load_config
 from trec_rag.core.errors import TrecRagError
 from trec_rag.core.storage.hashing import file_sha256, key_of
+from trec_rag.experiment.folder import ExperimentFolder
 from trec_rag.reports.folder import INDEX, is_current, swap_in
 from trec_rag.reports.results import FinishedExperiment
 from trec_rag.reports.scores import FAMILIES, grouped_notes, row_of, scores_of, stage_totals
@@ -14,58 +16,64 @@ _FOLDER = "report"
 _log = logging.getLogger(__name__)
 
 
-def write_report(sealed: FinishedExperiment, output: Path | None = None) -> Path:
+def write_report(experiment: FinishedExperiment, output: Path | None = None) -> Path:
     """The overview's path."""
-    sealed.check()
-    return swap_in(output or sealed.folder / _FOLDER, _pages(sealed), _made_from(sealed))
+    experiment.check()
+    return swap_in(
+        output or experiment.folder.path / _FOLDER, _pages(experiment), _made_from(experiment)
+    )
 
 
-def report_after_run(
-    folder: Path, ledgers: Path, handoff: Path | None = None
-) -> tuple[Path | None, list[str]]:
-    """The overview's path, and notes. `handoff` is the config's inputs.handoff_manifest."""
-    sealed = FinishedExperiment(folder, ledgers, handoff)
+def report_after_run(path: Path, root: Path, handoff: Path | None) -> tuple[Path | None, list[str]]:
+    """To be deleted: call `refresh_report` with the published `ExperimentFolder`."""
+    config = load_config(None, {"inputs.handoff_manifest": handoff})
+    return refresh_report(ExperimentFolder(path, root, config))
+
+
+def refresh_report(folder: ExperimentFolder) -> tuple[Path | None, list[str]]:
+    """The overview's path, and notes. A report that is current is left as it is."""
+    experiment, overview = FinishedExperiment(folder), folder.path / _FOLDER / INDEX
     try:
-        if is_current(folder / _FOLDER, _made_from(sealed)):
-            return folder / _FOLDER / INDEX, []
-        return write_report(sealed), []
+        if not is_current(overview.parent, _made_from(experiment)):
+            write_report(experiment)
     except Exception as error:
         # The results are published by now, and no fault in a page may fail their run.
         _log.debug("The report failed", exc_info=True)
         why = str(error) if isinstance(error, TrecRagError | OSError) else f"{error!r}."
-        stale = " The report there may be of earlier results." * (folder / _FOLDER / INDEX).exists()
+        stale = " The report there may be of earlier results." if overview.exists() else ""
         return None, [f"No report was written: {why}{stale}"]
+    return overview, []
 
 
-def _made_from(sealed: FinishedExperiment) -> str:
-    """It leaves out what differs between two runs that give the same results."""
+def _made_from(experiment: FinishedExperiment) -> str:
+    """A hash of the pages' inputs, but for what differs between runs that give the same results."""
     package = Path(__file__).parent
     program = sorted([*package.glob("*.py"), *package.glob("templates/*")])
     counts = {"completed", "reused", "cost_usd"}
     return key_of(
         [file_sha256(path) for path in program],
-        [each.model_dump_json() for each in sealed.manifests],
-        [file_sha256(path) for path in sealed.handoff_paths if not sealed.retrieval],
+        [each.model_dump_json() for each in experiment.manifests],
+        [file_sha256(path) for path in experiment.other_handoffs],
         [
             each.result.model_dump_json(exclude={"receipt": counts}) if each.result else each.reason
-            for each in scores_of(sealed)
+            for each in scores_of(experiment)
         ],
-        sealed.unfinished,
+        experiment.unfinished,
     )
 
 
-def _pages(sealed: FinishedExperiment) -> Iterator[tuple[str, str]]:
+def _pages(experiment: FinishedExperiment) -> Iterator[tuple[str, str]]:
     # A run whose report is current loads no template engine.
     from trec_rag.reports.rendering import page_name, render
     from trec_rag.reports.topic import topic_page
 
-    scores, rows = scores_of(sealed), []
-    for records in sealed.topics():
+    scores, rows = scores_of(experiment), []
+    for records in experiment.topics():
         rows.append(row := row_of(records))
-        yield page_name(row.topic.id), topic_page(sealed, records, row, scores)
+        yield page_name(row.topic.id), topic_page(experiment, records, row, scores)
     overview = render(
         "overview",
-        sealed=sealed,
+        experiment=experiment,
         rows=rows,
         families=FAMILIES,
         scores=scores,

@@ -14,9 +14,9 @@ from trec_rag.core.storage.files import OWN_FOLDER_MARK, move_into_place
 from trec_rag.core.storage.hashing import has_digest, sha256
 
 INDEX = "index.html"
-MANIFEST = "report-manifest.json"
+_MANIFEST = "report-manifest.json"
 # File managers leave the last two in any folder that they show.
-_NOBODYS = {MANIFEST, OWN_FOLDER_MARK, ".DS_Store", "Thumbs.db"}
+_UNLISTED = {_MANIFEST, OWN_FOLDER_MARK, ".DS_Store", "Thumbs.db"}
 # Marks the public page of a manifest that was written without the field `public`.
 _PUBLIC_LEAD = b'<p class="lead">Aggregate figures for '
 
@@ -77,12 +77,12 @@ def _write(folder: Path, pages: Iterable[tuple[str, str]], made_from: str, publi
         (folder / name).write_bytes(data)
         files[name] = sha256(data)
     manifest = ReportManifest(made_from=made_from, files=files, public=public)
-    (folder / MANIFEST).write_bytes(manifest.model_dump_json(indent=1).encode() + b"\n")
+    (folder / _MANIFEST).write_bytes(manifest.model_dump_json(indent=1).encode() + b"\n")
 
 
 def _refuse_public_folder(target: Path) -> None:
     """Someone may be serving or syncing that folder, with all that is below it."""
-    for folder in filter(_is_public, [target, *target.parents]):
+    if folder := next(filter(_is_public, [target, *target.parents]), None):
         raise InputError(
             f"{folder} holds a --public report, and these pages name topics or quote the corpus. "
             "Add --public, or name another folder with `trec-rag report --output`."
@@ -107,7 +107,7 @@ def _refuse_foreign_files(folder: Path) -> None:
         name
         for path in sorted(folder.rglob("*"))
         if path.is_symlink() or not path.is_dir()
-        if path.name not in _NOBODYS or (path.name == MANIFEST and not manifest)
+        if path.name not in _UNLISTED or (path.name == _MANIFEST and not manifest)
         if not has_digest(path, ours.get(name := path.relative_to(folder).as_posix()))
     ]
     if foreign:
@@ -119,6 +119,6 @@ def _refuse_foreign_files(folder: Path) -> None:
 
 def _manifest(folder: Path) -> ReportManifest | None:
     try:
-        return ReportManifest.model_validate_json((folder / MANIFEST).read_bytes())
+        return ReportManifest.model_validate_json((folder / _MANIFEST).read_bytes())
     except (OSError, ValidationError):
         return None

@@ -11,11 +11,11 @@ from pathlib import Path
 from trec_rag.core.errors import InputError, suggest
 from trec_rag.core.secrets import holds_secret
 from trec_rag.evaluation.result import JudgeUsage, SavedScores
+from trec_rag.experiment.folder import ARCHIVE_FILE
 from trec_rag.reports.folder import INDEX, swap_in
 from trec_rag.reports.rendering import render
 from trec_rag.reports.results import FinishedExperiment
-from trec_rag.reports.scores import FAMILIES, Scored, row_of, scores_of, stage_totals
-from trec_rag.submission.files import ARCHIVE_FILE
+from trec_rag.reports.scores import FAMILIES, KindScores, row_of, scores_of, stage_totals
 
 # So many words in a row are a quotation and no coincidence.
 _QUOTED_WORDS = 6
@@ -34,7 +34,81 @@ generation.strategy generation.model generation.maximum_words generation.verify
 _FIGURES = ("depth", "spans", "words", "cited_documents", "seconds", "dollars")
 
 
-def machine_leak(text: str) -> str:
+def write_public(
+    experiment: FinishedExperiment, output: Path | None = None, omit: Collection[str] = ()
+) -> Path:
+    experiment.check()
+    scores = scores_of(experiment)
+    fields = {key: experiment.settings[key] for key in _SETTINGS if key in experiment.settings}
+    fields |= {f"{s.name}.judge": s.result.judge for s in scores if s.result and s.result.judge}
+    for key in omit:
+        if key not in fields:
+            raise InputError(f"--omit: the page has no field '{key}'. {suggest(key, fields)}")
+    fields = {key: value for key, value in fields.items() if key not in omit}
+    _refuse_leaks(
+        {key: value for key, value in fields.items() if isinstance(value, str)}, experiment
+    )
+    rows = [row_of(records) for records in experiment.topics()]
+    page = render(
+        "public",
+        fields=fields,
+        # Sorted by the plots, so no figure can be tied to its topic.
+        rows=[{name: getattr(row, name) for name in _FIGURES} for row in rows],
+        counts={
+            "unfinished": len(experiment.unfinished),
+            "with a fallback or note": sum(bool(row.notes) for row in rows),
+            "with a gap in the answer": sum(row.gaps > 0 for row in rows),
+        },
+        warnings=experiment.warnings,
+        families=FAMILIES,
+        scores=list(map(_figures_only, scores)),
+        stages=stage_totals(rows),
+    )
+    if leak := _machine_leak(page.partition("<body>")[2]):
+        raise InputError(f"The public page would hold {leak}, so it was not written.")
+    return swap_in(output or experiment.folder.path / "report-public", [(INDEX, page)], public=True)
+
+
+def _figures_only(scored: KindScores) -> KindScores:
+    if not (full := scored.result):
+        return scored
+    repaired = full.receipt and full.receipt.judge_repaired_answers
+    result = SavedScores(
+        kind=full.kind,
+        complete=full.complete,
+        metrics=full.metrics,
+        unavailable=full.unavailable,
+        topics={str(number): own for number, own in enumerate(full.topics.values())},
+        inputs={},
+        receipt=JudgeUsage(judge="", judge_repaired_answers=True) if repaired else None,
+        notes=("The qrels are model-made.",) if getattr(full, "model_made_qrels", False) else (),
+    )
+    return scored._replace(result=result.model_copy(update={"asked": scored.metrics}))
+
+
+def _refuse_leaks(fields: dict[str, str], experiment: FinishedExperiment) -> None:
+    leaks = _corpus_leaks(fields, _documents(experiment))
+    leaks |= {key: leak for key, text in fields.items() if (leak := _machine_leak(text))}
+    if leaks:
+        found = "; ".join(f"{key} holds {leak}" for key, leak in leaks.items())
+        options = " ".join(f"--omit {key}" for key in leaks)
+        raise InputError(f"No public report was written: {found}. Add {options}.")
+
+
+def _documents(experiment: FinishedExperiment) -> Iterator[tuple[str, str]]:
+    """Each id that the experiment met, with all the text that it holds of it."""
+    for records in experiment.topics():
+        yield from ((id, "") for id in (records.search.bodies if records.search else ()))
+        spans = [*(records.handoff.passages.values() if records.handoff else ())]
+        spans += records.answer.sources if records.answer else []
+        yield from ((span.document_id, f"{span.title}\n{span.quote}") for span in spans)
+    if experiment.retrieval:
+        with zipfile.ZipFile(experiment.folder.path / ARCHIVE_FILE) as archive:
+            for row in map(json.loads, archive.open(archive.namelist()[0])):
+                yield row["docid"], f"{row['title']}\n{row['text']}"
+
+
+def _machine_leak(text: str) -> str:
     """What the text, or page, gives away about this machine, if anything."""
     text = html.unescape(re.sub(r"<script>.*</script>", "", text, flags=re.DOTALL))
     if holds_secret(text):
@@ -44,7 +118,9 @@ def machine_leak(text: str) -> str:
     return "a local path" if _PATH.search(text) or any(map(os.path.exists, relative)) else ""
 
 
-def corpus_leaks(fields: Mapping[str, str], documents: Iterable[tuple[str, str]]) -> dict[str, str]:
+def _corpus_leaks(
+    fields: Mapping[str, str], documents: Iterable[tuple[str, str]]
+) -> dict[str, str]:
     """What each field gives away of these ids and texts."""
     phrases = {
         " ".join(words[start : start + _QUOTED_WORDS]): key
@@ -64,75 +140,3 @@ def corpus_leaks(fields: Mapping[str, str], documents: Iterable[tuple[str, str]]
 
 def _words(text: str) -> list[str]:
     return re.findall(r"\w+", text.casefold())
-
-
-def write_public(
-    sealed: FinishedExperiment, output: Path | None = None, omit: Collection[str] = ()
-) -> Path:
-    sealed.check()
-    scores = scores_of(sealed)
-    fields = {key: sealed.settings[key] for key in _SETTINGS if key in sealed.settings}
-    fields |= {f"{s.name}.judge": s.result.judge for s in scores if s.result and s.result.judge}
-    for key in omit:
-        if key not in fields:
-            raise InputError(f"--omit: the page has no field '{key}'. {suggest(key, fields)}")
-    fields = {key: value for key, value in fields.items() if key not in omit}
-    _refuse_leaks({key: value for key, value in fields.items() if isinstance(value, str)}, sealed)
-    rows = [row_of(records) for records in sealed.topics()]
-    page = render(
-        "public",
-        fields=fields,
-        # Sorted by the plots, so no figure can be tied to its topic.
-        rows=[{name: getattr(row, name) for name in _FIGURES} for row in rows],
-        counts={
-            "unfinished": len(sealed.unfinished),
-            "with a fallback or note": sum(bool(row.notes) for row in rows),
-            "with a gap in the answer": sum(row.gaps > 0 for row in rows),
-        },
-        warnings=sealed.warnings,
-        families=FAMILIES,
-        scores=list(map(_figures_only, scores)),
-        stages=stage_totals(rows),
-    )
-    if leak := machine_leak(page.partition("<body>")[2]):
-        raise InputError(f"The public page would hold {leak}, so it was not written.")
-    return swap_in(output or sealed.folder / "report-public", [(INDEX, page)], public=True)
-
-
-def _figures_only(scored: Scored) -> Scored:
-    if not (full := scored.result):
-        return scored
-    repaired = full.receipt and full.receipt.judge_repaired_answers
-    result = SavedScores(
-        kind=full.kind,
-        complete=full.complete,
-        metrics=full.metrics,
-        unavailable=full.unavailable,
-        topics={str(number): own for number, own in enumerate(full.topics.values())},
-        inputs={},
-        receipt=JudgeUsage(judge="", judge_repaired_answers=True) if repaired else None,
-        notes=("The qrels are model-made.",) * getattr(full, "model_made_qrels", False),
-    )
-    return scored._replace(result=result.model_copy(update={"asked": scored.metrics}))
-
-
-def _refuse_leaks(fields: dict[str, str], sealed: FinishedExperiment) -> None:
-    leaks = corpus_leaks(fields, _documents(sealed))
-    leaks |= {key: leak for key, text in fields.items() if (leak := machine_leak(text))}
-    if leaks:
-        found = "; ".join(f"{key} holds {leak}" for key, leak in leaks.items())
-        options = " ".join(f"--omit {key}" for key in leaks)
-        raise InputError(f"No public report was written: {found}. Add {options}.")
-
-
-def _documents(sealed: FinishedExperiment) -> Iterator[tuple[str, str]]:
-    """Each id that the experiment met, with all the text that it holds of it."""
-    for records in sealed.topics():
-        yield from ((id, "") for id in (records.search.bodies if records.search else ()))
-        spans = [*(records.handoff.passages.values() if records.handoff else ())]
-        spans += records.answer.sources if records.answer else []
-        yield from ((span.document_id, f"{span.title}\n{span.quote}") for span in spans)
-    if sealed.retrieval:
-        with zipfile.ZipFile(sealed.folder / ARCHIVE_FILE) as archive:
-            for row in map(json.loads, archive.open(archive.namelist()[0])):
-                yield row["docid"], f"{row['title']}\n{row['text']}"

@@ -15,60 +15,10 @@ from trec_rag.core.storage.files import safe_name
 from trec_rag.core.text.markup import Cited, html_of
 
 # Of the plotting area, in SVG units.
-WIDTH, HEIGHT = 300, 90
+_WIDTH, _HEIGHT = 300, 90
 _BINS = 20
 
 _TEMPLATES = Path(__file__).with_name("templates")
-
-
-class Bars(NamedTuple):
-    """Two SVG paths, for the bars that stand out and for the others, on a scale."""
-
-    strong: str
-    faint: str
-    low: float
-    high: float
-
-    def y(self, value: float) -> float:
-        return round(HEIGHT * (self.high - value) / ((self.high - self.low) or 1), 1)
-
-
-class Histogram(NamedTuple):
-    bars: Bars
-    low: float
-    high: float
-    mean: float
-
-    @property
-    def mean_x(self) -> float:
-        return round(WIDTH * (self.mean - self.low) / (self.high - self.low), 1)
-
-
-def bars(values: Sequence[tuple[float, bool]], low: float, high: float, base: float) -> Bars:
-    """Each value, and whether it stands out, as a bar from `base`."""
-    scale, step = Bars("", "", low, high), WIDTH / len(values)
-    width = step * 0.8 if step > 3 else step
-    paths = {True: "", False: ""}
-    for number, (value, strong) in enumerate(values):
-        if value != base:
-            foot, head = scale.y(base), scale.y(value)
-            paths[strong] += f"M{number * step:.2f} {foot}V{head}h{width:.2f}V{foot}z"
-    return Bars(paths[True], paths[False], low, high)
-
-
-def histogram(values: Iterable[float | None], least_high: float = 0) -> Histogram | None:
-    known = [value for value in values if value is not None]
-    if not known:
-        return None
-    low, high = min(0, *known), max(least_high, *known) or 1
-    counts = Counter(min(int(_BINS * (value - low) / (high - low)), _BINS - 1) for value in known)
-    heights = [(counts[bin], True) for bin in range(_BINS)]
-    return Histogram(bars(heights, 0, max(counts.values()), 0), low, high, sum(known) / len(known))
-
-
-def differences(deltas: Sequence[float]) -> Bars:
-    reach = max(map(abs, deltas)) or 1
-    return bars([(delta, delta > 0) for delta in sorted(deltas, reverse=True)], -reach, reach, 0)
 
 
 def render(template: str, **values: object) -> str:
@@ -79,6 +29,58 @@ def page_name(topic_id: str) -> str:
     return f"topics/{safe_name(topic_id)}.html"
 
 
+class _Bars(NamedTuple):
+    """Two SVG paths, for the bars that stand out and for the others, on a scale."""
+
+    strong: str
+    faint: str
+    low: float
+    high: float
+
+    def y(self, value: float) -> float:
+        return round(_HEIGHT * (self.high - value) / ((self.high - self.low) or 1), 1)
+
+
+class _Histogram(NamedTuple):
+    bars: _Bars
+    low: float
+    high: float
+    mean: float
+
+    @property
+    def mean_x(self) -> float:
+        return round(_WIDTH * (self.mean - self.low) / (self.high - self.low), 1)
+
+
+def _bars(values: Sequence[tuple[float, bool]], low: float, high: float, base: float) -> _Bars:
+    """Each value, and whether it stands out, as a bar from `base`."""
+    scale, step = _Bars("", "", low, high), _WIDTH / len(values)
+    width = step * 0.8 if step > 3 else step
+    paths = {True: "", False: ""}
+    for number, (value, strong) in enumerate(values):
+        if value != base:
+            foot, head = scale.y(base), scale.y(value)
+            paths[strong] += f"M{number * step:.2f} {foot}V{head}h{width:.2f}V{foot}z"
+    return _Bars(paths[True], paths[False], low, high)
+
+
+def _histogram(values: Iterable[float | None], least_high: float = 0) -> _Histogram | None:
+    known = [value for value in values if value is not None]
+    if not known:
+        return None
+    low, high = min(0, *known), max(least_high, *known) or 1
+    counts = Counter(min(int(_BINS * (value - low) / (high - low)), _BINS - 1) for value in known)
+    heights = [(counts[bin], True) for bin in range(_BINS)]
+    return _Histogram(
+        _bars(heights, 0, max(counts.values()), 0), low, high, sum(known) / len(known)
+    )
+
+
+def _differences(deltas: Sequence[float]) -> _Bars:
+    reach = max(map(abs, deltas)) or 1
+    return _bars([(delta, delta > 0) for delta in sorted(deltas, reverse=True)], -reach, reach, 0)
+
+
 def _figure(value: float | None, form: str = ",.0f") -> str:
     return "–" if value is None else format(value, form)
 
@@ -86,9 +88,9 @@ def _figure(value: float | None, form: str = ",.0f") -> str:
 def _setting(value: object) -> str:
     if isinstance(value, list):
         return ", ".join(map(str, value))
-    text = (
-        "none" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
-    )
+    if isinstance(value, bool | None):
+        return str(value).lower()
+    text = str(value)
     return text[:19] + "…" if text.startswith("sha256:") else text
 
 
@@ -112,7 +114,7 @@ def _environment() -> Environment:
         "style": (_TEMPLATES / "report.css").read_text(encoding="utf-8"),
         "script": script,
         "script_hash": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        "plots": {"bars": bars, "differences": differences, "histogram": histogram},
+        "plots": {"bars": _bars, "differences": _differences, "histogram": _histogram},
         "Cited": Cited,
         "NEAREST_LABEL": NEAREST_LABEL,
     }

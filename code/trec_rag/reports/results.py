@@ -1,43 +1,40 @@
 """A finished experiment's records, read through its manifests."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from pydantic import JsonValue
 
-from trec_rag.core.config.loading import load_config
 from trec_rag.core.errors import InputError, listing
 from trec_rag.core.records.answers import Answer
 from trec_rag.core.records.documents import Record, Span
 from trec_rag.core.records.evidence import Handoff, Submission
 from trec_rag.core.records.research import Research
 from trec_rag.core.records.retrieval import Result, SearchResult, Topic
-from trec_rag.core.storage.files import safe_name
 from trec_rag.core.storage.hashing import has_digest
-from trec_rag.evaluation.result import SUBJECTS, SavedScores, read_kept
-from trec_rag.experiment.publish import (
+from trec_rag.evaluation.result import SUBJECTS, SavedScores, read_saved
+from trec_rag.experiment.folder import (
     ANSWERS_MANIFEST,
-    RECEIPT_FILE,
+    DETAILS_FILE,
+    HANDOFF_FILE,
     RETRIEVAL_MANIFEST,
+    ExperimentFolder,
     Manifest,
-    read_manifest,
 )
-from trec_rag.handoff.stage import FILE_NAME as HANDOFF_FILE
 from trec_rag.handoff.stage import HandoffFile, read_handoff_file
-from trec_rag.rag.shape import DETAILS_FILE
 from trec_rag.runner.checkpoints import Checkpoints
 
-R = TypeVar("R", bound=Result)
+_R = TypeVar("_R", bound=Result)
 
 # These only join other stages' records, and are large.
-_SILENT = ("bundle", "handoff")
+_JOINING = ("bundle", "handoff")
 
 
-class _Remarks(Result, extra="ignore"):
+class _AnyResult(Result, extra="ignore"):
     """Any stage's result, for its notes."""
 
 
@@ -52,8 +49,8 @@ class TopicRecords:
     topic: Topic
     handoff: Handoff | None
     answer: Answer | None
-    # The answer was written from this handoff.
-    bound: bool
+    # The answer was written from this handoff, so its citations can be traced to the evidence.
+    traced: bool
     search: SearchResult | None
     submission: Submission | None
     research: Research | None
@@ -65,7 +62,7 @@ class TopicRecords:
     def citing(self) -> dict[str, list[tuple[int, Span]]]:
         """By document: each citation, after its sentence's number."""
         found: dict[str, list[tuple[int, Span]]] = {}
-        sentences = self.answer.sentences if self.answer and self.bound else ()
+        sentences = self.answer.sentences if self.answer and self.traced else ()
         for number, each in enumerate((each for each in sentences if each.citations), 1):
             for span in each.citations:
                 found.setdefault(span.document_id, []).append((number, span))
@@ -80,51 +77,17 @@ class TopicRecords:
         return sum(known) if known else None
 
 
-def read_records(
-    root: Path, stages: dict[str, str], handoff: Handoff | None, answer: Answer | None, bound: bool
-) -> TopicRecords:
-    first = handoff or answer
-    assert first, "a manifest names only topics that its files hold"
-    with Checkpoints(root, first.topic.id) as ledger:
-
-        def read(stage: str, kind: type[R]) -> R | None:
-            return ledger.read(stages[stage], kind) if stage in stages else None
-
-        search, submission = read("search", SearchResult), read("selection", Submission)
-        research = read("research", Research)
-        known = {"search": search, "selection": submission, "research": research, "answer": answer}
-        results = {s: known.get(s) or read(s, _Remarks) for s in stages if s not in _SILENT}
-        costs = {stage: ledger.cost(fingerprint) for stage, fingerprint in stages.items()}
-    notes = [
-        Note(stage=stage, text=text, provisional=result.provisional)
-        for stage, result in results.items()
-        if result
-        for text in result.notes
-    ]
-    if lost := [stage for stage, result in results.items() if not result]:
-        text = f"The topic's ledger has no intact record of {', '.join(lost)}."
-        notes.append(Note(stage="report", text=text))
-    return TopicRecords(
-        first.topic, handoff, answer, bound, search, submission, research, notes, costs
-    )
-
-
 @dataclass(frozen=True)
 class FinishedExperiment:
-    # Holds the published files.
-    folder: Path
-    # The experiment's root: `folder`, unless that is a subset's.
-    ledgers: Path
-    # Where to look for the handoff, if the answers were written from another experiment's.
-    other_handoff: Path | None = None
+    folder: ExperimentFolder
 
     @cached_property
     def retrieval(self) -> Manifest | None:
-        return read_manifest(self.folder / RETRIEVAL_MANIFEST)
+        return self.folder.manifest(RETRIEVAL_MANIFEST)
 
     @cached_property
     def answering(self) -> Manifest | None:
-        return read_manifest(self.folder / ANSWERS_MANIFEST)
+        return self.folder.manifest(ANSWERS_MANIFEST)
 
     @property
     def manifests(self) -> list[Manifest]:
@@ -133,7 +96,7 @@ class FinishedExperiment:
     @property
     def name(self) -> str:
         run_id = str(self.settings["submission.run_id"])
-        return run_id if self.folder == self.ledgers else f"{run_id} · {self.folder.name}"
+        return f"{run_id} · {self.folder.path.name}" if self.folder.is_subset else run_id
 
     @cached_property
     def settings(self) -> dict[str, JsonValue]:
@@ -145,29 +108,25 @@ class FinishedExperiment:
 
     @cached_property
     def evaluations(self) -> dict[str, SavedScores]:
-        return {kind: kept for kind in SUBJECTS if (kept := read_kept(self.folder, kind))}
+        return {kind: saved for kind in SUBJECTS if (saved := read_saved(self.folder.path, kind))}
 
     @cached_property
     def unfinished(self) -> dict[str, str]:
         """Why topics are missing here. Only the last command's receipt can say."""
         try:
-            topics = json.loads((self.ledgers / RECEIPT_FILE).read_bytes())["topics"]
+            topics = json.loads(self.folder.receipt_path.read_bytes())["topics"]
             failed = {id: t["reason"] for id, t in topics.items() if t["status"] == "unfinished"}
         except (OSError, ValueError, KeyError, TypeError, AttributeError):
             return {}
-        if self.is_partial:
+        if self.folder.is_partial:
             return {id: why for id, why in failed.items() if id not in self.topic_ids}
         return {} if self.answering else {id: failed[id] for id in self.topic_ids if id in failed}
-
-    @property
-    def is_partial(self) -> bool:
-        return self.folder != self.ledgers and self.folder.name.startswith("partial-")
 
     @property
     def warnings(self) -> list[str]:
         holds = {
             "This is a partial result: the topics that did not finish are left out of every "
-            "figure.": self.is_partial,
+            "figure.": self.folder.is_partial,
             "An outage forced a fallback, so these results are provisional. Running the "
             "experiment again may improve them.": any(each.provisional for each in self.manifests),
             "The answers were written from another handoff than the one here, so their citations "
@@ -180,70 +139,84 @@ class FinishedExperiment:
         return [warning for warning, held in holds.items() if held]
 
     def check(self) -> None:
+        """Refuses a folder that holds no experiment, or whose files are not the sealed ones."""
+        path = self.folder.path
         if not self.manifests:
-            subsets = sorted(str(path) for path in self.ledgers.glob("subsets/[!.]*"))
-            other = f", or name a subset's folder: {listing(subsets)}" if subsets else ""
-            raise InputError(f"{self.folder} holds no finished experiment. Run it first{other}.")
+            subsets = listing(map(str, self.folder.subset_paths))
+            other = f", or name a subset's folder: {subsets}" if subsets else ""
+            raise InputError(f"{path} holds no finished experiment. Run it first{other}.")
         for name in (RETRIEVAL_MANIFEST, ANSWERS_MANIFEST):
-            if (self.folder / name).exists() and not read_manifest(self.folder / name):
-                raise _broken(self.folder / name, "cannot be read")
+            if (path / name).exists() and not self.folder.manifest(name):
+                raise _broken(path / name, "cannot be read")
         for name, digest in (item for each in self.manifests for item in each.files.items()):
-            path = self.folder / name
-            if not has_digest(path, digest):
-                raise _broken(path, "is missing, or was changed after it was sealed")
+            if not has_digest(path / name, digest):
+                raise _broken(path / name, "is missing, or was changed after it was sealed")
 
     def topics(self) -> Iterator[TopicRecords]:
         for id in self.topic_ids:
             stages = {k: v for each in self.manifests for k, v in each.topics.get(id, {}).items()}
             handoff = self._own_handoff.handoffs.get(id) or self._written_from.get(id)
-            bound = id in self._written_from
-            yield read_records(self.ledgers, stages, handoff, self._answers.get(id), bound)
+            traced = id in self._written_from
+            yield _read_records(self.folder.root, stages, handoff, self._answers.get(id), traced)
 
     @property
-    def handoff_paths(self) -> list[Path]:
-        """A subset's answers may come from the handoff of all the topics."""
-        own = self.folder if self.retrieval else self.ledgers
-        return [
-            path for path in (own / HANDOFF_FILE, self.other_handoff) if path and path.is_file()
-        ]
+    def other_handoffs(self) -> list[Path]:
+        """Where answers that have no handoff beside them may have come from."""
+        if self.retrieval:
+            return []
+        named = self.folder.config.inputs.handoff_manifest if self.folder.config else None
+        paths = [self.folder.root / HANDOFF_FILE, named]
+        return [path for path in paths if path and path.is_file()]
 
     @cached_property
     def _answers(self) -> dict[str, Answer]:
-        lines = (self.folder / DETAILS_FILE).read_bytes().splitlines() if self.answering else []
+        if not self.answering:
+            return {}
+        lines = (self.folder.path / DETAILS_FILE).read_bytes().splitlines()
         return {each.topic.id: each for each in map(Answer.model_validate_json, lines)}
 
     @cached_property
     def _own_handoff(self) -> HandoffFile:
-        return read_handoff_file(self.folder / HANDOFF_FILE) if self.retrieval else HandoffFile()
+        path = self.folder.path / HANDOFF_FILE
+        return read_handoff_file(path) if self.retrieval else HandoffFile()
 
     @cached_property
     def _written_from(self) -> dict[str, Handoff]:
         if not self.answering:
             return {}
-        others = map(read_handoff_file, self.handoff_paths)
+        others = map(read_handoff_file, self.other_handoffs)
         for found in [self._own_handoff] if self.retrieval else others:
             if found.is_source_of(self.answering):
                 return found.handoffs
         return {}
 
 
-def open_experiment(
-    source: Path, overrides: Mapping[str, Any], subset: str = ""
-) -> FinishedExperiment:
-    """From a config, an experiment's folder or a subset's."""
-    if source.is_dir():
-        if overrides:
-            raise InputError(f"--set changes a config, and {source} is a folder. Give the config.")
-        root, handoff = source, None
-        if (whole := source.resolve()).parent.name == "subsets":
-            return FinishedExperiment(
-                source if source.name == whole.name else whole, whole.parents[1]
-            )
-    else:
-        config = load_config(source, overrides)
-        root, handoff = config.output_dir, config.inputs.handoff_manifest
-    return FinishedExperiment(
-        root / "subsets" / safe_name(subset) if subset else root, root, handoff
+def _read_records(
+    root: Path, stages: dict[str, str], handoff: Handoff | None, answer: Answer | None, traced: bool
+) -> TopicRecords:
+    first = handoff or answer
+    assert first, "a manifest names only topics that its files hold"
+    with Checkpoints(root, first.topic.id) as checkpoints:
+
+        def read(stage: str, kind: type[_R]) -> _R | None:
+            return checkpoints.read(stages[stage], kind) if stage in stages else None
+
+        search, submission = read("search", SearchResult), read("selection", Submission)
+        research = read("research", Research)
+        known = {"search": search, "selection": submission, "research": research, "answer": answer}
+        results = {s: known.get(s) or read(s, _AnyResult) for s in stages if s not in _JOINING}
+        costs = {stage: checkpoints.cost(fingerprint) for stage, fingerprint in stages.items()}
+    notes = [
+        Note(stage=stage, text=text, provisional=result.provisional)
+        for stage, result in results.items()
+        if result
+        for text in result.notes
+    ]
+    if lost := [stage for stage, result in results.items() if not result]:
+        text = f"The topic's checkpoints have no intact record of {', '.join(lost)}."
+        notes.append(Note(stage="report", text=text))
+    return TopicRecords(
+        first.topic, handoff, answer, traced, search, submission, research, notes, costs
     )
 
 

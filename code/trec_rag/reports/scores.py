@@ -5,20 +5,21 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from trec_rag.core.records.retrieval import Topic
-from trec_rag.evaluation.result import SUBJECTS, SavedScores, kept_path
-from trec_rag.experiment.publish import RETRIEVAL_MANIFEST
+from trec_rag.evaluation.result import SUBJECTS, SavedScores, saved_path
+from trec_rag.experiment.folder import RETRIEVAL_MANIFEST
 from trec_rag.reports.results import FinishedExperiment, Note, TopicRecords
 
+NOT_EVALUATED = "not evaluated yet"
 _COSTS = ("seconds", "chat_calls", "input_tokens", "output_tokens", "cost_usd", "pairs_scored")
 
 
-class Kind(NamedTuple):
+class ScoreKind(NamedTuple):
     family: str
     title: str
     # What makes it.
     command: str
     # The metrics that comparisons test, with their short names. The first heads a column.
-    chief: dict[str, str]
+    primary: dict[str, str]
 
 
 FAMILIES = {
@@ -28,31 +29,31 @@ FAMILIES = {
 }
 
 KINDS = {
-    "run": Kind(
+    "run": ScoreKind(
         "Retrieval",
         "The run, by qrels",
         "eval run CONFIG --qrels FILE",
         {name: name for name in ("ndcg@10", "map", "set_P", "set_recall", "gain")},
     ),
-    "nuggets": Kind(
+    "nuggets": ScoreKind(
         "Coverage",
         "Gold nuggets in the answers",
         "eval nuggets ANSWERS --nuggets FILE",
         {"vital_strict": "vital nuggets", "all": "all nuggets"},
     ),
-    "coverage": Kind(
+    "coverage": ScoreKind(
         "Coverage",
         "Obligations met by the claims",
         "eval coverage CONFIG",
         {"required_coverage": "obligations"},
     ),
-    "rubrics": Kind(
+    "rubrics": ScoreKind(
         "Coverage",
         "Rubrics met by the answers",
         "eval rubrics ANSWERS --rubrics FILE",
         {"ternary_score": "rubrics"},
     ),
-    "support": Kind(
+    "support": ScoreKind(
         "Citations",
         "Support for the answers",
         "eval support ANSWERS",
@@ -64,11 +65,11 @@ KINDS = {
 }
 
 
-class Scored(NamedTuple):
+class KindScores(NamedTuple):
     """One kind of evaluation: its result, or else why there is none."""
 
     name: str
-    kind: Kind
+    kind: ScoreKind
     result: SavedScores | None
     reason: str = ""
     # Running the kind's command would give a result.
@@ -81,14 +82,14 @@ class Scored(NamedTuple):
         return list(getattr(self.result, "asked", self.result.metrics))
 
     @property
-    def chief(self) -> dict[str, str]:
+    def primary(self) -> dict[str, str]:
         known = [m for m in self.metrics if self.result and self.result.metrics[m] is not None]
-        usual = {metric: short for metric, short in self.kind.chief.items() if metric in known}
+        usual = {metric: short for metric, short in self.kind.primary.items() if metric in known}
         return usual or {metric: metric for metric in known if self.name == "run"}
 
     @property
     def headline(self) -> str | None:
-        return next(iter(self.chief), None)
+        return next(iter(self.primary), None)
 
     def is_low(self, topic_id: str) -> bool:
         value = self.of(topic_id)
@@ -100,23 +101,22 @@ class Scored(NamedTuple):
         return own.get(metric or self.headline or "")
 
 
-def scores_of(sealed: FinishedExperiment) -> list[Scored]:
+def scores_of(experiment: FinishedExperiment) -> list[KindScores]:
     """Of every kind, but for rubrics where none were ever tried."""
     found = []
     for name, kind in KINDS.items():
-        of_retrieval = SUBJECTS[name][1] == RETRIEVAL_MANIFEST
-        if result := sealed.evaluations.get(name):
-            found.append(Scored(name, kind, result))
-        elif kept_path(sealed.folder, name).exists():
-            reason = "the stored scores are not those of the file that is published now"
-            found.append(Scored(name, kind, None, reason, possible=True))
-        elif name == "rubrics":
-            continue
-        elif sealed.retrieval if of_retrieval else sealed.answering:
-            found.append(Scored(name, kind, None, "not evaluated yet", possible=True))
+        if SUBJECTS[name][1] == RETRIEVAL_MANIFEST:
+            manifest, files = experiment.retrieval, "retrieval files"
         else:
-            lacking = "retrieval files" if of_retrieval else "answers"
-            found.append(Scored(name, kind, None, f"this experiment has no {lacking}"))
+            manifest, files = experiment.answering, "answers"
+        if result := experiment.evaluations.get(name):
+            found.append(KindScores(name, kind, result))
+        elif saved_path(experiment.folder.path, name).exists():
+            reason = "the stored scores are not those of the file that is published now"
+            found.append(KindScores(name, kind, None, reason, possible=True))
+        elif name != "rubrics":
+            reason = NOT_EVALUATED if manifest else f"this experiment has no {files}"
+            found.append(KindScores(name, kind, None, reason, possible=bool(manifest)))
     return found
 
 

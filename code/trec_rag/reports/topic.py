@@ -10,14 +10,14 @@ from trec_rag.core.text.lexical import terms
 from trec_rag.reports.answer import AnswerLine, lines_of, other_changes
 from trec_rag.reports.rendering import render
 from trec_rag.reports.results import FinishedExperiment, TopicRecords
-from trec_rag.reports.scores import FAMILIES, Scored, TopicRow, stage_totals
+from trec_rag.reports.scores import FAMILIES, KindScores, TopicRow, stage_totals
 
 # Past these, a document is listed only if it gave evidence.
 _LISTED = 150
 _LEAST_PLOTTED = 100
 
 
-class LaneFunnel(NamedTuple):
+class _LaneFunnel(NamedTuple):
     lane: Lane
     # None without the search's record.
     result: LaneResult | None
@@ -36,8 +36,8 @@ class LaneFunnel(NamedTuple):
         return [(p.score, any(_within(f, p) for f, _ in self.findings)) for p in scored]
 
 
-class Fate(NamedTuple):
-    """Of a document."""
+class _DocumentFunnel(NamedTuple):
+    """How far a document got."""
 
     choice: Selection
     # In the run.
@@ -48,14 +48,57 @@ class Fate(NamedTuple):
     sentences: list[int]
 
 
-def lane_funnels(records: TopicRecords) -> list[LaneFunnel]:
+def topic_page(
+    experiment: FinishedExperiment,
+    records: TopicRecords,
+    row: TopicRow,
+    scores: Sequence[KindScores],
+) -> str:
+    id, answer, ids = records.topic.id, records.answer, experiment.topic_ids
+    labels = {
+        (each["sentence"], each["document_id"]): each["label"]
+        for each in _details(experiment, "support", "citations") or ()
+        if each["topic_id"] == id
+    }
+    passages = records.handoff.passages.values() if records.handoff else ()
+    lines = lines_of(answer, passages, labels) if answer else []
+    documents, place = _document_funnels(records), ids.index(id)
+    chances = sorted(
+        ((each.choice.chance, each.choice.selected) for each in documents if each.choice.chance),
+        reverse=True,
+    )
+    return render(
+        "topic",
+        experiment=experiment,
+        records=records,
+        row=row,
+        previous=ids[place - 1] if place else None,
+        following=ids[place + 1] if place + 1 < len(ids) else None,
+        lines=lines,
+        changes=other_changes(answer, lines) if answer else [],
+        funnels=_lane_funnels(records),
+        retrieved=len(documents),
+        documents=[each for n, each in enumerate(documents) if n < _LISTED or each.spans],
+        read=len(chances),
+        chances=chances[: max(_LEAST_PLOTTED, 2 * (row.depth or 0))],
+        cutoff=experiment.settings.get("submission.least_chance"),
+        obligations=(_details(experiment, "coverage", "obligations") or {}).get(id, []),
+        criteria=(_details(experiment, "rubrics", "criteria") or {}).get(id, []),
+        nuggets=_nuggets(experiment, records, lines, documents),
+        families=FAMILIES,
+        scores=scores,
+        stages=stage_totals([row]),
+    )
+
+
+def _lane_funnels(records: TopicRecords) -> list[_LaneFunnel]:
     groups = records.handoff.groups if records.handoff else ()
     findings = {
         group.lane.id: [(each, records.cited_by(each.span)) for each in group.findings]
         for group in groups
     }
     if not records.search:
-        return [LaneFunnel(group.lane, None, None, findings[group.lane.id]) for group in groups]
+        return [_LaneFunnel(group.lane, None, None, findings[group.lane.id]) for group in groups]
     every = {each[0].span.id: each for own in findings.values() for each in own}.values()
     funnels = []
     for result in records.search.lanes:
@@ -65,11 +108,11 @@ def lane_funnels(records: TopicRecords) -> list[LaneFunnel]:
             own = [each for each in every if any(_within(each[0], p) for p in result.passages)]
         events = [event for event in records.search.events if event.lane_id == result.lane.id]
         hits = {id for event in events for id, _ in event.hits} or result.ranking
-        funnels.append(LaneFunnel(result.lane, result, len(hits), own))
+        funnels.append(_LaneFunnel(result.lane, result, len(hits), own))
     return funnels
 
 
-def fates(records: TopicRecords) -> list[Fate]:
+def _document_funnels(records: TopicRecords) -> list[_DocumentFunnel]:
     """The run's documents in its order, and then the others by their chance."""
     if not (records.submission and records.handoff):
         return []
@@ -80,7 +123,7 @@ def fates(records: TopicRecords) -> list[Fate]:
     spans = Counter(span.document_id for span in records.handoff.spans.values())
     titles = {span.document_id: span.title for span in records.handoff.passages.values()}
     found = [
-        Fate(
+        _DocumentFunnel(
             choice,
             ranks.get(id := choice.document_id),
             titles.get(id, ""),
@@ -93,7 +136,7 @@ def fates(records: TopicRecords) -> list[Fate]:
     return sorted(found, key=lambda f: (f.rank or len(ranks) + 1, -(f.choice.chance or 0)))
 
 
-def trail(holders: Collection[str], known: dict[str, Fate]) -> dict[str, int]:
+def _nugget_funnel(holders: Collection[str], known: dict[str, _DocumentFunnel]) -> dict[str, int]:
     """How many of the documents that hold a fact reached each step."""
     own = [known[id] for id in holders if id in known]
     return {
@@ -111,65 +154,25 @@ def _within(finding: Finding, passage: Passage) -> bool:
     return same and span.start < passage.end and passage.start < span.end
 
 
-def topic_page(
-    sealed: FinishedExperiment, records: TopicRecords, row: TopicRow, scores: Sequence[Scored]
-) -> str:
-    id, answer, ids = records.topic.id, records.answer, sealed.topic_ids
-    labels = {
-        (each["sentence"], each["document_id"]): each["label"]
-        for each in _details(sealed, "support", "citations") or ()
-        if each["topic_id"] == id
-    }
-    passages = records.handoff.passages.values() if records.handoff else ()
-    lines = lines_of(answer, passages, labels) if answer else []
-    documents, place = fates(records), ids.index(id)
-    chances = sorted(
-        ((each.choice.chance, each.choice.selected) for each in documents if each.choice.chance),
-        reverse=True,
-    )
-    return render(
-        "topic",
-        sealed=sealed,
-        records=records,
-        row=row,
-        previous=ids[place - 1] if place else None,
-        following=ids[place + 1] if place + 1 < len(ids) else None,
-        lines=lines,
-        changes=other_changes(answer, lines) if answer else [],
-        funnels=lane_funnels(records),
-        retrieved=len(documents),
-        documents=[each for n, each in enumerate(documents) if n < _LISTED or each.spans],
-        read=len(chances),
-        chances=chances[: max(_LEAST_PLOTTED, 2 * (row.depth or 0))],
-        cutoff=sealed.settings.get("submission.least_chance"),
-        obligations=(_details(sealed, "coverage", "obligations") or {}).get(id, []),
-        criteria=(_details(sealed, "rubrics", "criteria") or {}).get(id, []),
-        nuggets=_nuggets(sealed, records, lines, documents),
-        families=FAMILIES,
-        scores=scores,
-        stages=stage_totals([row]),
-    )
-
-
-def _details(sealed: FinishedExperiment, kind: str, name: str) -> Any:
-    result = sealed.evaluations.get(kind)
+def _details(experiment: FinishedExperiment, kind: str, name: str) -> Any:
+    result = experiment.evaluations.get(kind)
     return result.details.get(name) if result else None
 
 
 def _nuggets(
-    sealed: FinishedExperiment,
+    experiment: FinishedExperiment,
     records: TopicRecords,
     lines: list[AnswerLine],
-    documents: list[Fate],
+    documents: list[_DocumentFunnel],
 ) -> list[dict[str, Any]]:
-    """The gold ones, with the sentence that is most like each and its documents' trail."""
+    """The gold ones, with the sentence that is most like each and how far its documents got."""
     id = records.topic.id
-    if not (nuggets := (_details(sealed, "nuggets", "nuggets") or {}).get(id)):
+    if not (nuggets := (_details(experiment, "nuggets", "nuggets") or {}).get(id)):
         return []
-    holders = (_details(sealed, "run", "nugget_documents") or {}).get(id, {})
+    holders = (_details(experiment, "run", "nugget_documents") or {}).get(id, {})
     # Two files may give one id to different nuggets.
-    files = [each.inputs.get("nuggets") for each in sealed.evaluations.values()]
-    traced = records.bound and documents and len({each.sha256 for each in files if each}) == 1
+    files = [each.inputs.get("nuggets") for each in experiment.evaluations.values()]
+    traced = records.traced and documents and len({each.sha256 for each in files if each}) == 1
     known = {each.choice.document_id: each for each in documents}
     words = [(set(terms(line.text)), line) for line in lines if line.sources]
     found = []
@@ -182,6 +185,6 @@ def _nuggets(
         )
         stated = shared and nugget["label"] in ("support", "partial_support")
         own = holders.get(nugget["id"]) if traced else None
-        steps = None if own is None else trail(own, known)
-        found.append(nugget | {"closest": closest if stated else None, "trail": steps})
+        steps = None if own is None else _nugget_funnel(own, known)
+        found.append(nugget | {"closest": closest if stated else None, "funnel": steps})
     return found
