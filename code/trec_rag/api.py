@@ -7,11 +7,10 @@ from typing import Any
 
 from trec_rag.core.config.loading import ConfigSource, chat_overrides, load_config
 from trec_rag.core.config.schema import Config
-from trec_rag.core.errors import InputError, TrecRagError
+from trec_rag.core.errors import InputError, TrecRagError, needs_extra
 from trec_rag.core.records.answers import Answer
 from trec_rag.core.records.research import Research
-from trec_rag.distributed.dispatch import dispatch
-from trec_rag.workflows.experiment import Options
+from trec_rag.workflows.experiment import Options, run_here, runs_on_ray
 from trec_rag.workflows.outcome import Outcome
 from trec_rag.workflows.question import Passages, answer_question, find_passages, research_narrative
 
@@ -188,7 +187,17 @@ def run(
         allow_partial=allow_partial,
         progress=progress,
     )
-    return dispatch("run", _config(config, overrides), options)
+    return run_command("run", _config(config, overrides), options)
+
+
+def run_command(command: str, config: Config, options: Options) -> Outcome:
+    """What `run` and the command line share: any command on a config, on its backend."""
+    if not runs_on_ray(command, config, options):
+        return run_here(command, config, options)
+    with needs_extra("ray"):
+        from trec_rag.distributed.ray.driver import run_on_ray
+
+    return run_on_ray(command, config, options)
 
 
 def _agent_config(

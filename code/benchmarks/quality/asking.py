@@ -6,12 +6,12 @@ from pathlib import Path
 from measuring import Setting
 
 import trec_rag
+from trec_rag.core import usage
 from trec_rag.core.formats.topics import make_topic
 from trec_rag.core.records.retrieval import SearchResult
 from trec_rag.runner.progress import Progress
-from trec_rag.runner.topic import Pipeline
 from trec_rag.workflows.services import Services
-from trec_rag.workflows.stages import stages_for
+from trec_rag.workflows.stages import pipeline_for
 
 
 class Asker:
@@ -29,6 +29,8 @@ class Asker:
         return self._apply("search", question)
 
     def _apply(self, command: str, question: str):
-        config = self.services.config
-        pipeline = Pipeline(stages_for(command, config), config, self.services)
-        return pipeline.apply(make_topic("question", question, question), lambda _: None, {})
+        pipeline = pipeline_for(command, self.services)
+        # Notes would clutter the benchmark's output.
+        with usage.counting():
+            records = pipeline.apply(make_topic("question", question, question))
+        return records[pipeline.stages[-1].output]

@@ -217,7 +217,7 @@ def test_a_killed_merges_folders_are_private_and_vanish(packed, tmp_path, monkey
         Path("modes").write_text(json.dumps([p.stat().st_mode & 0o777 for p in temp.iterdir()]))
         os.kill(os.getpid(), signal.SIGKILL)
 
-    monkeypatch.setattr("trec_rag.distributed.bundles.merge.check_entries", die)
+    monkeypatch.setattr("trec_rag.distributed.bundles.merge._check_entries", die)
     with temporary_folder() as in_use:
         assert killed_at(None, ["bundle", "merge", "run.yaml", "shelf"])
         assert json.loads(Path("modes").read_text()) == [0o700] * 3

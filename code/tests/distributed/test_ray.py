@@ -143,7 +143,7 @@ def test_a_node_that_ray_address_asks_for_is_private_too(cli, project, monkeypat
 
 
 def test_a_local_run_imports_no_ray(project):
-    code = (
-        "import sys, trec_rag; trec_rag.run('run.yaml', dry_run=True); print('ray' in sys.modules)"
-    )
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
+    code = "import sys, trec_rag; trec_rag.run('run.yaml', dry_run=True); print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "trec_rag.runner.executor" in modules
+    assert not {"ray", "trec_rag.distributed"} & set(modules)

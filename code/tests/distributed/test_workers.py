@@ -8,10 +8,10 @@ from chat_server import completion, error, quoting_draft
 from scripted_agent import ScriptedAgent
 
 from trec_rag.core.errors import Unavailable
-from trec_rag.distributed import worker
 from trec_rag.distributed.bundles.store import BundleStore
 from trec_rag.llm.budget import Budget
 from trec_rag.models.engines.cpu import CpuEncoder
+from trec_rag.runner.executor import LocalExecutor
 from trec_rag.runner.stage import Stage
 
 PLAN = "outputs/tiny/plan.json"
@@ -41,7 +41,7 @@ def test_two_workers_with_separate_caches_give_one_machines_files(
     )
     assert published(project.out) == published("alone")
 
-    # With no ledger either, every stage is computed again from the merged cache.
+    # With no checkpoints either, every stage is computed again from the merged cache.
     server.requests.clear()
     replay = ["--set", "experiment.output_dir=replay", "--offline-cache-only", "--json"]
     totals = cli("run", "run.yaml", *chat, *replay).json()["totals"]
@@ -90,7 +90,7 @@ def test_a_worker_refuses_what_was_not_planned_before_it_spends(
     assert "was edited" in refusal(plan="edited.json")
     write_corpus({"other": "Another text."})
     assert "not the corpus that was planned" in refusal()
-    monkeypatch.setattr(worker, "code_version", lambda: "older")
+    monkeypatch.setattr("trec_rag.distributed.plan.code_version", lambda: "older")
     assert "same trec-rag" in refusal()
     assert not server.requests
 
@@ -120,7 +120,7 @@ def test_shards_share_out_the_search_rate(cli, project, monkeypatch):
     cli("run", "run.yaml", *hosted, "--initialize-only")
     monkeypatch.delenv("PYSERINI_MIN_INTERVAL_SECONDS")
     seen = []
-    monkeypatch.setattr(worker, "run_topics", lambda _, pipeline, *__: seen.append(pipeline))
+    monkeypatch.setattr(LocalExecutor, "run", lambda _, runs, pipeline, __: seen.append(pipeline))
     cli("worker", "--plan", PLAN, "--shard", "1/2")
     assert seen[0].services.backend.seconds_per_search == 12
 

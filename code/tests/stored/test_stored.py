@@ -119,7 +119,7 @@ def test_the_plan_keeps_its_seal_when_plans_gain_a_field(monkeypatch):
     class Later(plan.RunPlan):
         added: int = 0
 
-    monkeypatch.setattr(plan, "Plan", Later)
+    monkeypatch.setattr(plan, "RunPlan", Later)
     assert plan.read_plan(OUT / "plan.json").command == "run"
 
 

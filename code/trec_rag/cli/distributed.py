@@ -1,40 +1,40 @@
-"""Commands for many machines: worker, bundle and cloud."""
+"""Commands for many machines: worker, bundle, ray and cloud."""
 
 import re
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Context, Exit, Option, Typer
 
-from trec_rag.cli import cache, display
+from trec_rag.cli import display
 from trec_rag.cli.display import Assignments, Json, overrides
+from trec_rag.cli.experiments import ConfigPath, Subset, Topics, report
 from trec_rag.core.errors import InputError, needs_extra
 
-bundle_app = Typer(no_args_is_help=True, help="Carry topics' results between machines.")
+if TYPE_CHECKING:
+    from trec_rag.core.config.schema import Config
 
-ConfigPath = Annotated[Path, Argument(help="A YAML config.")]
 Urls = Annotated[list[str], Argument(metavar="URL...", help="Bundles, or folders of them.")]
-Topics = Annotated[list[str] | None, Option(metavar="ID", help="Only this topic; repeatable.")]
-Subset = Annotated[Path | None, Option(help="Only this CSV's column topic_id.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace files that differ.")]
 Command = Annotated[
     Literal["run", "retrieve", "agentic"] | None,
     Option(help="Whose stages count; by default the plan's, or else run's."),
 ]
+HeadAddress = Annotated[str, Argument(metavar="HOST:PORT", help="Where the head listens.")]
 
-PANEL = "Many machines"
+_PANEL = "Many machines"
 app = Typer()
-cloud_app = Typer(no_args_is_help=True, help="Run a plan on rented hosts.")
+bundle_app = Typer(no_args_is_help=True, help="Carry topics' results between machines.")
 ray_app = Typer(no_args_is_help=True, help="Start the nodes of a Ray cluster.")
-app.add_typer(bundle_app, name="bundle", rich_help_panel=PANEL)
-app.add_typer(ray_app, name="ray", rich_help_panel=PANEL)
-app.add_typer(cloud_app, name="cloud", rich_help_panel=PANEL)
-app.add_typer(cache.app, name="cache", rich_help_panel="Upkeep")
+cloud_app = Typer(no_args_is_help=True, help="Run a plan on rented hosts.")
+app.add_typer(bundle_app, name="bundle", rich_help_panel=_PANEL)
+app.add_typer(ray_app, name="ray", rich_help_panel=_PANEL)
+app.add_typer(cloud_app, name="cloud", rich_help_panel=_PANEL)
 
 
 @bundle_app.command()
 def pack(
-    config: ConfigPath,
+    path: ConfigPath,
     to: Annotated[
         str | None, Option(metavar="URL", help="A folder or an fsspec URL; else OUTPUT/bundles.")
     ] = None,
@@ -46,18 +46,15 @@ def pack(
     ] = False,
     assignments: Assignments = None,
 ) -> None:
-    """Write each finished topic's ledger, and the cache entries that it needs."""
-    from trec_rag.core.config.loading import load_config
+    """Write each finished topic's checkpoints, and the cache entries that it needs."""
     from trec_rag.distributed.bundles.collect import pack_topics
-    from trec_rag.distributed.plan import planned_command
     from trec_rag.workflows.experiment import Options
 
-    settings = load_config(config, overrides(assignments))
-    options, url = Options(topic or (), topic_subset), to or str(settings.output_dir / "bundles")
-    stages = command or planned_command(settings)
-    for address, held in pack_topics(stages, settings, options, url, unfinished):
+    config, stages = _load(path, assignments, command)
+    options, url = Options(topic or (), topic_subset), to or str(config.output_dir / "bundles")
+    for address, held in pack_topics(stages, config, options, url, unfinished):
         display.say(address)
-        _warn_of(address, held.sealed_only)
+        _warn_of_sealed_only(address, held.sealed_only)
 
 
 @bundle_app.command()
@@ -67,37 +64,25 @@ def verify(urls: Urls, json: Json = False) -> None:
     from trec_rag.distributed.bundles.store import each_bundle
 
     for found in map(bundle.verify, each_bundle(urls)):
-        stages = f"; {len(found.replayed)} stages replayed" * (found.topic is not None)
-        line = f"{found.bundle}: {found.entries:,} entries are whole{stages}"
-        line += "; the topic is unfinished" * (not found.complete)
-        if found.outdated:
-            line += f"; {bundle.outdated_note(found.outdated)}"
-        display.say(found.model_dump_json(ensure_ascii=True) if json else line)
-        _warn_of(found.bundle, found.sealed_only)
-
-
-def _warn_of(address: str, sealed_only: dict[str, str]) -> None:
-    display.warn(
-        f"{address}: {stage} is usable as sealed, but does not replay: {why}"
-        for stage, why in sealed_only.items()
-    )
+        display.say(found.model_dump_json(ensure_ascii=True) if json else str(found))
+        _warn_of_sealed_only(found.bundle, found.sealed_only)
 
 
 @bundle_app.command()
 def merge(
-    config: ConfigPath, urls: Urls, assignments: Assignments = None, json: Json = False
+    path: ConfigPath, urls: Urls, assignments: Assignments = None, json: Json = False
 ) -> None:
     """Add bundles to the experiment and the cache. It is safe to repeat."""
     from trec_rag.core.config.loading import load_config
     from trec_rag.distributed.bundles.collect import merge_bundles
 
-    for merged in merge_bundles(load_config(config, overrides(assignments)), urls):
+    for merged in merge_bundles(load_config(path, overrides(assignments)), urls):
         display.say(merged.model_dump_json(ensure_ascii=True) if json else str(merged))
 
 
 @bundle_app.command()
 def collect(
-    config: ConfigPath,
+    path: ConfigPath,
     url: Annotated[
         str | None, Argument(help="Where the bundles arrive; else OUTPUT/bundles.")
     ] = None,
@@ -112,20 +97,15 @@ def collect(
     json: Json = False,
 ) -> None:
     """Merge what has arrived, name the topics still missing, and publish once all are there."""
-    from trec_rag.cli.experiments import report
-    from trec_rag.core.config.loading import load_config
     from trec_rag.distributed.bundles import collect as collecting
-    from trec_rag.distributed.plan import planned_command
     from trec_rag.workflows.experiment import Options
 
-    settings = load_config(config, overrides(assignments))
+    config, stages = _load(path, assignments, command)
     options = Options(
         topic or (), topic_subset, overwrite=overwrite, allow_partial=allow_partial, progress=True
     )
-    url = url or str(settings.output_dir / "bundles")
-    outcome, refused = collecting.collect(
-        command or planned_command(settings), settings, options, url
-    )
+    url = url or str(config.output_dir / "bundles")
+    outcome, refused = collecting.collect(stages, config, options, url)
     display.warn(outcome.notes)
     if json:
         print(outcome.model_dump_json(indent=1, ensure_ascii=True))
@@ -138,7 +118,7 @@ def collect(
         raise Exit(2 if refused else 1)
 
 
-@app.command(rich_help_panel=PANEL, context_settings={"allow_extra_args": True})
+@app.command(rich_help_panel=_PANEL, context_config={"allow_extra_args": True})
 def worker(
     context: Context,
     plan: Annotated[Path, Option(help="The plan.json that --initialize-only wrote.")],
@@ -180,16 +160,6 @@ def worker(
     raise Exit(0 if receipt.finished else 1)
 
 
-def _shard(text: str) -> tuple[int, int]:
-    match = re.fullmatch(r"([0-9]{1,6})/([0-9]{1,6})", text)
-    if not match or not 1 <= int(match[1]) <= int(match[2]):
-        raise InputError(f"--shard {text}: write K/N with K from 1 to N, such as 2/4.")
-    return int(match[1]), int(match[2])
-
-
-HeadAddress = Annotated[str, Argument(metavar="HOST:PORT", help="Where the head listens.")]
-
-
 @ray_app.command()
 def head(
     address: HeadAddress,
@@ -215,16 +185,9 @@ def join(address: HeadAddress) -> None:
     join_head(host, port)
 
 
-def _host_and_port(text: str) -> tuple[str, int]:
-    match = re.fullmatch(r"([\w-]{1,63}(?:\.[\w-]{1,63})*):([0-9]{1,5})", text, re.ASCII)
-    if not match or not 1 <= int(match[2]) <= 65535:
-        raise InputError(f"{text}: write the head's address as HOST:PORT, such as 10.0.0.1:6379.")
-    return match[1], int(match[2])
-
-
 @cloud_app.command()
 def dstack(
-    config: ConfigPath,
+    path: ConfigPath,
     shards: Annotated[int, Option(min=1, help="How many hosts.")],
     to: Annotated[
         str | None, Option(metavar="URL", help="Where bundles go: hf://buckets/OWNER/NAME/RUN.")
@@ -245,19 +208,16 @@ def dstack(
     json: Json = False,
 ) -> None:
     """Render dstack's tasks with the plan, and show the worst-case cost."""
-    from trec_rag.core.config.loading import load_config
     from trec_rag.distributed.bundles.collect import pack_topics
     from trec_rag.distributed.cloud import dstack as tasks
-    from trec_rag.distributed.plan import planned_command
     from trec_rag.workflows.experiment import Options
 
     if launch and not to:
         raise InputError("--launch needs --to URL, or the results would end with the hosts.")
-    settings = load_config(config, overrides(assignments))
+    config, stages = _load(path, assignments, command)
     rental = tasks.Rental(shards, to, max_price, max_hours, gpu, ray, tuple(secret or ()))
     options = Options(topic or (), topic_subset, overwrite=overwrite)
-    stages = command or planned_command(settings)
-    rendered = tasks.render(stages, settings, options, rental)
+    rendered = tasks.render(stages, config, options, rental)
     lines = [
         *map(str, rendered.tasks),
         f"Secrets to set with `dstack secret set`: {', '.join(rendered.secrets) or 'none'}",
@@ -268,9 +228,39 @@ def dstack(
     display.say(rendered.model_dump_json(indent=1) if json else "\n".join(lines))
     display.warn(rendered.notes)
     if launch and to:
-        for address, _ in pack_topics(stages, settings, options, to, unfinished=True):
+        for address, _ in pack_topics(stages, config, options, to, unfinished=True):
             display.warn([f"Sent what was begun here: {address}"])
         tasks.launch(rendered, to)
         display.warn([f"Launched. Fetch the results with `trec-rag bundle collect`, from {to}"])
     else:
         display.warn(["Nothing was launched. Add --launch to rent the hosts."])
+
+
+def _load(path: Path, assignments: list[str] | None, command: str | None) -> tuple["Config", str]:
+    """The config, and the command whose stages count."""
+    from trec_rag.core.config.loading import load_config
+    from trec_rag.distributed.plan import planned_command
+
+    config = load_config(path, overrides(assignments))
+    return config, command or planned_command(config)
+
+
+def _warn_of_sealed_only(address: str, sealed_only: dict[str, str]) -> None:
+    display.warn(
+        f"{address}: {stage} is usable as sealed, but does not replay: {why}"
+        for stage, why in sealed_only.items()
+    )
+
+
+def _shard(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"([0-9]{1,6})/([0-9]{1,6})", text)
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise InputError(f"--shard {text}: write K/N with K from 1 to N, such as 2/4.")
+    return int(match[1]), int(match[2])
+
+
+def _host_and_port(text: str) -> tuple[str, int]:
+    match = re.fullmatch(r"([\w-]{1,63}(?:\.[\w-]{1,63})*):([0-9]{1,5})", text, re.ASCII)
+    if not match or not 1 <= int(match[2]) <= 65535:
+        raise InputError(f"{text}: write the head's address as HOST:PORT, such as 10.0.0.1:6379.")
+    return match[1], int(match[2])

@@ -19,6 +19,10 @@ if TYPE_CHECKING:
 
 app = Typer()
 
+ConfigPath = Annotated[Path, Argument(metavar="CONFIG", help="A YAML config.")]
+Topics = Annotated[list[str] | None, Option(metavar="ID", help="Only this topic; repeatable.")]
+Subset = Annotated[Path | None, Option(help="Only this CSV's column topic_id.")]
+
 _HELP = {
     "run": "Run every stage: the run files, the handoff and the answers.",
     "retrieve": "Run planning through to the handoff and the run files.",
@@ -42,13 +46,9 @@ def _mount(name: str) -> None:
 
     @app.command(name, help=_HELP[name], rich_help_panel=panel)
     def command(
-        config: Annotated[Path, Argument(help="A YAML config.")],
-        topic: Annotated[
-            list[str] | None, Option(metavar="ID", help="Only this topic; repeatable.")
-        ] = None,
-        topic_subset: Annotated[
-            Path | None, Option(help="Only this CSV's column topic_id.")
-        ] = None,
+        path: ConfigPath,
+        topic: Topics = None,
+        topic_subset: Subset = None,
         retry: Annotated[
             list[str] | None,
             Option(metavar="ID", help="Ask the chat models afresh for this topic; repeatable."),
@@ -79,8 +79,8 @@ def _mount(name: str) -> None:
         ] = False,
         json: Json = False,
     ) -> None:
+        from trec_rag.api import run_command
         from trec_rag.core.config.loading import load_config
-        from trec_rag.distributed.dispatch import dispatch
         from trec_rag.workflows.experiment import Options
         from trec_rag.workflows.stages import made_by
 
@@ -95,15 +95,15 @@ def _mount(name: str) -> None:
             allow_partial=allow_partial,
             progress=True,
         )
-        settings = load_config(config, overrides(assignments))
+        config = load_config(path, overrides(assignments))
         if initialize_only:
-            _initialize(name, settings, options, json)
+            _initialize(name, config, options, json)
             return
-        outcome = dispatch(name, settings, options)
+        outcome = run_command(name, config, options)
         display.warn(outcome.notes)
         display.warn(f"{id}: {note}" for id, each in outcome.topics.items() for note in each.notes)
         if show:
-            for record in outcome.results(made_by(name, settings)).values():
+            for record in outcome.results(made_by(name, config)).values():
                 print(record.model_dump_json(ensure_ascii=True))
         elif json:
             print(outcome.model_dump_json(indent=1, ensure_ascii=True))
@@ -129,9 +129,8 @@ def _initialize(name: str, config: "Config", options: "Options", json: bool) -> 
 
 def report(outcome: "Outcome", dry_run: bool) -> None:
     done = sum(topic.status == "done" for topic in outcome.topics.values())
-    display.say(
-        f"{done} of {len(outcome.topics)} topics {'already ' * dry_run}done in {outcome.output_dir}"
-    )
+    state = "already done" if dry_run else "done"
+    display.say(f"{done} of {len(outcome.topics)} topics {state} in {outcome.output_dir}")
     to_do = {id: ", ".join(topic.stages_to_do) for id, topic in outcome.topics.items()}
     for stages, ids in _grouped(to_do).items():
         display.say(f"To do for {listing(ids)}: {stages}")
@@ -139,7 +138,9 @@ def report(outcome: "Outcome", dry_run: bool) -> None:
         display.say(str(outcome.estimate))
     if calls := outcome.totals.get("chat_calls"):
         cost = f", for ${outcome.totals['cost_usd']:.4f}" if "cost_usd" in outcome.totals else ""
-        display.say(f"{calls:,} chat calls{cost}; ${outcome.spent_usd:.4f} in all is in the ledger")
+        display.say(
+            f"{calls:,} chat calls{cost}; ${outcome.spent_usd:.4f} in all is in the spending log"
+        )
     for path in outcome.files:
         display.say(f"  {path}")
     for evaluation in outcome.evaluations.values():

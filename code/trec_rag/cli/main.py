@@ -15,6 +15,7 @@ import typer
 
 from trec_rag.cli import (
     INTERRUPTED,
+    cache,
     distributed,
     evaluation,
     experiments,
@@ -32,6 +33,7 @@ app = typer.Typer(
 )
 for module in (questions, experiments, reports, submissions, distributed, tools, upkeep):
     app.add_typer(module.app)
+app.add_typer(cache.app, name="cache", rich_help_panel="Upkeep")
 app.add_typer(evaluation.app, name="eval", rich_help_panel="Run an experiment")
 
 

@@ -8,7 +8,7 @@ from importlib.metadata import requires
 from pathlib import Path
 
 from trec_rag.core.errors import TrecRagError, needs_extra
-from trec_rag.distributed.cloud.payload import ROOT
+from trec_rag.distributed.cloud.payload import ROOT, code_files
 
 with needs_extra("modal"):
     import modal
@@ -21,8 +21,6 @@ def _image() -> "modal.Image":
     image = modal.Image.debian_slim(python_version="3.12")
     if not modal.is_local():
         return image
-    from trec_rag.distributed.cloud.payload import code_files
-
     needed = [line.partition(";") for line in requires("trec-rag") or []]
     libraries = [name for name, _, marker in needed if not marker or "'torch'" in marker]
     code = {path.relative_to(ROOT) for path in code_files()}
@@ -70,15 +68,17 @@ def work_shard(plan_json: str, number: int, shards: int, mount: str = _MOUNT) ->
 @app.local_entrypoint()  # type: ignore[untyped-decorator]
 def main(plan: str, shards: int = 1) -> None:
     from trec_rag.distributed.plan import read_plan
-    from trec_rag.distributed.worker import WorkerReceipt, check_code
+    from trec_rag.distributed.worker import WorkerReceipt
 
-    check_code(frozen := read_plan(Path(plan)))
+    frozen = read_plan(Path(plan))
+    frozen.check_code()
     shards = min(shards, len(frozen.to_do))
     calls = [(frozen.model_dump_json(), number, shards) for number in range(1, shards + 1)]
     finished = True
     # One shard's failure must not end the others.
     for receipt in work_shard.starmap(calls, return_exceptions=True):
         print(receipt)
-        finished &= isinstance(receipt, str) and WorkerReceipt.model_validate_json(receipt).finished
+        if not (isinstance(receipt, str) and WorkerReceipt.model_validate_json(receipt).finished):
+            finished = False
     if not finished:
         raise TrecRagError("Some topics are unfinished. Run this again to go on.")

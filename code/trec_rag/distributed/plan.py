@@ -1,8 +1,7 @@
 """The run plan: all that workers must agree on, frozen before any of them starts."""
 
 import json
-from contextlib import closing, suppress
-from dataclasses import replace
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
@@ -14,6 +13,7 @@ from trec_rag.core.errors import CacheMiss, InputError, listing
 from trec_rag.core.protocols import Scorer
 from trec_rag.core.records.documents import Record
 from trec_rag.core.records.retrieval import Topic
+from trec_rag.core.storage.cache import Cache
 from trec_rag.core.storage.files import read_text, write_atomically
 from trec_rag.core.storage.hashing import key_of
 from trec_rag.distributed.cloud.payload import code_version
@@ -21,12 +21,11 @@ from trec_rag.models import hub
 from trec_rag.models.engines import devices
 from trec_rag.models.scorer import Pin
 from trec_rag.runner.checkpoints import Attempts
-from trec_rag.runner.topic import Pipeline, TopicRun
-from trec_rag.workflows.experiment import Experiment, Options, locked
+from trec_rag.workflows.experiment import Experiment, Options, open_experiment
 from trec_rag.workflows.services import Services, local_corpus
 from trec_rag.workflows.stages import stages_for
 
-PLAN_FILE = "plan.json"
+_PLAN_FILE = "plan.json"
 # Labels, and what belongs to one machine, never travel.
 _STAYS_HERE = {"evaluation", "telemetry", "execution", "inputs"}
 _FROZEN = ("command", "code", "config", "topics", "corpus", "precision")
@@ -52,24 +51,39 @@ class RunPlan(Record):
     most_usd: dict[str, float] | None
     sha256: str = ""
 
-    def sealed(self) -> "RunPlan":
-        seal = key_of(self.model_dump(mode="json", exclude={"sha256"}))
-        return self.model_copy(update={"sha256": seal})
+    def check_code(self) -> None:
+        if self.code != code_version():
+            raise InputError(
+                f"The plan is for the code {self.code}, and this worker has {code_version()}. "
+                "Install the same trec-rag on both machines."
+            )
 
-    def run_of(self, topic: Topic, folder: Path) -> TopicRun:
-        return TopicRun(topic, topic, folder, attempts=self.attempts.get(topic.id, {}))
+    def worker_pin(self, config: Config, cache: Cache) -> Pin | None:
+        """The planned scorer, checked against this machine. None if no stage scores."""
+        if not any(Scorer in stage.uses for stage in stages_for(self.command, config)):
+            return None
+        passage, model = config.passage, self.model
+        if model and model.is_folder and not Path(model.name).is_dir():
+            raise InputError(f"The plan's scorer is the folder {model.name}. Copy it here.")
+        if not model or model.is_folder:
+            model = hub.resolve(passage.model, passage.revision, cache)
+        if self.model not in (None, model):
+            raise InputError(f"{model.name} is not the scorer that was planned. Copy it again.")
+        devices.scorer_device(passage.device, self.precision)
+        return Pin(model=model, precision=self.precision)
 
 
 def initialize(
     command: str, config: Config, options: Options, on_gpu: bool = False
 ) -> tuple[RunPlan, Path]:
     """Write the plan, with no network or model call."""
-    experiment = Experiment(command, config, replace(options, offline_cache_only=True))
-    path = experiment.folder / PLAN_FILE
-    with closing(experiment.services.cache), locked(experiment.folder):
-        chatting = [stage.name for stage in experiment.pipeline.stages if stage.chats]
-        attempts = Attempts.read(experiment.folder).begun(options.retry, chatting)
-        plan = freeze(experiment, attempts, on_gpu)
+    path = config.output_dir / _PLAN_FILE
+    with (
+        open_experiment(command, config, options, offline=True) as experiment,
+        experiment.folder.locked(),
+    ):
+        attempts = experiment.begin_attempts()
+        plan, _ = freeze(experiment, attempts, on_gpu)
         if path.exists() and not options.overwrite:
             earlier = read_plan(path)
             if changed := [key for key in _FROZEN if getattr(earlier, key) != getattr(plan, key)]:
@@ -78,32 +92,32 @@ def initialize(
                     f"{listing(changed)}. Pass --overwrite, or choose a new experiment.id."
                 )
         if not options.dry_run:
-            attempts.save(experiment.folder)
+            attempts.save(config.output_dir)
             write_atomically(path, plan.model_dump_json(indent=1))
     return plan, path
 
 
-def freeze(experiment: Experiment, attempts: Attempts, on_gpu: bool = False) -> RunPlan:
-    """This also settles the experiment's scorer, if it is known."""
+def freeze(experiment: Experiment, attempts: Attempts, on_gpu: bool) -> tuple[RunPlan, Experiment]:
+    """The plan, and the experiment with the plan's scorer."""
     config, services, runs = experiment.config, experiment.services, experiment.runs
     if not all(isinstance(run.start, Topic) for run in runs):
         raise InputError("Answers from a handoff are written on one machine. Use `trec-rag rag`.")
     model, precision = _scorer(services, on_gpu)
     to_do = [run.topic.id for run in runs]
     if model:
-        services.pin = Pin(model=model, precision=precision)
-        fresh = [
-            TopicRun(r.topic, r.topic, r.folder, attempts=attempts.topics.get(r.topic.id, {}))
-            for r in runs
+        experiment = experiment.with_pin(Pin(model=model, precision=precision))
+        to_do = [
+            run.topic.id
+            for run in runs
+            if not run.restarted().restore(experiment.pipeline, keep_fallbacks=False)
         ]
-        to_do = [run.topic.id for run in fresh if not is_done(run, experiment.pipeline)]
     local = local_corpus(services.backend)
     if local and local.selection:
         config = load_config(config, {"retrieval.only": local.selection.portable_globs})
-    return RunPlan(
+    plan = RunPlan(
         command=experiment.command,
         code=code_version(),
-        config=travelling(config),
+        config=portable_config(config),
         topics=tuple(run.topic for run in runs),
         corpus=services.backend.identity,
         sources=local.source_names if local and len(config.retrieval.sources) > 1 else (),
@@ -113,45 +127,13 @@ def freeze(experiment: Experiment, attempts: Attempts, on_gpu: bool = False) -> 
         to_do=tuple(to_do),
         seconds_per_search=services.backend.seconds_per_search,
         most_usd=_shares(experiment, to_do),
-    ).sealed()
+    )
+    seal = key_of(plan.model_dump(mode="json", exclude={"sha256"}))
+    return plan.model_copy(update={"sha256": seal}), experiment
 
 
-def travelling(config: Config) -> dict[str, JsonValue]:
+def portable_config(config: Config) -> dict[str, JsonValue]:
     return config.model_dump(mode="json", exclude=_STAYS_HERE)
-
-
-def is_done(run: TopicRun, pipeline: Pipeline) -> bool:
-    run.advance(pipeline, compute=False)
-    return not run.to_do
-
-
-def scores(command: str, config: Config) -> bool:
-    return any(Scorer in stage.uses for stage in stages_for(command, config))
-
-
-def _scorer(services: Services, on_gpu: bool) -> tuple[hub.ModelRef | None, Precision]:
-    """One precision for all workers, whatever device each has: it is part of every score's key."""
-    settings, model = services.config.passage, None
-    if recorded := services.recorded_pin:
-        pin = services.pin if recorded.model.is_folder else recorded
-        return pin.model, pin.precision
-    with suppress(CacheMiss):
-        model = hub.resolve(settings.model, settings.revision, services.cache)
-    if settings.precision != "auto":
-        return model, settings.precision
-    if settings.device != "cpu" and (on_gpu or settings.device != "auto"):
-        return model, "fp16" if model and model.convertible else "bf16"
-    if not model:
-        return None, "fp32"
-    return model, devices.choose_precision(model, devices.choose_device(settings.device))
-
-
-def _shares(experiment: Experiment, to_do: list[str]) -> dict[str, float] | None:
-    if (cap := experiment.config.execution.max_cost_usd) is None:
-        return None
-    # Nothing already spent is credited back: a worker may never see the calls that it paid for.
-    each = max(0, cap - experiment.services.budget.spent) / max(1, len(to_do))
-    return {run.topic.id: each * (run.topic.id in to_do) for run in experiment.runs}
 
 
 def read_plan(path: Path) -> RunPlan:
@@ -171,5 +153,30 @@ def parse_plan(text: str, source: object) -> RunPlan:
 
 
 def planned_command(config: Config) -> str:
-    path = config.output_dir / PLAN_FILE
+    path = config.output_dir / _PLAN_FILE
     return read_plan(path).command if path.exists() else "run"
+
+
+def _scorer(services: Services, on_gpu: bool) -> tuple[hub.ModelRef | None, Precision]:
+    """One precision for all workers, whatever device each has: it is part of every score's key."""
+    passage, model = services.config.passage, None
+    if recorded := services.recorded_pin:
+        pin = services.pin if recorded.model.is_folder else recorded
+        return pin.model, pin.precision
+    with suppress(CacheMiss):
+        model = hub.resolve(passage.model, passage.revision, services.cache)
+    if passage.precision != "auto":
+        return model, passage.precision
+    if passage.device != "cpu" and (on_gpu or passage.device != "auto"):
+        return model, "fp16" if model and model.convertible else "bf16"
+    if not model:
+        return None, "fp32"
+    return model, devices.choose_precision(model, devices.choose_device(passage.device))
+
+
+def _shares(experiment: Experiment, to_do: list[str]) -> dict[str, float] | None:
+    if (cap := experiment.config.execution.max_cost_usd) is None:
+        return None
+    # Nothing already spent is credited back: a worker may never see the calls that it paid for.
+    each = max(0, cap - experiment.services.spending().spent) / max(1, len(to_do))
+    return {run.topic.id: each if run.topic.id in to_do else 0.0 for run in experiment.runs}

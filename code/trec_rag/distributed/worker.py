@@ -1,35 +1,33 @@
 """A worker: some topics of a plan, in its own folder and cache, each ending as a bundle."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import closing, suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from trec_rag.core import usage
 from trec_rag.core.config.loading import load_config
 from trec_rag.core.config.schema import Config
 from trec_rag.core.errors import InputError, TrecRagError, listing, needs_extra
 from trec_rag.core.formats.topics import choose
 from trec_rag.core.records.documents import Record
 from trec_rag.core.records.retrieval import Topic
-from trec_rag.core.storage.cache import Cache
+from trec_rag.core.storage.cache import Cache, cache_root
 from trec_rag.core.storage.hashing import key_of
+from trec_rag.corpus.cached import Backend
 from trec_rag.distributed.bundles.archive import BundleRefused
 from trec_rag.distributed.bundles.bundle import pack
 from trec_rag.distributed.bundles.merge import merge_topic
 from trec_rag.distributed.bundles.store import BundleStore
-from trec_rag.distributed.cloud.payload import code_version
-from trec_rag.distributed.plan import RunPlan, scores
-from trec_rag.models import hub
-from trec_rag.models.engines import devices
-from trec_rag.models.scorer import Pin
-from trec_rag.runner.executor import run_topics
+from trec_rag.distributed.plan import RunPlan
+from trec_rag.experiment.folder import ExperimentFolder
+from trec_rag.runner.executor import Executor, LocalExecutor, Supervisor
 from trec_rag.runner.progress import Progress
-from trec_rag.runner.topic import Pipeline, TopicRun
-from trec_rag.workflows.experiment import locked
+from trec_rag.runner.topic import TopicRun
 from trec_rag.workflows.outcome import TopicOutcome, summarize
-from trec_rag.workflows.services import Services
-from trec_rag.workflows.stages import stages_for
+from trec_rag.workflows.services import Services, open_backend
+from trec_rag.workflows.stages import pipeline_for
 
 # What may differ between machines. The corpus's content is checked.
 _OWN_KEYS = (
@@ -73,75 +71,52 @@ class WorkerReceipt(Record):
 
 
 def work(plan: RunPlan, assignment: Assignment, show_progress: bool = False) -> WorkerReceipt:
-    check_code(plan)
+    plan.check_code()
     topics = _assigned(plan, assignment)
-    config, default_shelf = _config(plan, assignment, topics)
-    folder, progress = config.output_dir, Progress(show_progress)
-    shelf = BundleStore(assignment.to or default_shelf)
-    cache = Cache(assignment.cache_dir.absolute()) if assignment.cache_dir else None
-    services = Services(config, offline=False, experiment=folder, cache=cache)
-    pipeline = Pipeline(stages_for(plan.command, config), config, services)
-    runs, bundles = [plan.run_of(topic, folder) for topic in topics], {}
+    config, default_url = _config(plan, assignment, topics)
+    folder, progress = ExperimentFolder.of(config), Progress(show_progress)
+    store = BundleStore(assignment.to or default_url)
+    runs = [TopicRun(t, t, folder.root, plan.attempts.get(t.id, {})) for t in topics]
+    bundles: dict[str, str] = {}
 
     def send(run: TopicRun) -> None:
         """An unfinished topic goes too, with what was paid for."""
-        bundles[run.topic.id] = pack(plan.command, run, services, shelf)[0]
+        bundles[run.topic.id] = pack(plan.command, run, services, store)[0]
 
     def try_sending(run: TopicRun) -> None:
         with suppress(TrecRagError):
             send(run)
 
-    with closing(services.cache):
-        _open_corpus(plan, services, assignment)
+    root = assignment.cache_dir or cache_root(config.execution.cache_dir)
+    with closing(Cache(root.absolute())) as cache, usage.counting():
+        backend, pin = _backend(plan, config, cache, assignment), plan.worker_pin(config, cache)
+        services = Services(config, False, folder.root, cache=cache, backend=backend, pin=pin)
+        pipeline = pipeline_for(plan.command, services)
         services.check_chats(pipeline.stages)
-        shelf.check_writable()
-        with locked(folder):
-            if scores(plan.command, config):
-                pin_planned_scorer(plan, services)
-                services.record_pin()
-            notes = services.prepare_corpus(progress) + _resume(shelf, services, topics)
-            if config.execution.backend == "ray":
-                with needs_extra("ray"):
-                    from trec_rag.distributed.ray.driver import connected, run_on_ray
-                with connected(config.execution):
-                    run_on_ray(plan, runs, pipeline, services, progress, try_sending)
-            else:
-                run_topics(runs, pipeline, progress, try_sending)
+        store.check_writable()
+        with folder.locked():
+            if pin:
+                services.record_pin(pin)
+            services.prepare_corpus(progress)
+            _resume(store, services, topics)
+            with _executor(plan, services) as executor:
+                executor.run(runs, pipeline, Supervisor(progress, try_sending))
             # A rented host's disk ends with it, so a store that was down gets another chance.
             for run in (run for run in runs if run.topic.id not in bundles):
                 try:
                     send(run)
                 except TrecRagError as error:
-                    run.failure = f"{run.failure} Its bundle was not sent: {error}".strip()
-    outcome = summarize(folder, runs)
+                    reasons = f"{run.failure or ''} Its bundle was not sent: {error}"
+                    run.fail(TrecRagError(reasons.strip()))
+        outcome = summarize(runs, services)
     return WorkerReceipt(
         plan=plan.sha256,
         topics=outcome.topics,
         bundles=bundles,
         totals=outcome.totals,
-        spent_usd=services.budget.spent,
-        notes=tuple(notes),
+        spent_usd=outcome.spent_usd,
+        notes=outcome.notes,
     )
-
-
-def check_code(plan: RunPlan) -> None:
-    if plan.code != code_version():
-        raise InputError(
-            f"The plan is for the code {plan.code}, and this worker has {code_version()}. "
-            "Install the same trec-rag on both machines."
-        )
-
-
-def pin_planned_scorer(plan: RunPlan, services: Services) -> None:
-    settings, model = services.config.passage, plan.model
-    if not model or model.is_folder:
-        if model and not Path(model.name).is_dir():
-            raise InputError(f"The plan's scorer is the folder {model.name}. Copy it here.")
-        model = hub.resolve(settings.model, settings.revision, services.cache)
-    if plan.model not in (None, model):
-        raise InputError(f"{model.name} is not the scorer that was planned. Copy it again.")
-    devices.scorer_device(settings.device, plan.precision)
-    services.pin = Pin(model=model, precision=plan.precision)
 
 
 def _assigned(plan: RunPlan, assignment: Assignment) -> list[Topic]:
@@ -155,6 +130,7 @@ def _assigned(plan: RunPlan, assignment: Assignment) -> list[Topic]:
 
 
 def _config(plan: RunPlan, assignment: Assignment, topics: list[Topic]) -> tuple[Config, Path]:
+    """The plan's config for this machine, and where its bundles go by default."""
     if frozen := [key for key in assignment.overrides if key not in _OWN_KEYS]:
         raise InputError(f"The plan fixes {frozen[0]}. A worker may set {listing(_OWN_KEYS, 9)}.")
     planned = load_config(plan.config)
@@ -174,28 +150,33 @@ def _config(plan: RunPlan, assignment: Assignment, topics: list[Topic]) -> tuple
     return load_config(plan.config, {**moved, **assignment.overrides, **own}), home / "bundles"
 
 
-def _open_corpus(plan: RunPlan, services: Services, assignment: Assignment) -> None:
-    retrieval = services.config.retrieval
-    if retrieval.index and not retrieval.corpus:
-        from trec_rag.corpus.pyserini.client import HostedIndex
-
-        workers = assignment.shard[1] if assignment.shard else assignment.workers
-        interval = plan.seconds_per_search * workers
-        services.backend = HostedIndex(
-            retrieval.index, retrieval.corpus_epoch, services.cache, interval
-        )
-    if services.backend.identity != plan.corpus:
+def _backend(plan: RunPlan, config: Config, cache: Cache, assignment: Assignment) -> Backend:
+    workers = assignment.shard[1] if assignment.shard else assignment.workers
+    backend = open_backend(config, cache, least_interval=plan.seconds_per_search * workers)
+    if backend.identity != plan.corpus:
+        retrieval = config.retrieval
         named = "INDEX_URL" if retrieval.index else listing(map(str, retrieval.sources))
         raise InputError(f"{named} is not the corpus that was planned. Use the same one.")
+    return backend
 
 
-def _resume(shelf: BundleStore, services: Services, topics: list[Topic]) -> list[str]:
-    """Go on from what an earlier worker left on the shelf, so that nothing is bought twice."""
-    notes = []
-    for name in (name for topic in topics for name in shelf.names(topic.id)):
+def _resume(store: BundleStore, services: Services, topics: list[Topic]) -> None:
+    """Go on from the bundles of an earlier worker, so that nothing is bought twice."""
+    for name in (name for topic in topics for name in store.names(topic.id)):
         try:
-            with shelf.opened(name) as bundle:
+            with store.opened(name) as bundle:
                 merge_topic(bundle, services, topics)
         except BundleRefused as refusal:
-            notes.append(str(refusal))
-    return notes
+            usage.note(str(refusal))
+
+
+@contextmanager
+def _executor(plan: RunPlan, services: Services) -> Iterator[Executor]:
+    if services.config.execution.backend == "local":
+        yield LocalExecutor()
+        return
+    with needs_extra("ray"):
+        from trec_rag.distributed.ray.driver import RayExecutor, connected
+
+    with connected(services.config.execution):
+        yield RayExecutor(plan, services)

@@ -13,7 +13,7 @@ from trec_rag.core.storage.store import Store
 
 R = TypeVar("R", bound=Record)
 
-_FILE = "attempts.json"
+_ATTEMPTS_FILE = "attempts.json"
 
 
 class Checkpoints:
@@ -32,19 +32,25 @@ class Checkpoints:
 
     def cost(self, fingerprint: str) -> dict[str, float]:
         """Seconds, calls, tokens and dollars, from the run that made the result."""
-        key = cost_key(fingerprint)
+        key = _cost_key(fingerprint)
         return dict(json.loads(self.store.get([key]).get(key, b"{}")))
 
     def write(self, fingerprint: str, body: bytes, cost: dict[str, float]) -> None:
         spent = json.dumps(cost).encode()
-        self.store.put({fingerprint: zlib.compress(body, 1), cost_key(fingerprint): spent})
+        self.store.put({fingerprint: zlib.compress(body, 1), _cost_key(fingerprint): spent})
+
+    def entries(self, fingerprints: Collection[str]) -> dict[str, bytes]:
+        """These results and their costs as they are stored, for another machine."""
+        return self.store.get([*fingerprints, *map(_cost_key, fingerprints)])
 
 
-def cost_key(fingerprint: str) -> str:
+def _cost_key(fingerprint: str) -> str:
     return key_of(fingerprint, "cost")
 
 
 class Attempts(Record):
+    """For each topic and stage, how often --retry has asked the chat model afresh."""
+
     version: Literal[1] = 1
     topics: dict[str, dict[str, int]] = {}
     # Topics whose latest attempt has not ended. Asking again goes on with that one.
@@ -52,7 +58,7 @@ class Attempts(Record):
 
     @classmethod
     def read(cls, folder: Path) -> Self:
-        path = folder / _FILE
+        path = folder / _ATTEMPTS_FILE
         return cls.model_validate_json(path.read_bytes()) if path.exists() else cls()
 
     def begun(self, ids: Collection[str], stages: Collection[str]) -> "Attempts":
@@ -76,4 +82,4 @@ class Attempts(Record):
 
     def save(self, folder: Path) -> None:
         if self.topics:
-            write_atomically(folder / _FILE, self.model_dump_json(indent=1))
+            write_atomically(folder / _ATTEMPTS_FILE, self.model_dump_json(indent=1))

@@ -1,11 +1,14 @@
-"""Many topics at once. One topic's failure does not stop the others."""
+"""Many topics at once: where they are computed, and which failures stop them all."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
+from contextlib import contextmanager
 from contextvars import copy_context
+from copy import copy
+from dataclasses import dataclass, field, replace
+from typing import Protocol
 
-from trec_rag.core import tracing
 from trec_rag.core.errors import Halt, InputError, TrecRagError
 from trec_rag.runner.progress import Progress
 from trec_rag.runner.topic import Pipeline, TopicRun
@@ -13,67 +16,91 @@ from trec_rag.runner.topic import Pipeline, TopicRun
 _log = logging.getLogger(__name__)
 
 
-def run_topics(
-    runs: Sequence[TopicRun],
-    pipeline: Pipeline,
-    progress: Progress,
-    on_end: Callable[[TopicRun], None] = lambda _: None,
-) -> None:
+@dataclass
+class Supervisor:
+    """Hears how each topic ends. One failure stops the others only if it would be theirs too."""
+
+    progress: Progress
+    on_end: Callable[[TopicRun], None] = lambda _: None
+    # Once this holds an error, no more work begins.
+    halts: list[TrecRagError] = field(default_factory=list)
+
+    @contextmanager
+    def watching(self, runs: Sequence[TopicRun]) -> Iterator[None]:
+        """Shows the progress. Bad input is raised at the end, since it is no one topic's fault."""
+        try:
+            with self.progress.task("Topics", total=len(runs)):
+                yield
+        except KeyboardInterrupt:
+            self.halts.append(Halt("The run was interrupted."))
+            raise
+        for error in self.halts:
+            if isinstance(error, InputError):
+                raise error
+
+    def halt_if_fatal(self, failure: BaseException | None) -> None:
+        if isinstance(failure, InputError | Halt):
+            self.halts.append(failure)
+
+    def end(self, run: TopicRun) -> None:
+        self.on_end(run)
+        if not self.halts:
+            self.progress.advance(f"{run.topic.id}: {'unfinished' if run.failure else 'done'}")
+
+
+class Executor(Protocol):
+    def run(self, runs: Sequence[TopicRun], pipeline: Pipeline, supervisor: Supervisor) -> None:
+        """Leave each run with its results or its failure."""
+
+
+class LocalExecutor:
     """Workers are threads: they share one loaded model, whose work releases the GIL.
 
     With a hosted index, one more thread does the searches of later topics while these are scored.
     """
-    config = pipeline.config
-    # Topics that wait on a chat model leave the processor to others.
-    chatting = [chat.concurrency for chat in config.chat_models.values()]
-    workers = config.execution.topic_workers or max([1, *chatting])
-    ahead = bool(config.retrieval.index)
-    # The services are made here, before any two workers could each make their own.
-    _log.debug("Settings: %s", pipeline.settings)
-    halted: list[BaseException] = []
-    early = max((n for n, stage in enumerate(pipeline.stages, 1) if stage.runs_ahead), default=0)
 
-    def work(run: TopicRun, stages: int | None, after: Future[TopicRun] | None = None) -> TopicRun:
-        def on_stage(name: str) -> None:
-            if halted:
-                raise TrecRagError(str(halted[0]))
-            progress.status(f"{run.topic.id}: {name}")
+    def run(self, runs: Sequence[TopicRun], pipeline: Pipeline, supervisor: Supervisor) -> None:
+        config = pipeline.config
+        # Topics that wait on a chat model leave the processor to others.
+        chatting = [chat.concurrency for chat in config.chat_models.values()]
+        workers = config.execution.topic_workers or max([1, *chatting])
+        # The services are made here, before any two workers could each make their own.
+        _log.debug("Settings: %s", pipeline.settings)
+        early = max((n for n, each in enumerate(pipeline.stages, 1) if each.runs_ahead), default=0)
+        searches = replace(pipeline, stages=pipeline.stages[:early])
 
-        try:
+        def work(run: TopicRun, stages: Pipeline, after: Future[TopicRun] | None) -> TopicRun:
+            def on_stage(name: str) -> None:
+                if supervisor.halts:
+                    # Threads must not share one error's traceback.
+                    raise copy(supervisor.halts[0])
+                supervisor.progress.status(f"{run.topic.id}: {name}")
+
             if not (after and after.result().failure):
-                with tracing.span(f"topic {run.topic.id}", "CHAIN") as span:
-                    span.text(lambda: {"input.value": run.topic.narrative})
-                    run.advance(pipeline, compute=True, on_stage=on_stage, stages=stages)
-        except TrecRagError as error:
-            run.failure = str(error)
-            if isinstance(error, InputError | Halt):
-                halted.append(error)
-        except Exception as error:
-            _log.debug("Topic %s failed", run.topic.id, exc_info=True)
-            run.failure = f"{type(error).__name__}: {error}"
-        return run
+                run.compute(stages, on_stage)
+                supervisor.halt_if_fatal(run.failure)
+            return run
 
-    pools = scout, pool = ThreadPoolExecutor(1), ThreadPoolExecutor(workers)
-    try:
-        with progress.task("Topics", total=len(runs)):
-            started = [
-                scout.submit(copy_context().run, work, run, early) if ahead else None
-                for run in runs
-            ]
-            futures = [
-                pool.submit(copy_context().run, work, run, None, after)
-                for run, after in zip(runs, started, strict=True)
-            ]
-            for run in (future.result() for future in as_completed(futures)):
-                on_end(run)
-                if not halted:
-                    progress.advance(f"{run.topic.id}: {'unfinished' if run.failure else 'done'}")
-    except KeyboardInterrupt as interrupt:
-        halted.append(interrupt)
-        raise
-    finally:
-        for each in pools:
-            each.shutdown(wait=False, cancel_futures=True)
-    # Bad input is bad for every topic.
-    if bad := next((error for error in halted if isinstance(error, InputError)), None):
-        raise bad
+        pools = searcher, pool = ThreadPoolExecutor(1), ThreadPoolExecutor(workers)
+        try:
+            with supervisor.watching(runs):
+                futures = []
+                for run in runs:
+                    searched = None
+                    if config.retrieval.index:
+                        searched = searcher.submit(copy_context().run, work, run, searches, None)
+                    futures.append(pool.submit(copy_context().run, work, run, pipeline, searched))
+                for future in as_completed(futures):
+                    supervisor.end(future.result())
+        finally:
+            for each in pools:
+                each.shutdown(wait=False, cancel_futures=True)
+
+
+class CollectedExecutor:
+    """Computes nothing. The results came from other machines, and are in the checkpoints."""
+
+    def run(self, runs: Sequence[TopicRun], pipeline: Pipeline, supervisor: Supervisor) -> None:
+        for run in runs:
+            if not run.restore(pipeline):
+                run.fail(TrecRagError("no finished bundle has been merged"))

@@ -20,7 +20,7 @@ from trec_rag.core.records.retrieval import Result
 from trec_rag.core.storage import origins
 
 # Gives the service for a Protocol.
-Services = Callable[[type], Service]
+ServiceLookup = Callable[[type], Service]
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Stage:
     def chats(self) -> bool:
         return any(Chat in kind.__mro__ for kind in self.uses)
 
-    def settings(self, config: Config, services: Services) -> dict[str, JsonValue]:
+    def settings(self, config: Config, services: ServiceLookup) -> dict[str, JsonValue]:
         """What it depends on besides its records, by config key."""
         values = config.model_dump(mode="json")
         settings = {f"{block}.{key}": values[block][key] for block, key in self._keys(config)}
@@ -64,7 +64,9 @@ class Stage:
             settings |= services(kind).identity
         return settings
 
-    def call(self, records: Mapping[Any, Record], config: Config, services: Services) -> Result:
+    def call(
+        self, records: Mapping[Any, Record], config: Config, services: ServiceLookup
+    ) -> Result:
         arguments = [records[k] if k in self.reads else services(k) for k in self.parameters]
         options = {key: getattr(getattr(config, block), key) for block, key in self._keys(config)}
         if not self.chats:

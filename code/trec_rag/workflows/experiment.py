@@ -1,42 +1,33 @@
-"""A command on a config: check the inputs, run the topics, publish."""
+"""A command on a config: check the inputs, run the topics, publish, and score."""
 
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
-from trec_rag.core import tracing
+from trec_rag.core import tracing, usage
 from trec_rag.core.config.schema import Config
 from trec_rag.core.errors import CacheMiss, InputError
 from trec_rag.core.formats.topics import choose, read_subset, read_topics
 from trec_rag.core.protocols import Corpus, Scorer
 from trec_rag.core.records.evidence import Handoff
-from trec_rag.core.records.retrieval import Topic
-from trec_rag.core.storage import files
-from trec_rag.core.storage.hashing import key_of
+from trec_rag.core.storage.cache import Cache, cache_root
+from trec_rag.core.storage.files import holds_other_files, write_atomically
 from trec_rag.evaluation.result import Evaluation, drop_stale, keep
-from trec_rag.experiment.publish import (
-    RECEIPT_FILE,
-    RETRIEVAL_MANIFEST,
-    publish,
-    read_manifest,
-    refuse_changed_settings,
-)
-from trec_rag.handoff.stage import FILE_NAME as HANDOFF_FILE
+from trec_rag.experiment.folder import ANSWERS_FILE, RUN_FILE, ExperimentFolder
+from trec_rag.experiment.publish import publish, refuse_changed_settings
 from trec_rag.handoff.stage import HandoffFile, read_handoff_file
-from trec_rag.rag.shape import ANSWERS_FILE
+from trec_rag.models.scorer import Pin
 from trec_rag.runner.checkpoints import Attempts
-from trec_rag.runner.executor import run_topics
+from trec_rag.runner.executor import Executor, LocalExecutor, Supervisor
 from trec_rag.runner.progress import Progress
 from trec_rag.runner.topic import Pipeline, TopicRun
-from trec_rag.submission.files import RUN_FILE
 from trec_rag.traces.recording import record
 from trec_rag.workflows.outcome import Outcome, estimate, summarize
-from trec_rag.workflows.publications import planned_settings, publications, stale_answers
+from trec_rag.workflows.publications import planned_settings, publications
 from trec_rag.workflows.services import Services
-from trec_rag.workflows.stages import UPSTREAM, stages_for, starts_from_handoff
+from trec_rag.workflows.stages import UPSTREAM, pipeline_for, starts_from_handoff
 
 
 @dataclass(frozen=True)
@@ -52,16 +43,164 @@ class Options:
     progress: bool = False
 
 
+def runs_on_ray(command: str, config: Config, options: Options) -> bool:
+    """What starts from this machine's handoff or cache runs here, whatever the backend."""
+    from_cache = options.dry_run or options.offline_cache_only or options.cached_upstream_rescore
+    starts_here = from_cache or starts_from_handoff(command, config)
+    return config.execution.backend == "ray" and not starts_here
+
+
+def run_here(command: str, config: Config, options: Options) -> Outcome:
+    with open_experiment(command, config, options, options.offline_cache_only) as experiment:
+        if options.dry_run:
+            return experiment.dry_run()
+        outcome = experiment.run(LocalExecutor())
+    if config.execution.backend == "ray":
+        note = "This ran here, not on Ray: it starts from this machine's handoff or cache."
+        return outcome.model_copy(update={"notes": (note, *outcome.notes)})
+    return outcome
+
+
+@contextmanager
+def open_experiment(
+    command: str, config: Config, options: Options, offline: bool
+) -> Iterator["Experiment"]:
+    """Checks the inputs, and does no work."""
+    runs, folder = chosen_runs(config, options, starts_from_handoff(command, config))
+    labelled = _labelled_topics(config)
+    # A dry run computes nothing, but it may ask a chat server for its prices.
+    cache = Cache(cache_root(config.execution.cache_dir), offline or options.dry_run)
+    with closing(Services(config, offline, folder.root, cache=cache)) as services:
+        experiment = Experiment(command, config, options, services, folder, runs, labelled)
+        if experiment.pipeline.uses(Corpus):
+            for source in config.retrieval.sources:
+                _check_outside_corpus(source, folder.root)
+        yield experiment
+
+
+@dataclass(frozen=True)
+class Experiment:
+    command: str
+    config: Config
+    options: Options
+    services: Services
+    folder: ExperimentFolder
+    runs: list[TopicRun]
+    # The topics that have labels, by kind of evaluation.
+    labelled: dict[str, set[str]]
+
+    @cached_property
+    def pipeline(self) -> Pipeline:
+        command = "rag" if starts_from_handoff(self.command, self.config) else self.command
+        cache_only = UPSTREAM if self.options.cached_upstream_rescore else ()
+        return pipeline_for(command, self.services, cache_only)
+
+    def with_pin(self, pin: Pin) -> "Experiment":
+        return replace(self, services=self.services.with_pin(pin))
+
+    def run(self, executor: Executor) -> Outcome:
+        progress = Progress(self.options.progress)
+        with usage.counting():
+            self.services.check_chats(self.pipeline.stages)
+            if self.pipeline.uses(Corpus):
+                self.services.prepare_corpus(progress)
+            self._refuse_changes()
+            with self.folder.locked():
+                attempts = self.begin_attempts()
+                attempts.save(self.folder.root)
+                outcome = self._compute(executor, progress)
+                retried = any(id in attempts.under_way for id in outcome.topics)
+                target, files = self._publish(self.options.overwrite or retried)
+                if not outcome.unfinished:
+                    attempts.ended(outcome.topics).save(self.folder.root)
+                return self._review(outcome, target, files) if files else outcome
+
+    def dry_run(self) -> Outcome:
+        self.begin_attempts()
+        for run in self.runs:
+            run.to_do = [stage.name for stage in self.pipeline.stages]
+        # A scorer that was never resolved has no results yet, and resolving it needs the network.
+        with suppress(CacheMiss):
+            self._refuse_changes()
+            for run in self.runs:
+                run.restore(self.pipeline, keep_fallbacks=False)
+        most = estimate(self.runs, self.pipeline.stages, self.services)
+        return summarize(self.runs, self.services).model_copy(update={"estimate": most})
+
+    def begin_attempts(self) -> Attempts:
+        """Give each run its attempts, with one more for the topics of --retry. Saves nothing."""
+        chatting = [stage.name for stage in self.pipeline.stages if stage.chats]
+        attempts = Attempts.read(self.folder.root).begun(self.options.retry, chatting)
+        for run in self.runs:
+            run.attempts = attempts.topics.get(run.topic.id, {})
+        return attempts
+
+    def _refuse_changes(self) -> None:
+        if not self.options.overwrite:
+            for name, settings in planned_settings(self.pipeline, self.runs).items():
+                refuse_changed_settings(self.folder.path / name, settings)
+
+    def _compute(self, executor: Executor, progress: Progress) -> Outcome:
+        config, services = self.config, self.services
+        if self.pipeline.uses(Scorer) and not services.cache.offline:
+            services.record_pin(services.pin)
+        with (
+            record(config.telemetry, self.folder.root, services.cache.offline) as trace,
+            tracing.span(
+                f"trec-rag {self.command}", "CHAIN", {"session.id": config.run_id}
+            ) as span,
+        ):
+            executor.run(self.runs, self.pipeline, Supervisor(progress))
+            if failures := [run.failure for run in self.runs if run.failure]:
+                span.fail("Unfinished", str(failures[0]))
+        if self.pipeline.uses(Scorer) and len(failures) < len(self.runs):
+            # Offline, the precision was a guess until the cache bore it out.
+            services.record_pin(services.pin)
+        if trace:
+            usage.note(*trace.notes)
+        outcome = summarize(self.runs, services).model_copy(update={"trace": trace})
+        write_atomically(self.folder.receipt_path, outcome.receipt())
+        return outcome
+
+    def _publish(self, overwrite: bool) -> tuple[ExperimentFolder, list[Path]]:
+        target, done = self.folder, [run for run in self.runs if not run.failure]
+        if len(done) < len(self.runs):
+            if not (done and self.options.allow_partial):
+                return target, []
+            target = self.folder.partial([run.topic.id for run in done])
+        written = publications(self.pipeline, done)
+        return target, publish(target.path, written, overwrite) if written else []
+
+    def _review(self, outcome: Outcome, target: ExperimentFolder, files: list[Path]) -> Outcome:
+        """Add the scores of what was published, and its report."""
+        from trec_rag.reports.experiment import report_after_run
+
+        done = outcome.topics.keys() - outcome.unfinished.keys()
+        judged = {kind: ids & done for kind, ids in self.labelled.items()}
+        scores = _score_published(self.config, files, judged, self.options.offline_cache_only)
+        report, notes = report_after_run(
+            target.path, target.root, self.config.inputs.handoff_manifest
+        )
+        usage.note(*notes)
+        for kind, ids in judged.items():
+            if not ids:
+                usage.note(f"The {kind} evaluation's labels hold none of these topics.")
+        if target.has_stale_answers():
+            usage.note(
+                f"{target.path / ANSWERS_FILE} is from another handoff. "
+                "`trec-rag rag --overwrite` renews it."
+            )
+        added = {"files": tuple(files), "evaluations": scores, "report": report}
+        return outcome.model_copy(update={**added, "notes": tuple(usage.current().notes)})
+
+
 def chosen_runs(
     config: Config, options: Options, from_handoff: bool
-) -> tuple[list[TopicRun], Path]:
+) -> tuple[list[TopicRun], ExperimentFolder]:
     """The topics to compute, and the folder that their files belong in."""
-    folder = config.output_dir
     if options.topics and options.topic_subset:
         raise InputError("Give --topic or --topic-subset, not both.")
     ids = read_subset(options.topic_subset) if options.topic_subset else list(options.topics)
-    name = options.topic_subset.stem if options.topic_subset else "_".join(sorted(set(ids)))
-    subset = folder / "subsets" / files.safe_name(name)
     source = config.inputs.handoff_manifest if from_handoff else None
     file = read_handoff_file(source) if source else HandoffFile()
     if config.topics.path:
@@ -72,41 +211,37 @@ def chosen_runs(
         raise InputError("The config names no topics. Add 'topics: {path: topics.tsv}'.")
     topics = choose(everything, ids, config.topics.path or source) if ids else everything
     choose(topics, options.retry, "--retry: the selection")
-    target = subset if len(topics) < len(everything) else folder
+    folder = ExperimentFolder.of(config)
+    if len(topics) < len(everything):
+        folder = folder.subset(ids, options.topic_subset)
     if not from_handoff:
-        return [TopicRun(topic, topic, folder) for topic in topics], target
+        return [TopicRun(topic, topic, folder.root) for topic in topics], folder
     if not source:
-        source = _own_handoff([target, folder])
+        source = folder.newest_handoff()
         file = read_handoff_file(source)
     runs = []
     for topic in topics:
-        handoff = _handed_off(topic, file, source)
-        runs.append(TopicRun(topic, handoff, folder, digests={Handoff: file.digests[topic.id]}))
-    return runs, target
-
-
-def _own_handoff(folders: list[Path]) -> Path:
-    """The one that was sealed last."""
-    seals = [folder / RETRIEVAL_MANIFEST for folder in folders]
-    if sealed := [seal for seal in seals if read_manifest(seal)]:
-        return max(sealed, key=lambda seal: seal.stat().st_mtime_ns).with_name(HANDOFF_FILE)
-    raise InputError(
-        f"{folders[0]} holds no sealed handoff. Run `trec-rag retrieve` on this config first, "
-        "or set inputs.handoff_manifest."
-    )
-
-
-def _handed_off(topic: Topic, file: HandoffFile, source: Path) -> Handoff:
-    found = file.handoffs.get(topic.id)
-    if not found or found.topic != topic:
-        problem = "another narrative for" if found else "nothing for"
-        raise InputError(
-            f"{source} has {problem} topic '{topic.id}'. Retrieve for these topics first."
+        handoff = file.handoffs.get(topic.id)
+        if not handoff or handoff.topic != topic:
+            problem = "another narrative for" if handoff else "nothing for"
+            raise InputError(
+                f"{source} has {problem} topic '{topic.id}'. Retrieve for these topics first."
+            )
+        runs.append(
+            TopicRun(topic, handoff, folder.root, digests={Handoff: file.digests[topic.id]})
         )
-    return found
+    return runs, folder
 
 
-def labelled_topics(config: Config) -> dict[str, set[str]]:
+def _check_outside_corpus(corpus: Path, output: Path) -> None:
+    corpus, output = corpus.resolve(), output.resolve()
+    if corpus == output or (output.is_relative_to(corpus) and holds_other_files(output)):
+        raise InputError(
+            f"experiment.output_dir: {output} is part of the corpus. Choose a new folder."
+        )
+
+
+def _labelled_topics(config: Config) -> dict[str, set[str]]:
     """By kind of evaluation. Reading the labels before any work finds their faults early."""
     labels, topics = config.evaluation, {}
     if labels.qrels:
@@ -123,179 +258,33 @@ def labelled_topics(config: Config) -> dict[str, set[str]]:
     return topics
 
 
-def score_published(
+def _score_published(
     config: Config, published: Collection[Path], topics: dict[str, set[str]], offline: bool
 ) -> dict[str, Evaluation]:
     """Each kind for which `topics` has any that are labelled. A chat judge is not called."""
     labels = config.evaluation
     results: dict[str, Evaluation] = {}
     # The first ordering's run lies least deep.
-    files = {path.name: path for path in sorted(published, key=lambda path: -len(path.parts))}
-    for folder in {files[name].parent for name in (RUN_FILE, ANSWERS_FILE) if name in files}:
+    by_name = {path.name: path for path in sorted(published, key=lambda path: -len(path.parts))}
+    for folder in {by_name[name].parent for name in (RUN_FILE, ANSWERS_FILE) if name in by_name}:
         drop_stale(folder)
-    if topics.get("run") and RUN_FILE in files:
+    if topics.get("run") and RUN_FILE in by_name:
         from trec_rag.evaluation.ranking import evaluate_run
 
         results["run"] = evaluate_run(
-            files[RUN_FILE],
+            by_name[RUN_FILE],
             labels.qrels,
             metrics=labels.metrics,
             relevance_threshold=labels.relevance_threshold,
             nugget_qrels=labels.nugget_qrels,
             nuggets=labels.nuggets if labels.nugget_qrels else None,
         )
-    if topics.get("nuggets") and labels.nuggets and ANSWERS_FILE in files:
+    if topics.get("nuggets") and labels.nuggets and ANSWERS_FILE in by_name:
         from trec_rag.evaluation.judging.judge import Judge
         from trec_rag.evaluation.nuggets import evaluate_nuggets
 
-        judge, path = Judge(config=config, offline_cache_only=offline), files[ANSWERS_FILE]
+        judge, path = Judge(config=config, offline_cache_only=offline), by_name[ANSWERS_FILE]
         results["nuggets"] = evaluate_nuggets(path, labels.nuggets, judge=judge)
     for result in results.values():
         keep(result, replace_other_judge=False)
     return results
-
-
-def run_experiment(command: str, config: Config, options: Options) -> Outcome:
-    experiment = Experiment(command, config, options)
-    with closing(experiment.services.cache):
-        return experiment.dry_run() if options.dry_run else experiment.run()
-
-
-class Experiment:
-    """Making one checks its inputs, and does no work."""
-
-    def __init__(
-        self, command: str, config: Config, options: Options, services: Services | None = None
-    ) -> None:
-        self.command, self.config, self.options = command, config, options
-        self.folder = config.output_dir
-        handed_off = starts_from_handoff(command, config)
-        self.runs, self.target = chosen_runs(config, options, handed_off)
-        self._labelled = labelled_topics(config)
-        self.services = services or Services(
-            config, options.offline_cache_only, self.folder, options.dry_run
-        )
-        stages = stages_for("rag" if handed_off else command, config)
-        cache_only = UPSTREAM * options.cached_upstream_rescore
-        self.pipeline = Pipeline(
-            stages, config, self.services, cache_only, self.services.cache.offline
-        )
-        if self._uses(Corpus):
-            for source in config.retrieval.sources:
-                _keep_apart(source, self.folder)
-
-    def run(self) -> Outcome:
-        progress = Progress(self.options.progress)
-        self.services.check_chats(self.pipeline.stages)
-        notes = self.services.prepare_corpus(progress) if self._uses(Corpus) else []
-        self._refuse_changes()
-        with locked(self.folder):
-            attempts = self._attempts()
-            attempts.save(self.folder)
-            outcome = self._compute(progress, notes)
-            published = self._publish(any(id in attempts.under_way for id in outcome.topics))
-            if not outcome.unfinished:
-                attempts.ended(outcome.topics).save(self.folder)
-            return self._reviewed(outcome, published) if published else outcome
-
-    def dry_run(self) -> Outcome:
-        self._attempts()
-        for run in self.runs:
-            run.to_do = [stage.name for stage in self.pipeline.stages]
-        # A scorer that was never resolved has no results yet, and resolving it needs the network.
-        with suppress(CacheMiss):
-            self._refuse_changes()
-            for run in self.runs:
-                run.advance(self.pipeline, compute=False)
-        most = estimate(self.runs, self.pipeline.stages, self.services)
-        outcome = summarize(self.folder, self.runs)
-        return outcome.model_copy(update={"estimate": most, "spent_usd": most.spent_usd})
-
-    def _compute(self, progress: Progress, notes: list[str]) -> Outcome:
-        config, services = self.config, self.services
-        if self._uses(Scorer) and not services.cache.offline:
-            services.record_pin()
-        with (
-            record(config.telemetry, self.folder, services.cache.offline) as trace,
-            tracing.span(
-                f"trec-rag {self.command}", "CHAIN", {"session.id": config.run_id}
-            ) as span,
-        ):
-            self._run_topics(progress)
-            if failures := [run.failure for run in self.runs if run.failure]:
-                span.fail("Unfinished", failures[0])
-        if self._uses(Scorer) and not all(run.failure for run in self.runs):
-            # Offline, the precision was a guess until the cache bore it out.
-            services.record_pin()
-        outcome = summarize(self.folder, self.runs, notes=notes + (trace.notes if trace else []))
-        outcome = outcome.model_copy(update={"spent_usd": services.budget.spent, "trace": trace})
-        files.write_atomically(self.folder / RECEIPT_FILE, outcome.receipt())
-        return outcome
-
-    def _run_topics(self, progress: Progress) -> None:
-        """Leave each run with its results or its failure."""
-        run_topics(self.runs, self.pipeline, progress)
-
-    def _publish(self, retried: bool) -> list[Path]:
-        done = [run for run in self.runs if not run.failure]
-        if len(done) < len(self.runs):
-            if not (done and self.options.allow_partial):
-                return []
-            name = f"partial-{key_of([run.topic.id for run in done])[:8]}"
-            self.target = self.folder / "subsets" / name
-        written = publications(self.pipeline, done)
-        return publish(self.target, written, self.options.overwrite or retried) if written else []
-
-    def _reviewed(self, outcome: Outcome, published: list[Path]) -> Outcome:
-        """With the scores of what was published, and its report."""
-        from trec_rag.reports.experiment import report_after_run
-
-        done = outcome.topics.keys() - outcome.unfinished.keys()
-        judged = {kind: ids & done for kind, ids in self._labelled.items()}
-        scores = score_published(self.config, published, judged, self.options.offline_cache_only)
-        report, notes = report_after_run(
-            self.target, self.folder, self.config.inputs.handoff_manifest
-        )
-        notes += [
-            f"The {kind} evaluation's labels hold none of these topics."
-            for kind, ids in judged.items()
-            if not ids
-        ]
-        notes = [*outcome.notes, *notes, *stale_answers(self.target)]
-        ended = {"files": tuple(published), "evaluations": scores, "report": report}
-        return outcome.model_copy(update={**ended, "notes": tuple(notes)})
-
-    def _uses(self, service: type) -> bool:
-        return any(service in stage.uses for stage in self.pipeline.stages)
-
-    def _attempts(self) -> Attempts:
-        chatting = [stage.name for stage in self.pipeline.stages if stage.chats]
-        attempts = Attempts.read(self.folder).begun(self.options.retry, chatting)
-        for run in self.runs:
-            run.attempts = attempts.topics.get(run.topic.id, {})
-        return attempts
-
-    def _refuse_changes(self) -> None:
-        if not self.options.overwrite:
-            for name, settings in planned_settings(self.pipeline, self.runs).items():
-                refuse_changed_settings(self.target / name, settings)
-
-
-def _keep_apart(corpus: Path, output: Path) -> None:
-    corpus, output = corpus.resolve(), output.resolve()
-    if corpus == output or (output.is_relative_to(corpus) and files.holds_other_files(output)):
-        raise InputError(
-            f"experiment.output_dir: {output} is part of the corpus. Choose a new folder."
-        )
-
-
-@contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    files.make_own_folder(folder)
-    try:
-        with FileLock(folder / ".lock", timeout=0):
-            for parent in [folder, *folder.glob("subsets/*")]:
-                files.remove_scratch_folders(parent)
-            yield
-    except Timeout:
-        raise InputError(f"Another process is working on {folder}. Wait for it to end.") from None

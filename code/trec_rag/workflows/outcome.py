@@ -7,6 +7,7 @@ from typing import Literal, TypeVar
 
 from pydantic import Field, SerializeAsAny
 
+from trec_rag.core import usage
 from trec_rag.core.protocols import Corpus
 from trec_rag.core.records.documents import Record
 from trec_rag.core.records.retrieval import Result
@@ -51,25 +52,6 @@ class Estimate(Record):
         return "\n".join(lines)
 
 
-def estimate(runs: Sequence[TopicRun], stages: Sequence[Stage], services: Services) -> Estimate:
-    """The worst case of the stages that are left to do."""
-    config, most = services.config, Counter[type]()
-    for stage in (stage for run in runs for stage in stages if stage.name in run.to_do):
-        most.update(stage.most_calls(config))
-    searches = most[Corpus]
-    calls = {block: most[kind] for kind, block in CHAT_BLOCKS.items() if most[kind]}
-    prices = {block: services.chat(block).most_usd_a_call for block in calls}
-    usd = sum(calls[block] * (price or 0) for block, price in prices.items())
-    return Estimate(
-        searches=searches,
-        search_seconds=searches and searches * services.backend.seconds_per_search,
-        chat_calls=calls,
-        usd=None if None in prices.values() else round(usd, 4),
-        spent_usd=services.budget.spent,
-        max_cost_usd=config.execution.max_cost_usd,
-    )
-
-
 class TopicOutcome(Record):
     status: Literal["done", "unfinished", "to do"]
     reason: str = ""
@@ -111,16 +93,14 @@ class Outcome(Record):
         return {run.topic.id: run.load(kind) for run in runs}
 
 
-def summarize(
-    folder: Path, runs: Sequence[TopicRun], files: Sequence[Path] = (), notes: Sequence[str] = ()
-) -> Outcome:
+def summarize(runs: Sequence[TopicRun], services: Services) -> Outcome:
     totals: Counter[str] = Counter()
     for receipt in (receipt for run in runs for receipt in run.receipts.values()):
         totals.update({name: value for name, value in receipt.items() if name != "seconds"})
     topics = {
         run.topic.id: TopicOutcome(
             status="unfinished" if run.failure else "to do" if run.to_do else "done",
-            reason=run.failure,
+            reason=str(run.failure or ""),
             notes=tuple(run.notes),
             stages_to_do=tuple(run.to_do),
             stages=run.receipts,
@@ -128,10 +108,29 @@ def summarize(
         for run in runs
     }
     return Outcome(
-        output_dir=folder,
+        output_dir=services.config.output_dir,
         topics=topics,
-        totals={name: round(value + 0, 6) for name, value in totals.items()},
-        files=tuple(files),
-        notes=tuple(notes),
+        totals={name: round(value, 6) for name, value in totals.items()},
+        notes=tuple(usage.current().notes),
+        spent_usd=services.spending().spent,
         runs=tuple(runs),
+    )
+
+
+def estimate(runs: Sequence[TopicRun], stages: Sequence[Stage], services: Services) -> Estimate:
+    """The worst case of the stages that are left to do."""
+    config, most = services.config, Counter[type]()
+    for stage in (stage for run in runs for stage in stages if stage.name in run.to_do):
+        most.update(stage.most_calls(config))
+    searches = most[Corpus]
+    calls = {block: most[kind] for kind, block in CHAT_BLOCKS.items() if most[kind]}
+    prices = {block: services.chat(block).most_usd_a_call for block in calls}
+    usd = sum(calls[block] * (price or 0) for block, price in prices.items())
+    return Estimate(
+        searches=searches,
+        search_seconds=searches and searches * services.backend.seconds_per_search,
+        chat_calls=calls,
+        usd=None if None in prices.values() else round(usd, 4),
+        spent_usd=services.spending().spent,
+        max_cost_usd=config.execution.max_cost_usd,
     )

@@ -3,9 +3,8 @@
 from contextlib import closing
 from html import escape
 from pathlib import Path
-from typing import Any, TypeVar, cast
 
-from trec_rag.core import tracing
+from trec_rag.core import tracing, usage
 from trec_rag.core.config.schema import Config
 from trec_rag.core.errors import InputError
 from trec_rag.core.formats.topics import make_topic
@@ -13,16 +12,14 @@ from trec_rag.core.records.answers import Answer, notebook_html, origin, sources
 from trec_rag.core.records.documents import Record, Span
 from trec_rag.core.records.evidence import Handoff
 from trec_rag.core.records.research import Research
-from trec_rag.core.records.retrieval import Result, SearchResult
+from trec_rag.core.records.retrieval import SearchResult
 from trec_rag.core.storage.files import PAGE_OPENING, check_output, write_atomically
 from trec_rag.corpus.local.corpus import LocalCorpus
 from trec_rag.runner.progress import Progress
-from trec_rag.runner.topic import Pipeline
+from trec_rag.runner.topic import Records
 from trec_rag.traces.recording import record
 from trec_rag.workflows.services import Services, local_corpus
-from trec_rag.workflows.stages import stages_for
-
-R = TypeVar("R", bound=Result)
+from trec_rag.workflows.stages import pipeline_for
 
 
 class FoundPassage(Span):
@@ -51,10 +48,9 @@ def answer_question(
         raise InputError(f"--html {html}: name a file that ends in .html.")
     if html:
         check_output(html, "--html", PAGE_OPENING)
-    services = Services(config, offline)
-    made: dict[type, Any] = {}
-    with closing(services.cache):
-        answer = _apply("ask", question, services, progress, Answer, made)
+    with closing(Services(config, offline)) as services:
+        records = _apply("ask", question, services, progress)
+    answer: Answer = records[Answer]
     corpus = local_corpus(services.backend)
     sentences = [
         each.model_copy(
@@ -70,20 +66,19 @@ def answer_question(
     if html:
         from trec_rag.reports.answer import answer_page
 
-        write_atomically(html, answer_page(answer, list(made[Handoff].passages.values())))
+        write_atomically(html, answer_page(answer, list(records[Handoff].passages.values())))
     return answer
 
 
 def research_narrative(narrative: str, config: Config, offline: bool, progress: bool) -> Research:
-    services = Services(config, offline)
-    with closing(services.cache):
-        return _apply("plan", narrative, services, progress, Research)
+    with closing(Services(config, offline)) as services:
+        research: Research = _apply("plan", narrative, services, progress)[Research]
+    return research
 
 
 def find_passages(text: str, config: Config, most: int, offline: bool, progress: bool) -> Passages:
-    services = Services(config, offline)
-    with closing(services.cache):
-        found = _apply("search", text, services, progress, SearchResult)
+    with closing(Services(config, offline)) as services:
+        found: SearchResult = _apply("search", text, services, progress)[SearchResult]
         best = found.lanes[0].scored[:most]
         documents = services.corpus.documents(
             {p.document_id: found.bodies[p.document_id] for p in best}
@@ -97,30 +92,26 @@ def find_passages(text: str, config: Config, most: int, offline: bool, progress:
     return Passages(query=text, passages=tuple(passages), notes=found.notes)
 
 
-def _apply(
-    command: str,
-    text: str,
-    services: Services,
-    show: bool,
-    kind: type[R],
-    made: dict[type, Any] | None = None,
-) -> R:
+def _apply(command: str, text: str, services: Services, show_progress: bool) -> Records:
+    """Each stage's record. The last one carries all the notes."""
     topic = make_topic("question", text, "The question")
-    progress = Progress(show)
-    stages = stages_for(command, services.config)
-    services.check_chats(stages)
-    notes = services.prepare_corpus(progress)
-    with (
-        progress.task("Working"),
-        record(services.config.telemetry, None, services.cache.offline) as trace,
-        tracing.span(f"trec-rag {command}", "CHAIN") as span,
-    ):
-        span.text(lambda: {"input.value": text})
-        result = Pipeline(stages, services.config, services).apply(
-            topic, progress.status, {} if made is None else made
-        )
-    notes += trace.notes if trace else []
-    return cast(R, result.model_copy(update={"notes": (*notes, *result.notes)}))
+    progress, pipeline = Progress(show_progress), pipeline_for(command, services)
+    with usage.counting() as used:
+        services.check_chats(pipeline.stages)
+        services.prepare_corpus(progress)
+        with (
+            progress.task("Working"),
+            record(services.config.telemetry, None, services.cache.offline) as trace,
+            tracing.span(f"trec-rag {command}", "CHAIN") as span,
+        ):
+            span.text(lambda: {"input.value": text})
+            records = pipeline.apply(topic, progress.status)
+        if trace:
+            usage.note(*trace.notes)
+        if spent := used.counts.get("cost_usd"):
+            usage.note(f"The chat calls cost ${spent:.4f}.")
+    last = pipeline.stages[-1].output
+    return records | {last: records[last].model_copy(update={"notes": tuple(used.notes)})}
 
 
 def _located(span: Span, corpus: LocalCorpus | None) -> Span:

@@ -7,6 +7,7 @@ from typing import Literal
 
 from pydantic import ValidationError
 
+from trec_rag.core import usage
 from trec_rag.core.chat import Agent, Extractor, Helper, Planner, Writer
 from trec_rag.core.config.schema import Config
 from trec_rag.core.errors import InputError
@@ -38,13 +39,165 @@ CHAT_BLOCKS: dict[type, str] = {
     Helper: "generation.helper",
     Agent: "agent",
 }
+_MODELS: dict[type, str] = {
+    Scorer: "scorer",
+    Embedder: "embedder",
+    Reader: "reader",
+    Verifier: "verifier",
+}
 _PINS_FILE = "experiment.json"
 
 
-def open_backend(config: Config, cache: Cache) -> Backend:
+class _Pins(Record):
+    version: Literal[1] = 1
+    # By the hash of the settings that were resolved.
+    scorers: dict[str, Pin]
+
+
+class Services:
+    """`folder` is the experiment's, which keeps the spending log and the scorer's pin.
+
+    A cache, backend, budget or pin that is given stands in for the one that the config calls for.
+    With `models_from`, the local models are those that other services have loaded already.
+    """
+
+    def __init__(
+        self,
+        config: Config,
+        offline: bool,
+        folder: Path | None = None,
+        *,
+        cache: Cache | None = None,
+        backend: Backend | None = None,
+        budget: Budget | None = None,
+        pin: Pin | None = None,
+        models_from: "Services | None" = None,
+    ) -> None:
+        self.config, self._offline, self._folder = config, offline, folder
+        self.cache = cache or Cache(cache_root(config.execution.cache_dir), offline)
+        self._spending_log = folder / SPENDING_FILE if folder else None
+        self._pins_path = folder / _PINS_FILE if folder else None
+        self._budget = budget or Budget(config.execution.max_cost_usd, self._spending_log)
+        self._backend, self._pin, self._models_from = backend, pin, models_from
+        self._chats: dict[str, ChatClient] = {}
+
+    def __call__(self, kind: type) -> Service:
+        """The service for the Protocol that a stage names."""
+        if kind in CHAT_BLOCKS:
+            return self.chat(CHAT_BLOCKS[kind])
+        if kind is Corpus:
+            return self.corpus
+        model: Service = getattr(self._models_from or self, _MODELS[kind])
+        return model
+
+    def close(self) -> None:
+        self.cache.close()
+
+    def with_pin(self, pin: Pin) -> "Services":
+        """New ones on the same cache and corpus, which score as a plan has settled."""
+        return Services(
+            self.config,
+            self._offline,
+            self._folder,
+            cache=self.cache,
+            backend=self.backend,
+            pin=pin,
+        )
+
+    @cached_property
+    def backend(self) -> Backend:
+        return self._backend or open_backend(self.config, self.cache)
+
+    @cached_property
+    def corpus(self) -> CachedCorpus:
+        return CachedCorpus(self.backend, self.cache)
+
+    @cached_property
+    def embedder(self) -> CachedEmbedder:
+        return CachedEmbedder(self.cache)
+
+    @cached_property
+    def reader(self) -> CachedReader:
+        return CachedReader(self.cache)
+
+    @cached_property
+    def scorer(self) -> CachedScorer:
+        # Outside an experiment only a pin that was given counts, as BM25 alone needs no model.
+        pin = self.pin if self._folder else self._pin
+        return CachedScorer(pin, self.config.passage, self.cache)
+
+    @cached_property
+    def verifier(self) -> LocalVerifier:
+        return LocalVerifier(self.cache)
+
+    def chat(self, block: str) -> ChatClient:
+        if block not in self._chats:
+            model = self.config.chat_models[block]
+            self._chats[block] = ChatClient(
+                model, block, self.cache, self._budget, not self._offline
+            )
+        return self._chats[block]
+
+    def spending(self) -> Budget:
+        """The spending log as it is now. A merge or another process may have added to it."""
+        return Budget(None, self._spending_log)
+
+    def check_chats(self, stages: Sequence[Stage]) -> None:
+        for kind in (kind for stage in stages for kind in stage.uses):
+            if kind in CHAT_BLOCKS and not self.cache.offline:
+                self.chat(CHAT_BLOCKS[kind]).check()
+
+    def prepare_corpus(self, progress: Progress) -> None:
+        # Opening it checks the config, offline too.
+        backend = self.backend
+        if not self.cache.offline:
+            with progress.task("Indexing"):
+                usage.note(*backend.prepare(lambda count: progress.status(f"{count:,} documents")))
+
+    @cached_property
+    def pin(self) -> Pin:
+        """The scorer's commit and precision: as given, or as recorded, or else resolved now."""
+        if self._models_from:
+            return self._models_from.pin
+        if self._pin:
+            return self._pin
+        recorded = self.recorded_pin
+        if recorded and not Path(recorded.model.name).is_dir():
+            return recorded
+        # A folder's files may have changed since.
+        pin = pin_scorer(self.config.passage, self.cache)
+        return recorded if recorded and recorded.model == pin.model else pin
+
+    @property
+    def recorded_pin(self) -> Pin | None:
+        return self._recorded_pins().get(self._pin_key)
+
+    def record_pin(self, pin: Pin) -> None:
+        """Keep it with the experiment, so that any machine resumes with the same."""
+        pins = self._recorded_pins()
+        if self._pins_path and pins.get(self._pin_key) != pin:
+            record = _Pins(scorers=pins | {self._pin_key: pin})
+            write_atomically(self._pins_path, record.model_dump_json(indent=1))
+
+    @property
+    def _pin_key(self) -> str:
+        passage = self.config.passage
+        return key_of(passage.model, passage.revision, passage.precision)[:16]
+
+    def _recorded_pins(self) -> dict[str, Pin]:
+        if not self._pins_path or not self._pins_path.is_file():
+            return {}
+        try:
+            return _Pins.model_validate_json(self._pins_path.read_bytes()).scorers
+        except ValidationError:
+            raise InputError(f"{self._pins_path} is damaged, or not ours. Move it away.") from None
+
+
+def open_backend(config: Config, cache: Cache, least_interval: float = 0) -> Backend:
+    """`least_interval` slows the searches of a hosted index that several workers share."""
     retrieval = config.retrieval
     if retrieval.mode == "sparse":
-        return _sparse_backend(config, cache)
+        return _sparse_backend(config, cache, least_interval)
     if retrieval.index or retrieval.run:
         kind = "a hosted index (retrieval.index)" if retrieval.index else "a run (retrieval.run)"
     elif isinstance(corpus := _sparse_backend(config, cache), LocalCorpus):
@@ -57,7 +210,7 @@ def open_backend(config: Config, cache: Cache) -> Backend:
     )
 
 
-def _sparse_backend(config: Config, cache: Cache) -> Backend:
+def _sparse_backend(config: Config, cache: Cache, least_interval: float = 0) -> Backend:
     retrieval = config.retrieval
     paths = distinct(retrieval.sources)
     if retrieval.index and (paths or retrieval.run):
@@ -68,7 +221,7 @@ def _sparse_backend(config: Config, cache: Cache) -> Backend:
         # The HTTP libraries would slow the start of every local question.
         from trec_rag.corpus.pyserini.client import HostedIndex
 
-        return HostedIndex(retrieval.index, retrieval.corpus_epoch, cache)
+        return HostedIndex(retrieval.index, retrieval.corpus_epoch, cache, least_interval)
     if retrieval.run and not paths:
         raise InputError("retrieval.run needs its documents archive as retrieval.corpus.")
     if not paths:
@@ -105,122 +258,3 @@ def _refuse_only(config: Config, kind: str) -> None:
             f"--only (retrieval.only) cannot narrow the search of {kind}. Leave it out, or give "
             "the documents' own files as the corpus."
         )
-
-
-class _Pins(Record):
-    version: Literal[1] = 1
-    # By the hash of the settings that were resolved.
-    scorers: dict[str, Pin]
-
-
-class Services:
-    def __init__(
-        self,
-        config: Config,
-        offline: bool,
-        experiment: Path | None = None,
-        dry_run: bool = False,
-        cache: Cache | None = None,
-    ) -> None:
-        self.config = config
-        self.cache = cache or Cache(cache_root(config.execution.cache_dir), offline or dry_run)
-        self._may_connect, self._experiment = not offline, experiment
-        self._chats: dict[str, ChatClient] = {}
-        self._pins_path = experiment / _PINS_FILE if experiment else None
-
-    def __call__(self, kind: type) -> Service:
-        if kind in CHAT_BLOCKS:
-            return self.chat(CHAT_BLOCKS[kind])
-        names: dict[type, str] = {
-            Corpus: "corpus",
-            Scorer: "scorer",
-            Embedder: "embedder",
-            Reader: "reader",
-            Verifier: "verifier",
-        }
-        service: Service = getattr(self, names[kind])
-        return service
-
-    @cached_property
-    def backend(self) -> Backend:
-        return open_backend(self.config, self.cache)
-
-    @cached_property
-    def corpus(self) -> CachedCorpus:
-        return CachedCorpus(self.backend, self.cache)
-
-    @cached_property
-    def embedder(self) -> CachedEmbedder:
-        return CachedEmbedder(self.cache)
-
-    @cached_property
-    def reader(self) -> CachedReader:
-        return CachedReader(self.cache)
-
-    @cached_property
-    def scorer(self) -> CachedScorer:
-        # Outside an experiment only a pin that was set counts, as BM25 alone needs no model.
-        pin = self.pin if self._experiment else vars(self).get("pin")
-        return CachedScorer(pin, self.config.passage, self.cache)
-
-    @cached_property
-    def verifier(self) -> LocalVerifier:
-        return LocalVerifier(self.cache)
-
-    @cached_property
-    def budget(self) -> Budget:
-        ledger = self._experiment / SPENDING_FILE if self._experiment else None
-        return Budget(self.config.execution.max_cost_usd, ledger)
-
-    def chat(self, block: str) -> ChatClient:
-        if block not in self._chats:
-            settings = self.config.chat_models[block]
-            self._chats[block] = ChatClient(
-                settings, block, self.cache, self.budget, self._may_connect
-            )
-        return self._chats[block]
-
-    def check_chats(self, stages: Sequence[Stage]) -> None:
-        for kind in (kind for stage in stages for kind in stage.uses):
-            if kind in CHAT_BLOCKS and not self.cache.offline:
-                self.chat(CHAT_BLOCKS[kind]).check()
-
-    def prepare_corpus(self, progress: Progress) -> list[str]:
-        backend = self.backend
-        if self.cache.offline:
-            return []
-        with progress.task("Indexing"):
-            return backend.prepare(lambda count: progress.status(f"{count:,} documents"))
-
-    def record_pin(self) -> None:
-        """Keep the scorer's commit and precision, so that any machine resumes with the same."""
-        pins = self._recorded_pins()
-        if self._pins_path and pins.get(self._pin_key) != self.pin:
-            record = _Pins(scorers=pins | {self._pin_key: self.pin})
-            write_atomically(self._pins_path, record.model_dump_json(indent=1))
-
-    @property
-    def recorded_pin(self) -> Pin | None:
-        return self._recorded_pins().get(self._pin_key)
-
-    @cached_property
-    def pin(self) -> Pin:
-        recorded = self.recorded_pin
-        if recorded and not Path(recorded.model.name).is_dir():
-            return recorded
-        # A folder's files may have changed since.
-        pin = pin_scorer(self.config.passage, self.cache)
-        return recorded if recorded and recorded.model == pin.model else pin
-
-    @property
-    def _pin_key(self) -> str:
-        settings = self.config.passage
-        return key_of(settings.model, settings.revision, settings.precision)[:16]
-
-    def _recorded_pins(self) -> dict[str, Pin]:
-        if not self._pins_path or not self._pins_path.is_file():
-            return {}
-        try:
-            return _Pins.model_validate_json(self._pins_path.read_bytes()).scorers
-        except ValidationError:
-            raise InputError(f"{self._pins_path} is damaged, or not ours. Move it away.") from None

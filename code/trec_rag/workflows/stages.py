@@ -1,24 +1,25 @@
 """The stages that a config calls for, and the part of them that each command runs."""
 
+from collections.abc import Sequence
+
 from trec_rag.agentic import results as agent_results
 from trec_rag.agentic import stage as agent
-from trec_rag.canonicalization import stage as quoted_claims
-from trec_rag.canonicalization import stage as written_claims
+from trec_rag.canonicalization import stage as canonicalization
 from trec_rag.core.config.schema import Config
 from trec_rag.core.errors import InputError
 from trec_rag.core.records.evidence import EvidenceBundle
 from trec_rag.core.records.research import Research
 from trec_rag.core.records.retrieval import Result
-from trec_rag.evidence_bundle import stage as bundle
 from trec_rag.evidence_bundle import stage as evidence
 from trec_rag.handoff import stage as handoff
-from trec_rag.passage_search import stage as retrieval
 from trec_rag.passage_search import stage as search
 from trec_rag.planning import llm as written_plan
 from trec_rag.planning import stage as local_plan
 from trec_rag.rag import drafting, extractive, multi_stage, repair
 from trec_rag.runner.stage import Stage
+from trec_rag.runner.topic import Pipeline
 from trec_rag.submission import stage as selection
+from trec_rag.workflows.services import Services
 
 ANSWERING = ("draft", "answer")
 UPSTREAM = ("plan", "hits", "research", "search")
@@ -29,6 +30,11 @@ _WRITERS = {
     "multi_stage": [multi_stage.STAGE, repair.STAGE],
 }
 _LAST_STAGE = {"search": "search", "evidence": "evidence", "canonicalize": "claims"}
+
+
+def pipeline_for(command: str, services: Services, cache_only: Sequence[str] = ()) -> Pipeline:
+    stages = stages_for(command, services.config)
+    return Pipeline(stages, services.config, services, cache_only, services.cache.offline)
 
 
 def stages_for(command: str, config: Config) -> list[Stage]:
@@ -49,7 +55,9 @@ def stages_for(command: str, config: Config) -> list[Stage]:
         return finding[:1]
     if command in _LAST_STAGE:
         return finding[: [stage.name for stage in finding].index(_LAST_STAGE[command]) + 1]
-    stages = [*finding, *[selecting, bundle.BUNDLE_STAGE] * (command != "ask"), handoff.STAGE]
+    # One question has no run files.
+    exporting = [] if command == "ask" else [selecting, evidence.BUNDLE_STAGE]
+    stages = [*finding, *exporting, handoff.STAGE]
     if command in ("run", "ask") or (command == "agentic" and agent_writes):
         stages += agent_results.ANSWERING if agent_writes else answering
     return stages
@@ -59,16 +67,21 @@ def starts_from_handoff(command: str, config: Config) -> bool:
     return command == "rag" or (command == "run" and bool(config.inputs.handoff_manifest))
 
 
+def made_by(command: str, config: Config) -> type[Result]:
+    """The record that a command shows for a topic."""
+    shown: dict[str, type[Result]] = {
+        "export": EvidenceBundle,
+        "retrieve": EvidenceBundle,
+        "agentic": Research,
+    }
+    return shown.get(command) or stages_for(command, config)[-1].output
+
+
 def _fixed(config: Config) -> tuple[list[Stage], Stage]:
     """The stages from a topic to its claims, and the one that selects its documents."""
     plan = written_plan.STAGE if config.planning.chats else local_plan.STAGE
-    return [
-        plan,
-        retrieval.HITS_STAGE,
-        search.STAGE,
-        evidence.STAGE,
-        _claims(config),
-    ], selection.STAGE
+    finding = [plan, search.HITS_STAGE, search.STAGE, evidence.STAGE, _claims(config)]
+    return finding, selection.STAGE
 
 
 def _agentic(config: Config) -> tuple[list[Stage], Stage]:
@@ -85,14 +98,4 @@ def _agentic(config: Config) -> tuple[list[Stage], Stage]:
 
 
 def _claims(config: Config) -> Stage:
-    return written_claims.CHAT_STAGE if config.nuggets.chats else quoted_claims.STAGE
-
-
-def made_by(command: str, config: Config) -> type[Result]:
-    """The record that a command shows for a topic."""
-    shown: dict[str, type[Result]] = {
-        "export": EvidenceBundle,
-        "retrieve": EvidenceBundle,
-        "agentic": Research,
-    }
-    return shown.get(command) or stages_for(command, config)[-1].output
+    return canonicalization.CHAT_STAGE if config.nuggets.chats else canonicalization.STAGE

@@ -20,7 +20,7 @@ from trec_rag.core.records.documents import Record
 from trec_rag.core.storage.hashing import file_sha256
 
 ARCHIVE, MARKER = "bundle.tar.zst", "bundle-complete.json"
-CONTENTS, LEDGER, REJECTED = "topic.json", "ledger.entries", "rejected.entries"
+CONTENTS, CHECKPOINTS, REJECTED = "topic.json", "ledger.entries", "rejected.entries"
 MARKER_BYTES = 100_000
 _TOPIC_BYTES, _CACHE_BYTES = 4_000_000_000, 500_000_000_000
 _VALUE_BYTES, _BATCH_BYTES = 500_000_000, 32_000_000

@@ -1,4 +1,4 @@
-"""A topic's bundle: its ledger, what it cost, and just the cache entries that it needs."""
+"""A topic's bundle: its checkpoints, what it cost, and just the cache entries that it needs."""
 
 import math
 import zlib
@@ -14,6 +14,7 @@ from trec_rag.core import usage
 from trec_rag.core.config.loading import load_config
 from trec_rag.core.config.schema import Config
 from trec_rag.core.errors import CacheMiss, TrecRagError
+from trec_rag.core.protocols import Scorer
 from trec_rag.core.records.documents import Record
 from trec_rag.core.records.retrieval import Result, Topic
 from trec_rag.core.storage.cache import Cache
@@ -21,57 +22,286 @@ from trec_rag.core.storage.files import temporary_folder
 from trec_rag.core.storage.store import Store
 from trec_rag.corpus.cached import Backend, Restating
 from trec_rag.distributed.bundles import archive
-from trec_rag.distributed.bundles.archive import CONTENTS, LEDGER, REJECTED, BundleRefused
+from trec_rag.distributed.bundles.archive import CHECKPOINTS, CONTENTS, REJECTED, BundleRefused
 from trec_rag.distributed.bundles.store import BundleStore, UnpackedBundle
 from trec_rag.distributed.cloud.payload import code_version
-from trec_rag.distributed.plan import scores, travelling
+from trec_rag.distributed.plan import portable_config
 from trec_rag.llm.budget import REJECTIONS_FILE, SPENDING_FILE, Budget, Call
 from trec_rag.models.scorer import Pin, pin_scorer
-from trec_rag.runner.checkpoints import Checkpoints, cost_key
-from trec_rag.runner.topic import Pipeline, TopicRun
+from trec_rag.runner.checkpoints import Checkpoints
+from trec_rag.runner.stage import Stage
+from trec_rag.runner.topic import Pipeline, Records, TopicRun
 from trec_rag.workflows.publications import publications
 from trec_rag.workflows.services import Services
-from trec_rag.workflows.stages import stages_for
+from trec_rag.workflows.stages import pipeline_for
 
 T = TypeVar("T")
 # For a query: what the backend searches for instead, and whether the topic matters.
 Restated = dict[str, tuple[str, bool]]
 
-_CONTENTS_BYTES, _LEDGER_BYTES = 50_000_000, 500_000_000
+_CONTENTS_BYTES, _RESULT_BYTES = 50_000_000, 500_000_000
 
 
-class _WatchedStore(Store):
-    def __init__(self, path: Path, read: set[str]) -> None:
-        super().__init__(path, rebuild=False)
-        self._read = read
+class Contents(Record):
+    version: Literal[1] = 1
+    command: str
+    code: str
+    config: dict[str, JsonValue]
+    topic: Topic
+    corpus: dict[str, str]
+    restated: Restated
+    pin: Pin | None
+    attempts: dict[str, int]
+    settings: dict[str, dict[str, JsonValue]]
+    # By stage, for those that are finished.
+    fingerprints: dict[str, str]
+    complete: bool
+    # The stages that the packer's own cache did not bring about again, with the reason.
+    sealed_only: dict[str, str]
+    spending: tuple[Call, ...]
 
-    def get(self, keys: Sequence[str]) -> dict[str, bytes]:
-        found = super().get(keys)
-        self._read.update(found)
-        return found
+    @property
+    def from_other_code(self) -> bool:
+        return self.code != code_version()
+
+    def matches(self, run: TopicRun) -> bool:
+        return run.fingerprints == self.fingerprints and self.complete != bool(run.to_do)
 
 
-class WatchedCache(Cache):
-    """An offline view of a cache, which notes each key that is read."""
+class Verified(Record):
+    bundle: str
+    topic: str | None
+    entries: int
+    complete: bool = True
+    replayed: tuple[str, ...] = ()
+    sealed_only: dict[str, str] = {}
+    outdated: tuple[str, ...] = ()
 
-    def __init__(self, cache: Cache, budget: Budget) -> None:
-        super().__init__(cache.root, offline=True)
-        self._cache, self._budget = cache, budget
-        self.read: dict[str, set[str]] = defaultdict(set)
-        self.rejected: set[str] = set()
+    def __str__(self) -> str:
+        line = f"{self.bundle}: {self.entries:,} entries are whole"
+        if self.topic is not None:
+            line += f"; {len(self.replayed)} stages replayed"
+        return line + what_is_left(self.complete, self.outdated)
 
-    def _store_under_root(self, kind: str) -> Store:
-        return _WatchedStore(self._cache.store(kind).path, self.read[kind])
 
-    def fetch_many(
-        self, kind: str, wanted: Mapping[str, T], compute: Callable[[list[T]], Sequence[bytes]]
-    ) -> dict[str, bytes]:
-        # An unusable reply is in no cache, yet the stage took its course from it.
-        for key in self.store(kind).missing(list(wanted)) if kind == "replies" else ():
-            if rejection := self._budget.rejection(key):
-                self.rejected.add(key)
-                raise rejection
-        return super().fetch_many(kind, wanted, compute)
+def what_is_left(complete: bool, outdated: Sequence[str]) -> str:
+    """The end of the line that describes a bundle."""
+    ending = "" if complete else "; the topic is unfinished"
+    if outdated:
+        ending += (
+            "; another version of trec-rag made it, so the next run redoes the stages from "
+            f"{outdated[0]} on, and reuses the cache entries that still apply"
+        )
+    return ending
+
+
+def pack(
+    command: str, source: TopicRun, services: Services, store: BundleStore
+) -> tuple[str, Contents]:
+    """Put what is done of the topic in the store. Gives the bundle's address.
+
+    The topic is replayed offline, and the cache entries that the replay reads are those that go.
+    """
+    config, topic, folder, run = services.config, source.topic, source.folder, source.restarted()
+    spending = services.spending()
+    corpus = AbsentCorpus(services.backend.identity, {}, services.backend)
+    pin = services.pin if pipeline_for(command, services).uses(Scorer) else None
+    with closing(_WatchedCache(services.cache, spending)) as cache, temporary_folder() as scratch:
+        pipeline = offline_pipeline(command, config, cache, corpus, pin)
+        sealed_only = _replay(run, pipeline)
+        if pin and not pin.model.is_folder:
+            # With these, a new experiment finds the scores offline too.
+            with suppress(TrecRagError):
+                pin_scorer(config.passage, cache)
+        contents = Contents(
+            command=command,
+            code=code_version(),
+            config=portable_config(config),
+            topic=topic,
+            corpus=corpus.identity,
+            restated=dict(sorted(corpus.restated.items())),
+            pin=pin,
+            attempts=run.attempts,
+            settings=pipeline.settings,
+            fingerprints=run.fingerprints,
+            complete=not run.to_do,
+            sealed_only=sealed_only,
+            spending=tuple(call for call in spending.calls() if call.topic == topic.id),
+        )
+        entries = {
+            f"cache/{kind}.entries": services.cache.store(kind).get(list(keys))
+            for kind, keys in cache.read.items()
+        }
+        with Checkpoints(folder, topic.id) as checkpoints:
+            entries[CHECKPOINTS] = checkpoints.entries(run.fingerprints.values())
+        with closing(Store(folder / REJECTIONS_FILE)) as rejections:
+            entries[REJECTED] = rejections.get(list(cache.rejected))
+        (members := scratch / "members").mkdir()
+        for name, held in entries.items():
+            if held:
+                archive.write_entries(members / name, sorted(held.items()))
+        (members / CONTENTS).write_bytes(contents.model_dump_json(indent=1).encode())
+        return store.put(scratch, archive.seal(members, scratch, topic.id)), contents
+
+
+def verify(bundle: UnpackedBundle) -> Verified:
+    """Its hashes were checked as it was unpacked. This replays it in an empty cache.
+
+    Of a bundle of other code, only the stages that have not changed since can be replayed.
+    """
+    entries = sum(len(batch) for kind in bundle.kinds for batch in bundle.cached(kind))
+    if bundle.marker.topic is None:
+        return Verified(bundle=bundle.source, topic=None, entries=entries)
+    contents = contents_of(bundle)
+    with temporary_folder() as scratch, closing(Cache(scratch / "cache")) as filled:
+        for kind in bundle.kinds:
+            for batch in bundle.cached(kind):
+                filled.store(kind).put(batch)
+        with closing(Store(scratch / REJECTIONS_FILE)) as rejections:
+            for batch in bundle.entries(REJECTED):
+                rejections.put(batch)
+        corpus = AbsentCorpus(contents.corpus, contents.restated)
+        with closing(_WatchedCache(filled, Budget(None, scratch / SPENDING_FILE))) as cache:
+            config = load_config(contents.config)
+            pipeline = offline_pipeline(contents.command, config, cache, corpus, contents.pin)
+            with sealed_run(bundle, contents, pipeline) as run:
+                try:
+                    faults = _replay(run, pipeline) if run.fingerprints else {}
+                except CacheMiss:
+                    raise BundleRefused(bundle.source, "it lacks documents of its run") from None
+    for stage, fault in faults.items():
+        # Other code may have read other cache entries on its way to the same result.
+        if stage not in contents.sealed_only and not contents.from_other_code:
+            raise BundleRefused(bundle.source, f"the stage {stage} does not replay, as {fault}")
+    return Verified(
+        bundle=bundle.source,
+        topic=contents.topic.id,
+        entries=entries,
+        complete=contents.complete,
+        replayed=tuple(stage for stage in run.fingerprints if stage not in faults),
+        sealed_only={stage: contents.sealed_only.get(stage, why) for stage, why in faults.items()},
+        outdated=() if contents.matches(run) else tuple(run.to_do),
+    )
+
+
+def contents_of(bundle: UnpackedBundle) -> Contents:
+    if not (member := bundle.marker.members.get(CONTENTS)) or bundle.marker.topic is None:
+        raise BundleRefused(
+            bundle.source, "it holds no topic; for a cache, use `trec-rag cache import`"
+        )
+    if member.bytes <= _CONTENTS_BYTES:
+        with suppress(ValidationError):
+            return Contents.model_validate_json((bundle.folder / CONTENTS).read_bytes())
+    raise BundleRefused(bundle.source, f"{CONTENTS} is damaged, or from a newer trec-rag")
+
+
+def offline_pipeline(
+    command: str, config: Config, cache: Cache, backend: Backend, pin: Pin | None
+) -> Pipeline:
+    """With an offline cache, it can open no socket and no model."""
+    services = Services(config, offline=True, cache=cache, backend=backend, pin=pin)
+    return pipeline_for(command, services)
+
+
+@contextmanager
+def sealed_run(
+    bundle: UnpackedBundle, contents: Contents, pipeline: Pipeline
+) -> Iterator[TopicRun]:
+    """The bundle's results in a folder of their own, with a run as far as they take the pipeline.
+
+    A bundle of this code must hold just the results that the pipeline wants. One of other code
+    may have other stages, versions and default settings, and need only be readable.
+    """
+    with temporary_folder() as folder:
+        run = TopicRun(contents.topic, contents.topic, folder, contents.attempts)
+        try:
+            with Checkpoints(folder, run.topic.id) as checkpoints:
+                for batch in bundle.entries(CHECKPOINTS):
+                    for key in batch.keys() & contents.fingerprints.values():
+                        inflating = zlib.decompressobj()
+                        if inflating.decompress(batch[key], _RESULT_BYTES) and not inflating.eof:
+                            raise BundleRefused(bundle.source, "a result is cut short or too large")
+                    checkpoints.store.put(batch)
+                if contents.from_other_code:
+                    _check_readable(bundle, contents, pipeline, checkpoints)
+            # A scorer that was never resolved has no results yet.
+            with suppress(CacheMiss):
+                run.restore(pipeline)
+        except (zlib.error, ValidationError):
+            raise BundleRefused(bundle.source, "its checkpoints are malformed") from None
+        if not (contents.from_other_code or contents.matches(run)):
+            raise BundleRefused(bundle.source, _difference(contents, pipeline))
+        yield run
+
+
+class _AnyResult(Result, extra="ignore"):
+    """Of a stage that this code lacks."""
+
+
+def _check_readable(
+    bundle: UnpackedBundle, contents: Contents, pipeline: Pipeline, checkpoints: Checkpoints
+) -> None:
+    kinds = {stage.name: stage.output for stage in pipeline.stages}
+    for stage, fingerprint in contents.fingerprints.items():
+        with suppress(ValidationError):
+            if checkpoints.read(fingerprint, kinds.get(stage, _AnyResult)):
+                continue
+        raise BundleRefused(
+            bundle.source, f"its result of {stage} is missing, damaged, or from a newer trec-rag"
+        )
+
+
+def _difference(contents: Contents, pipeline: Pipeline) -> str:
+    theirs = {key: value for each in contents.settings.values() for key, value in each.items()}
+    ours = {key: value for each in pipeline.settings.values() for key, value in each.items()}
+    if changed := sorted(key for key in theirs | ours if theirs.get(key) != ours.get(key)):
+        return f"it was made with other settings ({', '.join(changed[:12])}); use its config"
+    return "its checkpoints do not hold the results that it lists"
+
+
+def _replay(run: TopicRun, pipeline: Pipeline) -> dict[str, str]:
+    """Run each stage on its checkpointed inputs. Gives why any differs from its own checkpoint.
+
+    Past the last checkpoint it goes on while the cache lasts, to reach unfinished stages' entries.
+    """
+    faults = {}
+
+    def step(stage: Stage, records: Records) -> Result | None:
+        made, fault = None, "it comes out otherwise"
+        with usage.counting(attempt=run.attempts.get(stage.name, 0)) as used:
+            try:
+                made = stage.call(records, pipeline.config, pipeline.services)
+            except Exception as error:
+                # A stage that crashed will crash again, and what it had paid for must still go.
+                fault = str(error)
+        if missed := used.counts["cache_misses"]:
+            made, fault = None, f"{missed:,.0f} of its cache entries are absent"
+        if not run.has(stage.output):
+            return None if made and made.unfinished else made
+        sealed = run.load(stage.output)
+        if not (made and _alike(made.model_dump(mode="json"), sealed.model_dump(mode="json"))):
+            faults[stage.name] = "an outage forced a fallback" if sealed.provisional else fault
+        return sealed
+
+    finished = run.restore(pipeline)
+    pipeline.walk(run.topic, step)
+    if finished:
+        # Publishing reads the selected documents.
+        for publication in publications(pipeline, [run]):
+            with temporary_folder() as scratch:
+                publication.write(scratch)
+    return faults
+
+
+def _alike(one: object, other: object) -> bool:
+    """Processors differ in the last digits of a sum."""
+    if isinstance(one, dict) and isinstance(other, dict):
+        return one.keys() == other.keys() and all(_alike(one[key], other[key]) for key in one)
+    if isinstance(one, list) and isinstance(other, list):
+        return len(one) == len(other) and all(map(_alike, one, other))
+    if isinstance(one, float) and isinstance(other, float):
+        return math.isclose(one, other, rel_tol=1e-3, abs_tol=1e-3)
+    return one == other
 
 
 class AbsentCorpus:
@@ -104,263 +334,36 @@ class AbsentCorpus:
         raise CacheMiss(f"A replay cannot fetch '{id}'.")
 
 
-def replay(run: TopicRun, pipeline: Pipeline) -> dict[str, str]:
-    """Run each stage on the ledger's own inputs. Gives why any does not come out as it is there.
+class _WatchedCache(Cache):
+    """An offline view of a cache, which notes each key that is read."""
 
-    Past the ledger's end it goes on while the cache lasts, to reach unfinished stages' entries.
-    """
-    run.advance(pipeline, compute=False)
-    records: dict[type[Record], Record] = {Topic: run.topic}
-    faults = {}
-    for stage in pipeline.stages:
-        made: Result | None = None
-        fault = "it comes out otherwise"
-        with usage.counting(attempt=run.attempts.get(stage.name, 0)) as used:
-            try:
-                made = stage.call(records, pipeline.config, pipeline.services)
-            except Exception as error:
-                # A stage that crashed will crash again, and what it had paid for must still go.
-                fault = str(error)
-        if missed := used.counts["cache_misses"]:
-            made, fault = None, f"{missed:,.0f} of its cache entries are absent"
-        if run.has(stage.output):
-            sealed = run.load(stage.output)
-            if not (made and _alike(made.model_dump(mode="json"), sealed.model_dump(mode="json"))):
-                faults[stage.name] = "an outage forced a fallback" if sealed.provisional else fault
-            made = sealed
-        if not made or made.unfinished:
-            return faults
-        records[stage.output] = made
-    # Publishing reads the selected documents.
-    for publication in [] if run.to_do else publications(pipeline, [run]):
-        with temporary_folder() as scratch:
-            publication.write(scratch)
-    return faults
+    def __init__(self, cache: Cache, spending: Budget) -> None:
+        def watched(kind: str) -> Store:
+            return _WatchedStore(cache.store(kind).path, self.read[kind])
+
+        super().__init__(cache.root, offline=True, open_store=watched)
+        self._spending = spending
+        self.read: dict[str, set[str]] = defaultdict(set)
+        self.rejected: set[str] = set()
+
+    def fetch_many(
+        self, kind: str, wanted: Mapping[str, T], compute: Callable[[list[T]], Sequence[bytes]]
+    ) -> dict[str, bytes]:
+        if kind == "replies":
+            # An unusable reply is in no cache, yet the stage took its course from it.
+            for key in self.store(kind).missing(list(wanted)):
+                if rejection := self._spending.rejection(key):
+                    self.rejected.add(key)
+                    raise rejection
+        return super().fetch_many(kind, wanted, compute)
 
 
-def _alike(one: object, other: object) -> bool:
-    """Processors differ in the last digits of a sum."""
-    if isinstance(one, dict) and isinstance(other, dict):
-        return one.keys() == other.keys() and all(_alike(one[key], other[key]) for key in one)
-    if isinstance(one, list) and isinstance(other, list):
-        return len(one) == len(other) and all(map(_alike, one, other))
-    if isinstance(one, float) and isinstance(other, float):
-        return math.isclose(one, other, rel_tol=1e-3, abs_tol=1e-3)
-    return one == other
+class _WatchedStore(Store):
+    def __init__(self, path: Path, read: set[str]) -> None:
+        super().__init__(path, rebuild=False)
+        self._read = read
 
-
-class Contents(Record):
-    version: Literal[1] = 1
-    command: str
-    code: str
-    config: dict[str, JsonValue]
-    topic: Topic
-    corpus: dict[str, str]
-    restated: Restated
-    pin: Pin | None
-    attempts: dict[str, int]
-    settings: dict[str, dict[str, JsonValue]]
-    # By stage, for those that are finished.
-    fingerprints: dict[str, str]
-    complete: bool
-    # The stages that the packer's own cache did not bring about again, with the reason.
-    sealed_only: dict[str, str]
-    spending: tuple[Call, ...]
-
-    @property
-    def from_other_code(self) -> bool:
-        return self.code != code_version()
-
-    def matches(self, run: TopicRun) -> bool:
-        return run.fingerprints == self.fingerprints and self.complete != bool(run.to_do)
-
-
-class _AnyResult(Result, extra="ignore"):
-    """Of a stage that this code lacks."""
-
-
-class Verified(Record):
-    bundle: str
-    topic: str | None
-    entries: int
-    complete: bool = True
-    replayed: tuple[str, ...] = ()
-    sealed_only: dict[str, str] = {}
-    outdated: tuple[str, ...] = ()
-
-
-def outdated_note(stages: tuple[str, ...]) -> str:
-    return (
-        f"another version of trec-rag made it, so the next run redoes the stages from {stages[0]} "
-        "on, and reuses the cache entries that still apply"
-    )
-
-
-def reading_pipeline(
-    command: str, config: Config, cache: Cache, backend: Backend, pin: Pin | None
-) -> Pipeline:
-    """One that can open no socket and no model."""
-    services = Services(config, offline=True, cache=cache)
-    services.backend = backend
-    if pin:
-        services.pin = pin
-    stages = stages_for(command, config)
-    return Pipeline(stages, config, services, offline=cache.offline, keeps_fallbacks=True)
-
-
-def pack(
-    command: str, source: TopicRun, services: Services, shelf: BundleStore
-) -> tuple[str, Contents]:
-    """Put what is done of the topic on the shelf. Gives the bundle's address."""
-    config, topic, folder = services.config, source.topic, source.folder
-    run = TopicRun(topic, topic, folder, attempts=source.attempts)
-    budget = Budget(None, folder / SPENDING_FILE)
-    corpus = AbsentCorpus(services.backend.identity, {}, services.backend)
-    pin = services.pin if scores(command, config) else None
-    with closing(WatchedCache(services.cache, budget)) as cache, temporary_folder() as scratch:
-        pipeline = reading_pipeline(command, config, cache, corpus, pin)
-        sealed_only = replay(run, pipeline)
-        if pin and not pin.model.is_folder:
-            # With these, a new experiment finds the scores offline too.
-            with suppress(TrecRagError):
-                pin_scorer(config.passage, cache)
-        contents = Contents(
-            command=command,
-            code=code_version(),
-            config=travelling(config),
-            topic=topic,
-            corpus=corpus.identity,
-            restated=dict(sorted(corpus.restated.items())),
-            pin=pin,
-            attempts=run.attempts,
-            settings=pipeline.settings,
-            fingerprints=run.fingerprints,
-            complete=not run.to_do,
-            sealed_only=sealed_only,
-            spending=tuple(call for call in budget.calls() if call.topic == topic.id),
-        )
-        members = scratch / "members"
-        for kind, keys in list(cache.read.items()):
-            _copy(services.cache.store(kind), keys, members / "cache" / f"{kind}.entries")
-        with Checkpoints(folder, topic.id) as ledger:
-            results = run.fingerprints.values()
-            _copy(ledger.store, {*results, *map(cost_key, results)}, members / LEDGER)
-        with closing(Store(folder / REJECTIONS_FILE)) as rejections:
-            _copy(rejections, cache.rejected, members / REJECTED)
-        members.mkdir(exist_ok=True)
-        (members / CONTENTS).write_bytes(contents.model_dump_json(indent=1).encode())
-        return shelf.put(scratch, archive.seal(members, scratch, topic.id)), contents
-
-
-def _copy(store: Store, keys: set[str], path: Path) -> None:
-    if keys:
-        archive.write_entries(path, sorted(store.get(list(keys)).items()))
-
-
-def contents_of(bundle: UnpackedBundle) -> Contents:
-    if not (member := bundle.marker.members.get(CONTENTS)) or bundle.marker.topic is None:
-        raise BundleRefused(
-            bundle.source, "it holds no topic; for a cache, use `trec-rag cache import`"
-        )
-    if member.bytes <= _CONTENTS_BYTES:
-        with suppress(ValidationError):
-            return Contents.model_validate_json((bundle.folder / CONTENTS).read_bytes())
-    raise BundleRefused(bundle.source, f"{CONTENTS} is damaged, or from a newer trec-rag")
-
-
-@contextmanager
-def sealed_run(
-    bundle: UnpackedBundle, contents: Contents, pipeline: Pipeline
-) -> Iterator[TopicRun]:
-    """The bundle's results in a folder of their own, with a run as far as they take the pipeline.
-
-    A bundle of this code must hold just the results that the pipeline wants. One of other code
-    may have other stages, versions and default settings, and need only be readable.
-    """
-    with temporary_folder() as folder:
-        run = TopicRun(contents.topic, contents.topic, folder, attempts=contents.attempts)
-        try:
-            with Checkpoints(folder, run.topic.id) as ledger:
-                for batch in bundle.entries(LEDGER):
-                    for key in batch.keys() & contents.fingerprints.values():
-                        inflating = zlib.decompressobj()
-                        if inflating.decompress(batch[key], _LEDGER_BYTES) and not inflating.eof:
-                            raise BundleRefused(bundle.source, "a result is cut short or too large")
-                    ledger.store.put(batch)
-                if contents.from_other_code:
-                    _check_readable(bundle, contents, pipeline, ledger)
-            take_stored(run, pipeline)
-        except (zlib.error, ValidationError):
-            raise BundleRefused(bundle.source, "its ledger is malformed") from None
-        if not (contents.from_other_code or contents.matches(run)):
-            raise BundleRefused(bundle.source, _difference(contents, pipeline))
-        yield run
-
-
-def take_stored(run: TopicRun, pipeline: Pipeline) -> None:
-    """Advance by the ledger alone. A scorer that was never resolved has no results yet."""
-    try:
-        run.advance(pipeline, compute=False)
-    except CacheMiss:
-        run.to_do = [stage.name for stage in pipeline.stages if not run.has(stage.output)]
-
-
-def _check_readable(
-    bundle: UnpackedBundle, contents: Contents, pipeline: Pipeline, ledger: Checkpoints
-) -> None:
-    kinds = {stage.name: stage.output for stage in pipeline.stages}
-    for stage, fingerprint in contents.fingerprints.items():
-        with suppress(ValidationError):
-            if ledger.read(fingerprint, kinds.get(stage, _AnyResult)):
-                continue
-        raise BundleRefused(
-            bundle.source, f"its result of {stage} is missing, damaged, or from a newer trec-rag"
-        )
-
-
-def _difference(contents: Contents, pipeline: Pipeline) -> str:
-    theirs = {key: value for each in contents.settings.values() for key, value in each.items()}
-    ours = {key: value for each in pipeline.settings.values() for key, value in each.items()}
-    if changed := sorted(key for key in theirs | ours if theirs.get(key) != ours.get(key)):
-        return f"it was made with other settings ({', '.join(changed[:12])}); use its config"
-    return "its ledger does not hold the results that it lists"
-
-
-def verify(bundle: UnpackedBundle) -> Verified:
-    """Its hashes were checked as it was unpacked. This replays it in an empty cache.
-
-    Of a bundle of other code, only the stages that have not changed since can be replayed.
-    """
-    entries = sum(len(batch) for kind in bundle.kinds for batch in bundle.cached(kind))
-    if bundle.marker.topic is None:
-        return Verified(bundle=bundle.source, topic=None, entries=entries)
-    contents = contents_of(bundle)
-    with temporary_folder() as scratch, closing(Cache(scratch / "cache")) as filled:
-        for kind in bundle.kinds:
-            for batch in bundle.cached(kind):
-                filled.store(kind).put(batch)
-        with closing(Store(scratch / REJECTIONS_FILE)) as rejections:
-            for batch in bundle.entries(REJECTED):
-                rejections.put(batch)
-        corpus = AbsentCorpus(contents.corpus, contents.restated)
-        with closing(WatchedCache(filled, Budget(None, scratch / SPENDING_FILE))) as cache:
-            config = load_config(contents.config)
-            pipeline = reading_pipeline(contents.command, config, cache, corpus, contents.pin)
-            with sealed_run(bundle, contents, pipeline) as run:
-                try:
-                    faults = replay(run, pipeline) if run.fingerprints else {}
-                except CacheMiss:
-                    raise BundleRefused(bundle.source, "it lacks documents of its run") from None
-    for stage, fault in faults.items():
-        # Other code may have read other cache entries on its way to the same result.
-        if stage not in contents.sealed_only and not contents.from_other_code:
-            raise BundleRefused(bundle.source, f"the stage {stage} does not replay, as {fault}")
-    return Verified(
-        bundle=bundle.source,
-        topic=contents.topic.id,
-        entries=entries,
-        complete=contents.complete,
-        replayed=tuple(stage for stage in run.fingerprints if stage not in faults),
-        sealed_only={stage: contents.sealed_only.get(stage, why) for stage, why in faults.items()},
-        outdated=() if contents.matches(run) else tuple(run.to_do),
-    )
+    def get(self, keys: Sequence[str]) -> dict[str, bytes]:
+        found = super().get(keys)
+        self._read.update(found)
+        return found

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import replace
 
 from trec_rag.core.config.schema import Config
 from trec_rag.core.errors import CacheMiss, InputError, listing
@@ -11,10 +10,9 @@ from trec_rag.distributed.bundles.archive import BundleRefused
 from trec_rag.distributed.bundles.bundle import Contents, pack
 from trec_rag.distributed.bundles.merge import Merged, merge_topic
 from trec_rag.distributed.bundles.store import BundleStore, each_bundle
-from trec_rag.distributed.plan import is_done
-from trec_rag.runner.checkpoints import Attempts
+from trec_rag.runner.executor import CollectedExecutor
 from trec_rag.runner.progress import Progress
-from trec_rag.workflows.experiment import Experiment, Options, chosen_runs, locked
+from trec_rag.workflows.experiment import Options, chosen_runs, open_experiment
 from trec_rag.workflows.outcome import Outcome
 from trec_rag.workflows.services import Services
 
@@ -23,22 +21,19 @@ def pack_topics(
     command: str, config: Config, options: Options, url: str, unfinished: bool = False
 ) -> Iterator[tuple[str, Contents]]:
     """The finished topics, or else the unfinished ones whose chat calls workers must not redo."""
-    experiment = Experiment(command, config, replace(options, offline_cache_only=True))
-    pipeline, shelf = replace(experiment.pipeline, keeps_fallbacks=True), BundleStore(url)
-    with closing(experiment.services.cache):
-        attempts = Attempts.read(experiment.folder)
-        for run in experiment.runs:
-            run.attempts = attempts.topics.get(run.topic.id, {})
-        runs, paid = experiment.runs, {call.topic for call in experiment.services.budget.calls()}
+    with open_experiment(command, config, options, offline=True) as experiment:
+        store, runs, pipeline = BundleStore(url), experiment.runs, experiment.pipeline
+        experiment.begin_attempts()
         if unfinished:
-            runs = [run for run in runs if run.topic.id in paid and not is_done(run, pipeline)]
-        elif left := [run.topic.id for run in runs if not is_done(run, pipeline)]:
+            paid = {call.topic for call in experiment.services.spending().calls()}
+            runs = [run for run in runs if run.topic.id in paid and not run.restore(pipeline)]
+        elif left := [run.topic.id for run in runs if not run.restore(pipeline)]:
             raise InputError(
                 f"`{command}` is not finished for {listing(left)}. Run it first, or choose "
                 "with --topic, --command or --unfinished."
             )
         for run in runs:
-            yield pack(command, run, experiment.services, shelf)
+            yield pack(command, run, experiment.services, store)
 
 
 def merge_bundles(config: Config, urls: list[str]) -> Iterator[Merged]:
@@ -49,14 +44,14 @@ def merge_bundles(config: Config, urls: list[str]) -> Iterator[Merged]:
 
 def collect(command: str, config: Config, options: Options, url: str) -> tuple[Outcome, int]:
     """Merge what has arrived, and publish if that is all. Also gives how many were refused."""
-    shelf, refusals, outdated, near = BundleStore(url), [], [], 0
+    store, refusals, outdated, near = BundleStore(url), [], [], 0
     progress = Progress(options.progress)
     with _receiving(config) as (services, topics):
-        names = shelf.names()
+        names = store.names()
         with progress.task("Bundles", total=len(names)):
             for name in names:
                 try:
-                    with shelf.opened(name) as bundle:
+                    with store.opened(name) as bundle:
                         merged = merge_topic(bundle, services, topics)
                     near += merged.near
                     if merged.outdated:
@@ -64,31 +59,21 @@ def collect(command: str, config: Config, options: Options, url: str) -> tuple[O
                 except BundleRefused as refusal:
                     refusals.append(str(refusal))
                 progress.advance(name)
-    reader = Services(config, offline=True, experiment=config.output_dir)
-    with closing(reader.cache):
-        try:
-            outcome = _Collected(command, config, options, reader).run()
-        except CacheMiss as miss:
-            if names:
-                raise InputError(" ".join(refusals + outdated) or str(miss)) from None
-            raise CacheMiss(f"No bundle has arrived in {url} yet.") from None
+    try:
+        with open_experiment(command, config, options, offline=True) as experiment:
+            outcome = experiment.run(CollectedExecutor())
+    except CacheMiss as miss:
+        if names:
+            raise InputError(" ".join(refusals + outdated) or str(miss)) from None
+        raise CacheMiss(f"No bundle has arrived in {url} yet.") from None
     notes = refusals + outdated
     if near:
         notes.append(f"{near:,} scores differ a little; the existing ones stay.")
     return outcome.model_copy(update={"notes": (*notes, *outcome.notes)}), len(refusals)
 
 
-class _Collected(Experiment):
-    def _run_topics(self, progress: Progress) -> None:
-        pipeline = replace(self.pipeline, keeps_fallbacks=True)
-        for run in self.runs:
-            if not is_done(run, pipeline):
-                run.failure = "no finished bundle has been merged"
-
-
 @contextmanager
 def _receiving(config: Config) -> Iterator[tuple[Services, set[Topic]]]:
-    topics = {run.topic for run in chosen_runs(config, Options(), from_handoff=False)[0]}
-    services = Services(config, offline=False, experiment=config.output_dir)
-    with closing(services.cache), locked(config.output_dir):
-        yield services, topics
+    runs, folder = chosen_runs(config, Options(), from_handoff=False)
+    with closing(Services(config, offline=False, folder=folder.root)) as services, folder.locked():
+        yield services, {run.topic for run in runs}

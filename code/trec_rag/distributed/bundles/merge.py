@@ -1,17 +1,17 @@
-"""Merging a bundle. All is checked before anything is written, and the ledger goes last.
+"""Merging a bundle. All is checked before anything is written, and the checkpoints go last.
 
-Until the ledger's one transaction the topic counts as missing, and no step minds being repeated.
+Until their one transaction the topic counts as missing, and no step minds being repeated.
 """
 
 from collections import Counter
 from collections.abc import Collection, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from trec_rag.core.errors import InputError
+from trec_rag.core.errors import CacheMiss, InputError
 from trec_rag.core.records.documents import Record
 from trec_rag.core.records.retrieval import Topic
 from trec_rag.core.storage.cache import Cache
@@ -22,14 +22,13 @@ from trec_rag.distributed.bundles.archive import REJECTED, BundleRefused
 from trec_rag.distributed.bundles.bundle import (
     Contents,
     contents_of,
-    outdated_note,
-    reading_pipeline,
+    offline_pipeline,
     sealed_run,
-    take_stored,
+    what_is_left,
 )
 from trec_rag.distributed.bundles.store import BundleStore, UnpackedBundle, each_bundle
-from trec_rag.llm.budget import REJECTIONS_FILE, SPENDING_FILE, Budget
-from trec_rag.runner.checkpoints import Attempts, Checkpoints, cost_key
+from trec_rag.llm.budget import REJECTIONS_FILE
+from trec_rag.runner.checkpoints import Attempts, Checkpoints
 from trec_rag.runner.topic import Pipeline, TopicRun
 from trec_rag.workflows.cache import kinds
 from trec_rag.workflows.services import Services
@@ -37,8 +36,8 @@ from trec_rag.workflows.services import Services
 # How far two devices may differ: in a scorer's logit, in one component of a unit vector, and in
 # the difference of two of the reader's logits.
 _TOLERANCES = {"scores": ("<f4", 0.6), "embeddings": ("<f2", 0.06), "extracts": ("<f4", 4.0)}
-# Prices, branch heads and precisions are notes of a moment, and each machine keeps its own.
-_NOTES = "models"
+# Prices, branch heads and precisions hold only for a moment, and each machine keeps its own.
+_PER_MACHINE = "models"
 
 
 class Merged(Record):
@@ -54,10 +53,9 @@ class Merged(Record):
 
     def __str__(self) -> str:
         line = f"{self.bundle}: {self.added:,} entries added, {self.identical:,} already there"
-        line += f", {self.near:,} slightly different and kept as they were" * (self.near > 0)
-        if not self.complete:
-            line += "; the topic is unfinished"
-        return f"{line}; {outdated_note(self.outdated)}" if self.outdated else line
+        if self.near:
+            line += f", {self.near:,} slightly different and kept as they were"
+        return line + what_is_left(self.complete, self.outdated)
 
 
 def merge_topic(bundle: UnpackedBundle, services: Services, topics: Collection[Topic]) -> Merged:
@@ -78,28 +76,27 @@ def merge_topic(bundle: UnpackedBundle, services: Services, topics: Collection[T
         pin = services.recorded_pin or pin
     # Offline, so that a scorer which is not pinned yet is not looked up.
     with closing(Cache(services.cache.root, offline=True)) as cache:
-        pipeline = reading_pipeline(contents.command, services.config, cache, services.backend, pin)
+        pipeline = offline_pipeline(contents.command, services.config, cache, services.backend, pin)
         with sealed_run(bundle, contents, pipeline) as sealed:
-            counts = check_entries(bundle, services.cache)
-            here = TopicRun(topic, topic, folder, attempts=contents.attempts)
-            # A damaged ledger of the experiment's is rebuilt.
-            take_stored(here, replace(pipeline, offline=services.cache.offline))
+            counts = _check_entries(bundle, services.cache)
+            here = TopicRun(topic, topic, folder, contents.attempts)
+            with suppress(CacheMiss):
+                # The experiment's own checkpoints are rebuilt if they are damaged.
+                here.restore(replace(pipeline, offline=services.cache.offline))
             may_differ = counts["near"] > 0 or contents.from_other_code
-            results = dict(_results(bundle, sealed, here, pipeline, may_differ))
-            results |= _outdated_results(sealed, here, contents)
+            results = _new_results(bundle, contents, sealed, here, pipeline, may_differ)
     rejected = list(bundle.entries(REJECTED))
 
-    add_entries(bundle, services.cache)
+    _add_entries(bundle, services.cache)
     with closing(Store(folder / REJECTIONS_FILE)) as rejections:
         for batch in rejected:
             rejections.put(batch)
     if pin and not services.recorded_pin:
-        services.pin = pin
-        services.record_pin()
-    Budget(None, folder / SPENDING_FILE).absorb(contents.spending)
+        services.record_pin(pin)
+    services.spending().absorb(contents.spending)
     Attempts.read(folder).raised_to(topic.id, contents.attempts).save(folder)
-    with Checkpoints(folder, topic.id, rebuild=True) as ledger:
-        ledger.store.put(results)
+    with Checkpoints(folder, topic.id, rebuild=True) as checkpoints:
+        checkpoints.store.put(results)
     # The experiment may have run the changed stages already.
     outdated = [] if contents.matches(sealed) else min(sealed.to_do, here.to_do, key=len)
     return Merged(
@@ -109,6 +106,29 @@ def merge_topic(bundle: UnpackedBundle, services: Services, topics: Collection[T
         outdated=tuple(outdated),
         **counts,
     )
+
+
+def export(root: Path, url: str) -> tuple[str, int]:
+    """Every undamaged entry, and no index or model. Gives the address and the count."""
+    store = BundleStore(url)
+    if not kinds(root):
+        raise InputError(f"{root} holds no entries. Check TREC_RAG_CACHE_ROOT.")
+    store.check_writable()
+    with closing(Cache(root, offline=True)) as cache, temporary_folder() as scratch:
+        members = scratch / "members"
+        count = sum(
+            archive.write_entries(members / "cache" / f"{kind}.entries", _whole(cache.store(kind)))
+            for kind in kinds(root)
+        )
+        return store.put(scratch, archive.seal(members, scratch, None)), count
+
+
+def import_bundles(root: Path, urls: list[str]) -> Iterator[Merged]:
+    with closing(Cache(root)) as cache:
+        for bundle in each_bundle(urls):
+            counts = _check_entries(bundle, cache)
+            _add_entries(bundle, cache)
+            yield Merged(bundle=bundle.source, **counts)
 
 
 def _scorer_conflict(contents: Contents, services: Services) -> str:
@@ -126,42 +146,39 @@ def _scorer_conflict(contents: Contents, services: Services) -> str:
     return ""
 
 
-def _outdated_results(sealed: TopicRun, here: TopicRun, contents: Contents) -> dict[str, bytes]:
-    """The ledger entries of changed stages, unless the experiment has its own under those keys."""
-    outdated = set(contents.fingerprints.values()) - set(sealed.fingerprints.values())
-    with (
-        Checkpoints(here.folder, here.topic.id) as ours,
-        Checkpoints(sealed.folder, here.topic.id) as theirs,
-    ):
-        keys = ours.store.missing(sorted(outdated))
-        return theirs.store.get([*keys, *map(cost_key, keys)])
-
-
-def _results(
-    bundle: UnpackedBundle, sealed: TopicRun, here: TopicRun, pipeline: Pipeline, may_differ: bool
-) -> Iterator[tuple[str, bytes]]:
-    """The ledger entries to write."""
+def _new_results(
+    bundle: UnpackedBundle,
+    contents: Contents,
+    sealed: TopicRun,
+    here: TopicRun,
+    pipeline: Pipeline,
+    may_differ: bool,
+) -> dict[str, bytes]:
+    """The bundle's checkpoints that the experiment is to take."""
     done = not (here.to_do or here.provisional)
-    with (
-        Checkpoints(here.folder, here.topic.id) as ours,
-        Checkpoints(sealed.folder, here.topic.id) as theirs,
-    ):
-        for stage in filter(lambda stage: sealed.has(stage.output), pipeline.stages):
+    with Checkpoints(here.folder, here.topic.id) as ours:
+        # The results of stages that have changed since go in wherever their keys are free.
+        outdated = set(contents.fingerprints.values()) - set(sealed.fingerprints.values())
+        taken = ours.store.missing(sorted(outdated))
+        for stage in (stage for stage in pipeline.stages if sealed.has(stage.output)):
             key, result = sealed.fingerprints[stage.name], sealed.load(stage.output)
             existing = ours.read(key, stage.output)
-            if existing and not existing.try_again and existing != result:
+            if existing == result:
+                continue
+            if existing and not existing.try_again:
                 if not (may_differ or result.provisional):
                     raise BundleRefused(
                         bundle.source, f"{ours.store.path} has another result for {stage.name}"
                     )
                 # Later stages rest on these very scores, so one machine's chain is kept whole.
                 if done or result.provisional or sealed.to_do:
-                    return
-            if existing != result:
-                yield from theirs.store.get([key, cost_key(key)]).items()
+                    break
+            taken.add(key)
+    with Checkpoints(sealed.folder, sealed.topic.id) as theirs:
+        return theirs.entries(taken)
 
 
-def check_entries(bundle: UnpackedBundle, cache: Cache) -> Counter[str]:
+def _check_entries(bundle: UnpackedBundle, cache: Cache) -> Counter[str]:
     counts: Counter[str] = Counter()
     for kind in bundle.kinds:
         store = cache.store(kind)
@@ -169,11 +186,11 @@ def check_entries(bundle: UnpackedBundle, cache: Cache) -> Counter[str]:
             existing = store.get(list(batch))
             counts["added"] += len(batch) - len(existing)
             for key, value in existing.items():
-                if value == batch[key] or kind == _NOTES:
-                    counts["identical"] += value == batch[key]
+                if value == batch[key]:
+                    counts["identical"] += 1
                 elif _is_near(kind, value, batch[key]):
                     counts["near"] += 1
-                else:
+                elif kind != _PER_MACHINE:
                     raise BundleRefused(
                         bundle.source,
                         f"{store.path} has different bytes under the key {key[:12]}; to keep "
@@ -182,7 +199,7 @@ def check_entries(bundle: UnpackedBundle, cache: Cache) -> Counter[str]:
     return counts
 
 
-def add_entries(bundle: UnpackedBundle, cache: Cache) -> None:
+def _add_entries(bundle: UnpackedBundle, cache: Cache) -> None:
     for kind in bundle.kinds:
         for batch in bundle.cached(kind):
             cache.add(kind, batch)
@@ -195,28 +212,5 @@ def _is_near(kind: str, one: bytes, other: bytes) -> bool:
     return bool(np.allclose(np.frombuffer(one, number), np.frombuffer(other, number), 0, most))
 
 
-def export(root: Path, url: str) -> tuple[str, int]:
-    """Every undamaged entry, and no index or model. Gives the address and the count."""
-    shelf = BundleStore(url)
-    if not kinds(root):
-        raise InputError(f"{root} holds no entries. Check TREC_RAG_CACHE_ROOT.")
-    shelf.check_writable()
-    with closing(Cache(root, offline=True)) as cache, temporary_folder() as scratch:
-        members = Path(scratch, "members")
-        count = sum(
-            archive.write_entries(members / "cache" / f"{kind}.entries", _whole(cache.store(kind)))
-            for kind in kinds(root)
-        )
-        return shelf.put(Path(scratch), archive.seal(members, Path(scratch), None)), count
-
-
 def _whole(store: Store) -> Iterator[tuple[str, bytes]]:
     return ((key, value) for key, value in store.scan() if value is not None)
-
-
-def import_bundles(root: Path, urls: list[str]) -> Iterator[Merged]:
-    with closing(Cache(root)) as cache:
-        for bundle in each_bundle(urls):
-            counts = check_entries(bundle, cache)
-            add_entries(bundle, cache)
-            yield Merged(bundle=bundle.source, **counts)

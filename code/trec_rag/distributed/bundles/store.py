@@ -149,9 +149,9 @@ class BundleStore:
 
 
 def each_bundle(urls: list[str]) -> Iterator[UnpackedBundle]:
-    for shelf in map(BundleStore, urls):
-        if not (names := shelf.names()):
-            raise InputError(f"{shelf.url} holds no {MARKER}, so no finished bundle. Check it.")
+    for store in map(BundleStore, urls):
+        if not (names := store.names()):
+            raise InputError(f"{store.url} holds no {MARKER}, so no finished bundle. Check it.")
         for name in names:
-            with shelf.opened(name) as bundle:
+            with store.opened(name) as bundle:
                 yield bundle

@@ -72,23 +72,39 @@ def render(command: str, config: Config, options: Options, rental: Rental) -> Re
         if folder.exists():
             folder.replace(scratch / "earlier")
         move_into_place(staged, folder)
-    notes = ["The scorer runs on a CPU, so no GPU is asked for."] * (
-        rental.gpu != "none" and not gpu
-    )
+    notes = []
+    if rental.gpu != "none" and not gpu:
+        notes.append("The scorer runs on a CPU, so no GPU is asked for.")
     if not rental.to:
         notes.append("Give --to URL before launching: the tasks have nowhere to send bundles yet.")
     hosts_usd = hosts * rental.usd_per_hour * rental.hours
-    chat_usd = (config.execution.max_cost_usd or 0) * bool(config.chat_models)
+    chat_usd = (config.execution.max_cost_usd or 0) if config.chat_models else 0
     return Rendered(
         plan=plan_path,
         tasks=tuple(folder / name for name in names),
         hosts=hosts,
-        secrets=(*secrets, *["RAY_AUTH_TOKEN"] * rental.ray),
+        secrets=(*secrets, "RAY_AUTH_TOKEN") if rental.ray else tuple(secrets),
         hosts_usd=hosts_usd,
         chat_usd=chat_usd,
         worst_case_usd=hosts_usd + chat_usd,
         notes=tuple(notes),
     )
+
+
+def launch(rendered: Rendered, url: str) -> None:
+    if not (
+        program := shutil.which("dstack")
+        or shutil.which("dstack", path=Path(sys.executable).parent)
+    ):
+        raise InputError("This needs dstack's command line. Run: pip install dstack")
+    BundleStore(url).check_writable()
+    for number, task in enumerate(rendered.tasks):
+        command = [program, "apply", "--file", task.name, "--yes", "--detach", "--no-repo"]
+        # Its output is progress, and so goes to stderr.
+        if subprocess.run(command, cwd=task.parent, stdout=2).returncode:
+            raise TrecRagError(
+                f"dstack did not launch {task}. The {number} before it run on: see `dstack ps`."
+            )
 
 
 def _check(config: Config, rental: Rental) -> None:
@@ -115,8 +131,11 @@ def _check(config: Config, rental: Rental) -> None:
 def _secrets(config: Config, rental: Rental) -> list[str]:
     names = [*rental.secrets, *(chat.key_name for chat in config.chat_models.values())]
     if config.retrieval.index:
-        names += ["INDEX_URL", *["PYSERINI_API_TOKEN"] * bool(os.environ.get("PYSERINI_API_TOKEN"))]
-    names += ["HF_TOKEN"] * (rental.to or "").startswith("hf:")
+        names.append("INDEX_URL")
+        if os.environ.get("PYSERINI_API_TOKEN"):
+            names.append("PYSERINI_API_TOKEN")
+    if rental.to and rental.to.startswith("hf:"):
+        names.append("HF_TOKEN")
     return sorted({name for name in names if name})
 
 
@@ -131,9 +150,10 @@ def _task(
 ) -> dict[str, Any]:
     template = _TASKS / ("ray.dstack.yml" if rental.ray else "workers.dstack.yml")
     task: dict[str, Any] = yaml.safe_load(template.read_bytes())
-    extras = ["torch"] * (gpu or not (plan.model and plan.model.convertible)) + ["ray"] * rental.ray
+    needed = {"torch": gpu or not (plan.model and plan.model.convertible), "ray": rental.ray}
+    extras = ",".join(extra for extra, is_needed in needed.items() if is_needed)
     values = {
-        "PACKAGE": f"./{wheel.name}" + f"[{','.join(extras)}]" * bool(extras),
+        "PACKAGE": f"./{wheel.name}[{extras}]" if extras else f"./{wheel.name}",
         "BUNDLES": rental.to,
         "SHARD": f"{number}/{hosts}",
     }
@@ -141,23 +161,7 @@ def _task(
     task["env"] += [f"{name}=${{{{ secrets.{name} }}}}" for name in secrets]
     if driver := _FILE_SYSTEMS.get((rental.to or "").partition(":")[0]):
         task["commands"][0] += f" {driver}"
-    task["name"] += f"-{plan.sha256[:8]}" + f"-{number}" * (not rental.ray)
+    task["name"] += f"-{plan.sha256[:8]}" if rental.ray else f"-{plan.sha256[:8]}-{number}"
     task["resources"]["gpu"] = rental.gpu if gpu else 0
     limits = {"max_price": rental.usd_per_hour, "max_duration": int(rental.hours * 3600)}
     return task | limits | ({"nodes": hosts} if rental.ray else {})
-
-
-def launch(rendered: Rendered, url: str) -> None:
-    if not (
-        program := shutil.which("dstack")
-        or shutil.which("dstack", path=Path(sys.executable).parent)
-    ):
-        raise InputError("This needs dstack's command line. Run: pip install dstack")
-    BundleStore(url).check_writable()
-    for number, task in enumerate(rendered.tasks):
-        command = [program, "apply", "--file", task.name, "--yes", "--detach", "--no-repo"]
-        # Its output is progress, and so goes to stderr.
-        if subprocess.run(command, cwd=task.parent, stdout=2).returncode:
-            raise TrecRagError(
-                f"dstack did not launch {task}. The {number} before it run on: see `dstack ps`."
-            )

@@ -5,28 +5,37 @@ import math
 import os
 import uuid
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass
 from typing import Any
 from unittest.mock import patch
 
 import ray
 
 from trec_rag.core.config.schema import Config, ExecutionConfig
-from trec_rag.core.errors import Halt, InputError, TrecRagError, Unavailable
-from trec_rag.distributed.plan import RunPlan, freeze, is_done
+from trec_rag.core.errors import InputError, TrecRagError, Unavailable
+from trec_rag.distributed.plan import RunPlan, freeze
 from trec_rag.distributed.ray.nodes import starting_privately
-from trec_rag.distributed.ray.tasks import Returned, abandon, open_gate, run_topic, unwrap, wrap
+from trec_rag.distributed.ray.tasks import abandon, merge_files, open_gate, pack_files, run_topic
 from trec_rag.runner.checkpoints import Attempts
-from trec_rag.runner.progress import Progress
+from trec_rag.runner.executor import Supervisor
 from trec_rag.runner.topic import Pipeline, TopicRun
-from trec_rag.workflows.experiment import Experiment
+from trec_rag.workflows.experiment import Options, open_experiment
 from trec_rag.workflows.outcome import Outcome
 from trec_rag.workflows.services import Services
 
 _TRIES = 3
 _INDEX_VARIABLES = ("INDEX_URL", "PYSERINI_API_TOKEN", "PYSERINI_MIN_INTERVAL_SECONDS")
+
+
+def run_on_ray(command: str, config: Config, options: Options) -> Outcome:
+    with open_experiment(command, config, options, offline=False) as unpinned:
+        unpinned.services.check_chats(unpinned.pipeline.stages)
+        with connected(config.execution):
+            # Each task is given its topic's attempts, which are read once the folder is locked.
+            plan, experiment = freeze(unpinned, Attempts(), on_gpu=_gpus(config) > 0)
+            return experiment.run(RayExecutor(plan, experiment.services))
 
 
 @contextmanager
@@ -59,87 +68,76 @@ def connected(execution: ExecutionConfig) -> Iterator[None]:
         ray.shutdown()
 
 
-class RayExperiment(Experiment):
-    def run(self) -> Outcome:
-        self.services.check_chats(self.pipeline.stages)
-        with connected(self.config.execution):
-            self._plan = freeze(self, Attempts(), on_gpu=_gpus(self.config) > 0)
-            return super().run()
-
-    def _run_topics(self, progress: Progress) -> None:
-        plan = self._plan.model_copy(update={"attempts": Attempts.read(self.folder).topics})
-        run_on_ray(plan, self.runs, self.pipeline, self.services, progress)
-
-
-def run_on_ray(
-    plan: RunPlan,
-    runs: Sequence[TopicRun],
-    pipeline: Pipeline,
-    services: Services,
-    progress: Progress,
-    on_end: Callable[[TopicRun], None] = lambda _: None,
-) -> None:
+@dataclass(frozen=True)
+class RayExecutor:
     """Ray places the tasks. Retries are made here, since the gate must hear of each loss."""
-    config, settled = services.config, replace(pipeline, keeps_fallbacks=True)
-    workers, resources = _resources(config, plan)
-    # Without max_calls=0, Ray would end a GPU worker, and its loaded model, after each task.
-    task = ray.remote(max_calls=0, max_retries=0, **resources)(run_topic)
-    gate = open_gate(services, dict.fromkeys(_INDEX_VARIABLES, "") | _variables(_INDEX_VARIABLES))
-    keys = _variables(chat.key_name or "" for chat in config.chat_models.values())
-    waiting, tries = deque(runs), Counter[str]()
-    running: dict[Any, tuple[TopicRun, str]] = {}
-    halted: list[Exception] = []
 
-    def end(run: TopicRun, failure: Exception | None = None, back: Returned | None = None) -> None:
-        if not is_done(run, settled) or failure:
-            run.failure = str(failure or "Its bundle did not finish it.")
-        if back:
-            run.receipts, run.notes = back.receipts, back.notes
-        if isinstance(failure, InputError | Halt) and failure not in halted:
-            halted.append(failure)
-        on_end(run)
-        progress.advance(f"{run.topic.id}: {'unfinished' if run.failure else 'done'}")
+    plan: RunPlan
+    services: Services
 
-    try:
-        with progress.task("Topics", total=len(runs)):
-            while waiting or running:
-                while waiting and len(running) < workers:
-                    run, name = waiting.popleft(), uuid.uuid4().hex
-                    if is_done(plan.run_of(run.topic, run.folder), pipeline):
-                        end(run)
-                    elif halted:
-                        end(run, halted[0])
+    def run(self, runs: Sequence[TopicRun], pipeline: Pipeline, supervisor: Supervisor) -> None:
+        plan, services = self.plan, self.services
+        workers, resources = _resources(services.config, plan)
+        # Without max_calls=0, Ray would end a GPU worker, and its loaded model, after each task.
+        task = ray.remote(max_calls=0, max_retries=0, **resources)(run_topic)
+        index_variables = dict.fromkeys(_INDEX_VARIABLES, "") | _variables(_INDEX_VARIABLES)
+        gate = open_gate(services, index_variables)
+        keys = _variables(chat.key_name or "" for chat in services.config.chat_models.values())
+        waiting, tries = deque(runs), Counter[str]()
+        running: dict[Any, tuple[TopicRun, str]] = {}
+
+        def end(run: TopicRun, failure: BaseException | None = None) -> None:
+            if not run.restore(pipeline) or failure:
+                run.fail(failure or TrecRagError("Its bundle did not finish it."))
+            supervisor.end(run)
+
+        def begin(run: TopicRun) -> None:
+            if run.restarted().restore(pipeline, keep_fallbacks=False):
+                end(run)
+            elif supervisor.halts:
+                end(run, supervisor.halts[0])
+            else:
+                name, begun = uuid.uuid4().hex, pack_files(plan.command, run, services)
+                started = task.remote(plan, run.topic, run.attempts, begun, gate, name, keys)
+                running[started] = run, name
+                tries[run.topic.id] += 1
+
+        def receive(ready: Any) -> None:
+            run, name = running.pop(ready)
+            try:
+                result = ray.get(ready)
+                merge_files(result.bundle, run.topic, services)
+            except ray.exceptions.RayTaskError as error:
+                supervisor.halt_if_fatal(error.cause)
+                end(run, error.cause)
+            except ray.exceptions.RayError as error:
+                abandon(gate, name)
+                lost = f"its worker was lost ({type(error).__name__})"
+                supervisor.progress.note(f"{run.topic.id}: {lost}")
+                if tries[run.topic.id] < _TRIES:
+                    waiting.appendleft(run)
+                else:
+                    end(run, TrecRagError(f"{_TRIES} times, {lost}."))
+            except TrecRagError as refusal:
+                # One refused bundle says nothing of the other topics, so it halts nothing.
+                end(run, refusal)
+            else:
+                supervisor.halt_if_fatal(result.failure)
+                end(run, result.failure)
+                # Restoring counted each stage as reused, and the worker knows what it cost.
+                run.receipts, run.notes = result.receipts, result.notes
+
+        try:
+            with supervisor.watching(runs):
+                while waiting or running:
+                    if waiting and len(running) < workers:
+                        begin(waiting.popleft())
                     else:
-                        seed = wrap(plan.command, run, services)
-                        running[task.remote(plan, run.topic, seed, gate, name, keys)] = run, name
-                        tries[run.topic.id] += 1
-                for ready in ray.wait(list(running))[0] if running else []:
-                    run, name = running.pop(ready)
-                    try:
-                        back = ray.get(ready)
-                        unwrap(back.parcel, run.topic, services)
-                    except ray.exceptions.RayTaskError as error:
-                        end(run, error.cause)
-                    except ray.exceptions.RayError as error:
-                        abandon(gate, name)
-                        lost = f"its worker was lost ({type(error).__name__})"
-                        progress.note(f"{run.topic.id}: {lost}")
-                        if tries[run.topic.id] < _TRIES:
-                            waiting.appendleft(run)
-                        else:
-                            end(run, TrecRagError(f"{_TRIES} times, {lost}."))
-                    except TrecRagError as refusal:
-                        end(run, TrecRagError(str(refusal)))
-                    else:
-                        end(run, back.failure, back)
-    finally:
-        for unfinished in running:
-            ray.cancel(unfinished, force=True)
-        ray.kill(gate)
-        # The gate has added to the spending ledger.
-        vars(services).pop("budget", None)
-    if bad := next((error for error in halted if isinstance(error, InputError)), None):
-        raise bad
+                        receive(ray.wait(list(running))[0][0])
+        finally:
+            for unfinished in running:
+                ray.cancel(unfinished, force=True)
+            ray.kill(gate)
 
 
 def _variables(names: Iterable[str]) -> dict[str, str]:

@@ -5,10 +5,11 @@ for the cluster, and workers need neither the corpus nor its token.
 """
 
 import os
+import shutil
 import threading
 from collections import defaultdict
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from trec_rag.core import usage
 from trec_rag.core.config.loading import load_config
 from trec_rag.core.config.schema import Config
-from trec_rag.core.errors import Halt, InputError, TrecRagError
+from trec_rag.core.errors import Halt, TrecRagError
 from trec_rag.core.records.retrieval import Topic
 from trec_rag.core.storage.cache import Cache, cache_root
 from trec_rag.core.storage.files import temporary_folder
@@ -29,24 +30,96 @@ from trec_rag.distributed.bundles.archive import ARCHIVE, MARKER
 from trec_rag.distributed.bundles.bundle import pack
 from trec_rag.distributed.bundles.merge import merge_topic
 from trec_rag.distributed.bundles.store import BundleStore
-from trec_rag.distributed.plan import RunPlan, scores
-from trec_rag.distributed.worker import check_code, pin_planned_scorer
+from trec_rag.distributed.plan import RunPlan
 from trec_rag.llm.budget import SPENDING_FILE, Budget
-from trec_rag.runner.topic import Pipeline, TopicRun
+from trec_rag.runner.topic import TopicRun
 from trec_rag.workflows.services import Services
-from trec_rag.workflows.stages import stages_for
+from trec_rag.workflows.stages import pipeline_for
 
-Rows = list[tuple[str, float, bytes]]
-
+_Rows = list[tuple[str, float, bytes]]
 # A bundle's two files, by name.
-Parcel = dict[str, bytes]
+_BundleFiles = dict[str, bytes]
+
+# Ray keeps a worker's process between tasks. These keep a plan's models loaded, and its folder.
+_loaded: dict[str, Services] = {}
+_folders = ExitStack()
+
+
+@dataclass(frozen=True)
+class _TaskResult:
+    bundle: _BundleFiles
+    receipts: dict[str, dict[str, float]]
+    notes: list[str]
+    failure: TrecRagError | None
+
+
+def run_topic(
+    plan: RunPlan,
+    topic: Topic,
+    attempts: dict[str, int],
+    begun: _BundleFiles,
+    gate: Any,
+    task: str,
+    keys: dict[str, str],
+) -> _TaskResult:
+    """Go on from the bundle of what was begun. The worker keeps nothing of the topic."""
+    plan.check_code()
+    os.environ.update(keys)
+    models = _models(plan)
+    folder = models.config.output_dir
+    folder.mkdir(exist_ok=True)
+    services = Services(
+        models.config,
+        offline=False,
+        folder=folder,
+        cache=models.cache,
+        backend=_GatedCorpus(gate, plan.corpus),
+        budget=_GatedBudget(gate, task, folder / SPENDING_FILE),
+        models_from=models,
+    )
+    run = TopicRun(topic, topic, folder, attempts)
+    try:
+        merge_files(begun, topic, services)
+        run.compute(pipeline_for(plan.command, services))
+        bundle = pack_files(plan.command, run, services)
+    finally:
+        services.close()
+        shutil.rmtree(folder)
+    return _TaskResult(bundle, run.receipts, run.notes, run.failure)
+
+
+def _models(plan: RunPlan) -> Services:
+    """Their cache has the machine's converted models, and its entries lie in the topic's folder."""
+    if plan.sha256 not in _loaded:
+        _loaded.clear()
+        _folders.close()
+        folder = _folders.enter_context(temporary_folder()) / "topic"
+        config = load_config(plan.config, {"experiment.output_dir": folder})
+        cache = Cache(cache_root(), open_store=lambda kind: Store(folder / f"cache/{kind}.sqlite3"))
+        pin = plan.worker_pin(config, cache)
+        _loaded[plan.sha256] = Services(config, offline=False, cache=cache, pin=pin)
+    return _loaded[plan.sha256]
+
+
+def pack_files(command: str, run: TopicRun, services: Services) -> _BundleFiles:
+    with temporary_folder() as scratch:
+        folder = Path(pack(command, run, services, BundleStore(scratch))[0])
+        return {name: (folder / name).read_bytes() for name in (ARCHIVE, MARKER)}
+
+
+def merge_files(files: _BundleFiles, topic: Topic, services: Services) -> None:
+    with temporary_folder() as scratch:
+        for name in (ARCHIVE, MARKER):
+            (scratch / name).write_bytes(files[name])
+        with BundleStore(scratch).opened("") as bundle:
+            merge_topic(bundle, services, [topic])
 
 
 def open_gate(services: Services, variables: dict[str, str]) -> Any:
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
     # Searches and reservations wait, so settling, which ends those waits, has a thread of its own.
     threads = {"max_concurrency": 8, "concurrency_groups": {"reserve": 4, "settle": 1}}
-    gate = ray.remote(num_cpus=0, **threads)(Gate).options(scheduling_strategy=here)
+    gate = ray.remote(num_cpus=0, **threads)(_Gate).options(scheduling_strategy=here)
     return gate.remote(services.config, Path.cwd(), services.cache.root, variables)
 
 
@@ -54,12 +127,13 @@ def abandon(gate: Any, task: str) -> None:
     _ask(gate.abandon.options(concurrency_group="settle"), task)
 
 
-class Gate:
+class _Gate:
     def __init__(self, config: Config, home: Path, cache: Path, variables: dict[str, str]) -> None:
         os.chdir(home)
         os.environ.update(variables)
-        self._services = Services(config, False, config.output_dir, cache=Cache(cache))
-        self._corpus, self._budget = self._services.corpus, self._services.budget
+        self._services = Services(config, False, cache=Cache(cache))
+        self._corpus = self._services.corpus
+        self._budget = Budget(config.execution.max_cost_usd, config.output_dir / SPENDING_FILE)
         self._open: dict[str, dict[str, float]] = defaultdict(dict)
         self._lost: set[str] = set()
         self._lock = threading.Lock()
@@ -68,7 +142,7 @@ class Gate:
         backend = self._services.backend
         return backend.restate(query, topic) if isinstance(backend, Restating) else (query, None)
 
-    def search(self, query: str, depth: int, topic: Topic | None) -> tuple[Rows, float]:
+    def search(self, query: str, depth: int, topic: Topic | None) -> tuple[_Rows, float]:
         """Through the driver's cache, so that a lost worker's searches are not made again."""
         with usage.counting() as used:
             hits = self._corpus.search(query, depth, topic)
@@ -118,7 +192,7 @@ def _ask(method: Any, *arguments: object) -> Any:
         raise Halt("The Ray process that keeps the limits has ended. Run this again.") from error
 
 
-class GatedCorpus:
+class _GatedCorpus:
     seconds_per_search = 0.0
 
     def __init__(self, gate: Any, identity: dict[str, str]) -> None:
@@ -131,7 +205,7 @@ class GatedCorpus:
         asked, scope = _ask(self._gate.restate, query, topic)
         return asked, scope
 
-    def search(self, query: str, depth: int, topic: Topic | None) -> Rows:
+    def search(self, query: str, depth: int, topic: Topic | None) -> _Rows:
         rows, requests = _ask(self._gate.search, query, depth, topic)
         usage.count("network_calls", requests)
         return list(rows)
@@ -143,7 +217,7 @@ class GatedCorpus:
         return bytes(_ask(self._gate.body, id))
 
 
-class GatedBudget(Budget):
+class _GatedBudget(Budget):
     """Only its rejected replies are kept on the worker."""
 
     def __init__(self, gate: Any, task: str, path: Path) -> None:
@@ -156,86 +230,3 @@ class GatedBudget(Budget):
 
     def settle(self, call: str, usd: float) -> None:
         _ask(self._gate.settle.options(concurrency_group="settle"), self._task, call, usd)
-
-
-def wrap(command: str, run: TopicRun, services: Services) -> Parcel:
-    with temporary_folder() as scratch:
-        folder = Path(pack(command, run, services, BundleStore(scratch))[0])
-        return {name: (folder / name).read_bytes() for name in (ARCHIVE, MARKER)}
-
-
-def unwrap(parcel: Parcel, topic: Topic, services: Services) -> None:
-    with temporary_folder() as scratch:
-        for name in (ARCHIVE, MARKER):
-            (scratch / name).write_bytes(parcel[name])
-        with BundleStore(scratch).opened("") as bundle:
-            merge_topic(bundle, services, [topic])
-
-
-@dataclass(frozen=True)
-class Returned:
-    parcel: Parcel
-    receipts: dict[str, dict[str, float]]
-    notes: list[str]
-    failure: Exception | None
-
-
-class _TopicCache(Cache):
-    """Entries that last for one topic, beside the machine's own converted models."""
-
-    def __init__(self) -> None:
-        super().__init__(cache_root())
-        self.folder = self.root
-
-    def _store_under_root(self, kind: str) -> Store:
-        return Store(self.folder / f"{kind}.sqlite3")
-
-    def move_to(self, folder: Path) -> None:
-        self.close()
-        self.folder, self._stores = folder, {}
-
-
-# Ray keeps a worker's process between tasks, and this keeps its models loaded, by plan.
-_loaded: dict[str, Services] = {}
-
-
-def run_topic(
-    plan: RunPlan, topic: Topic, seed: Parcel, gate: Any, task: str, keys: dict[str, str]
-) -> Returned:
-    check_code(plan)
-    os.environ.update(keys)
-    with temporary_folder() as scratch:
-        services = _services(plan, scratch)
-        services.backend = GatedCorpus(gate, plan.corpus)
-        services.budget = GatedBudget(gate, task, scratch / SPENDING_FILE)
-        config, run = services.config, plan.run_of(topic, scratch)
-        pipeline, failure = Pipeline(stages_for(plan.command, config), config, services), None
-        with closing(services.cache):
-            unwrap(seed, topic, services)
-            try:
-                run.advance(pipeline, compute=True)
-            except TrecRagError as error:
-                kind = next(k for k in (InputError, Halt, TrecRagError) if isinstance(error, k))
-                failure = kind(str(error))
-            except Exception as error:
-                failure = TrecRagError(f"{type(error).__name__}: {error}")
-            return Returned(wrap(plan.command, run, services), run.receipts, run.notes, failure)
-
-
-def _services(plan: RunPlan, folder: Path) -> Services:
-    config = load_config(plan.config, {"experiment.output_dir": folder})
-    earlier = _loaded.get(plan.sha256)
-    cache = earlier.cache if earlier else _TopicCache()
-    assert isinstance(cache, _TopicCache)
-    cache.move_to(folder / "cache")
-    services = Services(config, False, folder, cache=cache)
-    if scores(plan.command, config):
-        pin_planned_scorer(plan, services)
-        if earlier:
-            services.scorer = earlier.scorer
-    if earlier:
-        services.embedder, services.verifier = earlier.embedder, earlier.verifier
-        services.reader = earlier.reader
-    _loaded.clear()
-    _loaded[plan.sha256] = services
-    return services
