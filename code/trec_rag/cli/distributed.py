@@ -118,7 +118,7 @@ def collect(
         raise Exit(2 if refused else 1)
 
 
-@app.command(rich_help_panel=_PANEL, context_config={"allow_extra_args": True})
+@app.command(rich_help_panel=_PANEL, context_settings={"allow_extra_args": True})
 def worker(
     context: Context,
     plan: Annotated[Path, Option(help="The plan.json that --initialize-only wrote.")],
