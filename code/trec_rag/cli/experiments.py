@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 app = Typer()
 
-ConfigPath = Annotated[Path, Argument(metavar="CONFIG", help="A YAML config.")]
+ConfigPath = Annotated[Path, Argument(metavar="config", help="A YAML config.")]
 Topics = Annotated[list[str] | None, Option(metavar="ID", help="Only this topic; repeatable.")]
 Subset = Annotated[Path | None, Option(help="Only this CSV's column topic_id.")]
 
