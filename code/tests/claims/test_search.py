@@ -3,6 +3,9 @@ from pathlib import Path
 
 import pytest
 
+from trec_rag.claims.config import load_claims_config
+from trec_rag.claims.search import open_searcher
+
 
 def test_sparse_results_explain_themselves(victus, indexed, claims):
     answer = victus("query", "sparse", "Do Turbines hurt fishes?", "--top-k", 1, "--json").json()
@@ -81,3 +84,20 @@ def test_the_span_is_an_audit_record(victus, indexed, claims):
         f"{first}metadata": '{"source_file": null, "support_section": null}',
         f"{first}grounding": '{"paper_id": "loaf", "source_locator": "loaf:1"}',
     }
+
+
+@pytest.mark.parametrize(
+    ("mode", "kind", "part"), [("sparse", "sparse", "*.store"), ("dense", "qdrant", "vectors.f32")]
+)
+def test_a_damaged_index_is_refused_until_built_again(victus, indexed, found, mode, kind, part):
+    path = next(Path("artifacts").rglob(part))
+    path.write_bytes(path.read_bytes()[::-1])
+    assert "is damaged" in victus("query", mode, "aspirin", code=2).err
+    victus("index", kind)
+    assert found(mode, "aspirin")[0] == "heart:1"
+
+
+def test_a_second_reader_does_not_take_the_first_for_damage(indexed, found):
+    with open_searcher(load_claims_config(), "dense") as first:
+        first.search("aspirin", 1)
+        assert found("dense", "aspirin")[0] == "heart:1"

@@ -1,4 +1,4 @@
-"""The settings of `victus-rag`."""
+"""The config of `victus-rag`."""
 
 from collections.abc import Mapping
 from pathlib import Path

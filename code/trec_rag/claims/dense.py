@@ -157,7 +157,8 @@ def write_snapshot(
         for claims, vectors in batches:
             store.put({sha256(c.external_id): c.model_dump_json().encode() for c in claims})
             yield [claim.external_id for claim in claims], vectors
-            on_progress(f"{(count := count + len(claims)):,} claims read")
+            count += len(claims)
+            on_progress(f"{count:,} claims read")
 
     with closing(Store(folder / _CLAIMS)) as store:
         write_vectors(folder, stored(store))

@@ -11,7 +11,7 @@ from selectolax.lexbor import LexborHTMLParser, LexborNode, SelectolaxError
 from trec_rag.core import limits
 from trec_rag.core.errors import Unreadable
 from trec_rag.core.records.documents import BlockKind, Document, Section
-from trec_rag.core.storage.files import read_bytes
+from trec_rag.core.storage.files import read_bytes, read_text
 from trec_rag.corpus.readers.blocks import TextBlock, build, ends_sentence, superscript
 
 _HEADINGS = {"h1", "h2", "h3", "h4", "h5", "h6"}
@@ -61,8 +61,10 @@ _NO_DEPTH = frozenset(
 def read(path: Path) -> Document:
     raw = read_bytes(path, limits.DOCUMENT_CHARACTERS)
     _check_size(raw, path)
+    # The parser takes a page that declares nothing for UTF-8, and it may be Windows-1252.
+    declares_encoding = b"charset" in raw[:1024].lower()
     try:
-        page = LexborHTMLParser(raw, encoding=True)
+        page = LexborHTMLParser(raw if declares_encoding else read_text(path), encoding=True)
     except SelectolaxError:
         raise Unreadable("too large to parse; split it", path) from None
     if b"\0" in page.raw_html[:1024]:

@@ -84,7 +84,8 @@ def _only_links(inline: Token) -> bool:
     """True of a row of badges, a lone image or an entry in a table of contents."""
     open_links = 0
     for child in inline.children or []:
-        open_links += child.nesting if child.tag == "a" else 0
-        if child.type == "text" and not open_links and re.search(r"\w", child.content):
+        if child.tag == "a":
+            open_links += child.nesting
+        elif child.type == "text" and not open_links and re.search(r"\w", child.content):
             return False
     return True
