@@ -35,8 +35,9 @@ def open_searcher(
         searcher = ClaimSearcher(config, mode, stage, stack)
         with record(config.telemetry, config.paths.artifacts, False) as receipt:
             yield searcher
-    for note in receipt.notes if receipt else ():
-        usage.note(note)
+    if receipt:
+        for note in receipt.notes:
+            usage.note(note)
 
 
 class ClaimSearcher:
