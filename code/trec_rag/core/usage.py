@@ -1,4 +1,4 @@
-"""What the running stage costs, and what its services have to say, without passing that around."""
+"""What the running work costs, and its notes for the user, without passing either around."""
 
 import logging
 import threading

@@ -2,19 +2,17 @@
 
 import csv
 import json
-import logging
 import re
 from collections.abc import Collection, Iterable, Iterator
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from trec_rag.core import limits
+from trec_rag.core import limits, usage
 from trec_rag.core.errors import Unreadable, counted, listing
 from trec_rag.core.formats import sniffing
 from trec_rag.core.formats.sniffing import HEADER_WITHIN, IsHeader, Layout
 from trec_rag.core.storage.files import read_lines, read_text
-from trec_rag.core.text.escaping import printable
 
 # A row's line number, and its values by column name.
 Row = tuple[int, dict[str, Any]]
@@ -26,8 +24,6 @@ _IN_QUOTES = r'(?:[^"\t]++|"")*+'
 _QUOTED_CELL = re.compile(f'"{_IN_QUOTES}"')
 _OPENS_QUOTE = re.compile(f'(?:^|\t)"{_IN_QUOTES}\\Z')
 _STAYS_IN_CELL = re.compile(f'{_IN_QUOTES}(?:"(?:\t|$)|\\Z)')
-
-_log = logging.getLogger(__name__)
 
 
 def first_of(row: dict[str, Any], names: Collection[str]) -> Any:
@@ -201,4 +197,4 @@ def name_skipped(path: Path, why: str, lines: Iterable[tuple[int, str]]) -> None
     names = [f"line {n} ({text.strip()[:40]!r})" for n, text in lines if text.strip(' \t\n,;|"')]
     if names:
         count = counted(len(names), "line")
-        _log.warning("%s: skipped %s %s: %s.", printable(str(path)), count, why, listing(names))
+        usage.note(f"{path}: skipped {count} {why}: {listing(names)}.")

@@ -1,12 +1,11 @@
 """Reading topics, and choosing among them."""
 
 import io
-import logging
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from trec_rag.core import limits
+from trec_rag.core import limits, usage
 from trec_rag.core.errors import InputError, Unreadable, suggest
 from trec_rag.core.formats import sniffing
 from trec_rag.core.formats.sniffing import Layout, column_name, has_clear_id, has_digit
@@ -23,13 +22,11 @@ from trec_rag.core.formats.tables import (
 )
 from trec_rag.core.records.retrieval import Topic
 from trec_rag.core.storage.files import file_kind, read_text
-from trec_rag.core.text.escaping import printable
 from trec_rag.core.text.splitting import ENDS_SENTENCE
 
 _ID_NAMES = ("topic_id", "narrative_id", "qid", "query_id", "request_id", "id", "_id", "topic")
 _TEXT_NAMES = ("narrative", "text", "query", "question", "title")
 _LABEL_WORDS = 3
-_log = logging.getLogger(__name__)
 
 
 def make_topic(id: str, narrative: object, where: str) -> Topic:
@@ -120,7 +117,7 @@ def _without_header(lines: list[str], path: Path) -> Iterator[Row]:
     name_skipped(path, "as a title", enumerate(lines[: layout.skip], 1))
     has_labels = _has_label_columns([cells for _, cells in rows], separator)
     if has_labels:
-        _log.warning("%s: read columns 1 and 2 as id and narrative.", printable(str(path)))
+        usage.note(f"{path}: read columns 1 and 2 as id and narrative.")
     for number, (id, narrative, *rest) in rows:
         while rest and not rest[-1].strip():
             rest.pop()
