@@ -17,9 +17,10 @@ from trec_rag.core.records.retrieval import Topic
 from trec_rag.core.storage.hashing import key_of
 from trec_rag.core.text.splitting import sentence_ranges
 from trec_rag.evaluation.formats.answers import read_answers
+from trec_rag.experiment.folder import ANSWERS_FILE, DETAILS_FILE, RUN_FILE
 from trec_rag.handoff.stage import read_handoff_file, write_handoff
-from trec_rag.rag.shape import ANSWERS_FILE, DETAILS_FILE, write_answers
-from trec_rag.submission.files import RUN_FILE, write_retrieval_files
+from trec_rag.rag.shape import write_answers
+from trec_rag.submission.files import write_retrieval_files
 
 PIECES = ["👩‍🔬", "𠮷", "潮汐。", "e\u0301", "The tide. ", "\n", "\u2028", "\x85", " ", *'\t"\\,;#']
 TEXT = st.lists(st.sampled_from(PIECES), min_size=1).map("".join).filter(str.strip)

@@ -9,11 +9,7 @@ from pydantic import JsonValue
 from trec_rag.core.errors import InputError, listing
 from trec_rag.core.storage.files import move_into_place, scratch_folder
 from trec_rag.core.storage.hashing import file_sha256, has_digest
-from trec_rag.experiment.folder import ANSWERS_MANIFEST as ANSWERS_MANIFEST
-from trec_rag.experiment.folder import RECEIPT_FILE as RECEIPT_FILE
-from trec_rag.experiment.folder import RETRIEVAL_MANIFEST as RETRIEVAL_MANIFEST
-from trec_rag.experiment.folder import Manifest as Manifest
-from trec_rag.experiment.folder import read_manifest as read_manifest
+from trec_rag.experiment.folder import Manifest, read_manifest
 
 _REMEDY = "Pass --overwrite to replace them, or choose a new experiment.id."
 
@@ -28,32 +24,14 @@ class Publication:
     provisional: bool = False
 
 
-def refuse_changed_settings(manifest_path: Path, settings: Mapping[str, JsonValue]) -> None:
-    if not (published := read_manifest(manifest_path)):
-        return
-    before = published.settings
-    changed = [key for key in sorted(settings) if before.get(key) != settings[key]]
-    if changed:
-        changes = [_change(key, before.get(key), settings.get(key)) for key in changed]
-        raise InputError(
-            f"{manifest_path.parent} holds results from other settings, or another version. "
-            f"Changed: {listing(changes, most=12)}. {_REMEDY}"
-        )
-
-
-def _change(key: str, before: JsonValue, after: JsonValue) -> str:
-    if f"{before}".startswith("sha256:") and f"{after}".startswith("sha256:"):
-        return f"{key} (its content)"
-    return f"{key} ({before} → {after})"
-
-
 def publish(folder: Path, publications: list[Publication], overwrite: bool) -> list[Path]:
     """Nothing is touched until all is written, and a file that is already right stays."""
     seals = [read_manifest(folder / each.manifest_name) for each in publications]
     if any(seal and seal.provisional for seal in seals):
         overwrite = overwrite or all(_is_intact(folder, seal) for seal in seals if seal)
-    for each in [] if overwrite else publications:
-        refuse_changed_settings(folder / each.manifest_name, each.settings)
+    if not overwrite:
+        for each in publications:
+            refuse_changed_settings(folder / each.manifest_name, each.settings)
     with scratch_folder(folder) as scratch:
         staged = [_stage(scratch / str(n), each) for n, each in enumerate(publications)]
         changes = [
@@ -71,6 +49,24 @@ def publish(folder: Path, publications: list[Publication], overwrite: bool) -> l
             if changed:
                 _swap_in(scratch / str(number), folder, list(files), changed)
     return [folder / name for files in staged for name in files]
+
+
+def refuse_changed_settings(manifest_path: Path, settings: Mapping[str, JsonValue]) -> None:
+    if not (published := read_manifest(manifest_path)):
+        return
+    before = published.settings
+    if changed := [key for key in sorted(settings) if before.get(key) != settings[key]]:
+        changes = [_change(key, before.get(key), settings[key]) for key in changed]
+        raise InputError(
+            f"{manifest_path.parent} holds results from other settings, or another version. "
+            f"Changed: {listing(changes, most=12)}. {_REMEDY}"
+        )
+
+
+def _change(key: str, before: JsonValue, after: JsonValue) -> str:
+    if f"{before}".startswith("sha256:") and f"{after}".startswith("sha256:"):
+        return f"{key} (its content)"
+    return f"{key} ({before} → {after})"
 
 
 def _stage(scratch: Path, publication: Publication) -> dict[str, str]:

@@ -12,11 +12,9 @@ from trec_rag.core import limits
 from trec_rag.core.errors import InputError
 from trec_rag.core.records.evidence import Claims, Evidence, Handoff
 from trec_rag.core.storage.hashing import key_of, sha256
-from trec_rag.experiment.folder import HANDOFF_FILE, Manifest, handoff_digest
+from trec_rag.experiment.folder import Manifest, handoff_digest
 from trec_rag.runner.stage import Stage
 
-# To be deleted: import HANDOFF_FILE from experiment.folder.
-FILE_NAME = HANDOFF_FILE
 _VERSION = 1
 
 

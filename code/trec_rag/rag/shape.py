@@ -7,13 +7,11 @@ from pathlib import Path
 
 from trec_rag.core.records.answers import Answer, Change, Sentence
 from trec_rag.core.text.layout import TABLE_RULE
+from trec_rag.experiment.folder import ANSWERS_FILE, DETAILS_FILE
 
 _HEADING = re.compile(r"(#{1,6}) +(.+)")
 _LONGEST_HEADING = 16
 _WEAKEST_FIRST = {"NS": 0, "PS": 1, "FS": 2, None: 2}
-
-ANSWERS_FILE = "rag_output_trec_rag_2026.jsonl"
-DETAILS_FILE = "answers_with_spans.jsonl"
 
 
 def word_count(sentences: Sequence[Sentence]) -> int:

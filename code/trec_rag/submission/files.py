@@ -9,9 +9,8 @@ from pathlib import Path
 from trec_rag.core.formats.runs import run_lines
 from trec_rag.core.protocols import Corpus
 from trec_rag.core.records.evidence import EvidenceBundle
+from trec_rag.experiment.folder import ARCHIVE_FILE, RUN_FILE
 
-RUN_FILE = "r_output_trec_rag_2026.tsv"
-ARCHIVE_FILE = "retrieval_with_text.jsonl.zip"
 _DOCUMENTS_AT_ONCE = 200
 
 
