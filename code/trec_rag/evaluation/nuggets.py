@@ -6,14 +6,12 @@ from statistics import fmean
 
 from trec_rag.core.protocols import Pair
 from trec_rag.core.storage.cache import Cache
-from trec_rag.core.storage.hashing import key_of
 from trec_rag.evaluation.formats.answers import open_answers
 from trec_rag.evaluation.formats.nuggets import GoldNugget, read_nuggets
 from trec_rag.evaluation.judging.checklists import ChecklistKind, Labelled, evaluate_checklists
 from trec_rag.evaluation.judging.judge import Judge, Judging, LocalJudge
 from trec_rag.evaluation.result import Evaluation, Scores
-from trec_rag.judges.nuggets import LABELS, VERSION, WEIGHTS_FILE, NuggetWeights, read_features
-from trec_rag.models.embedder import CachedEmbedder
+from trec_rag.judges.nuggets import LABELS, LocalNuggetJudge
 
 
 def evaluate_nuggets(
@@ -76,13 +74,8 @@ def _by_sub_narrative(labelled: Labelled[GoldNugget], result: Evaluation) -> dic
 
 def local_nugget_judge(cache: Cache) -> LocalJudge[Pair, str]:
     """Its items are a fact and a text of many sentences or lines."""
-    embedder = CachedEmbedder(cache)
-    weights = NuggetWeights.model_validate_json(WEIGHTS_FILE.read_bytes())
-    return LocalJudge(
-        "local nugget judge",
-        {"nugget_judge": key_of(VERSION, embedder.identity, weights.model_dump())},
-        lambda pairs: [weights.label(reading) for reading in read_features(pairs, embedder)],
-    )
+    judge = LocalNuggetJudge(cache)
+    return LocalJudge("local nugget judge", judge.identity, judge.label)
 
 
 _NUGGETS = ChecklistKind(

@@ -16,13 +16,15 @@ import numpy as np
 
 from trec_rag.core.protocols import Floats
 from trec_rag.core.records.documents import Record
+from trec_rag.core.storage.cache import Cache
+from trec_rag.core.storage.hashing import key_of
 from trec_rag.core.text.lexical import normalized, terms
 from trec_rag.core.text.splitting import sentence_ranges
 from trec_rag.judges.alterations import changes_denial, swaps_figure
 from trec_rag.models.embedder import CachedEmbedder
 
 # Raise it, and fit the weights again, when a feature comes to be measured differently.
-VERSION = 2
+_VERSION = 2
 _LONGEST_SENTENCE = 600
 _MARKUP = re.compile(r"(?<=\])\([^()\s]*\)|\[\d+(?:, ?\d+)*\]|[*`#•]")
 # Fixed, not the text's own length, so that unrelated sentences change no term's weight.
@@ -85,6 +87,17 @@ class NuggetWeights(Record):
         if partial < 0:
             return "not_support"
         return "partial_support" if full < 0 or match.conflicts else "support"
+
+
+class LocalNuggetJudge:
+    def __init__(self, cache: Cache) -> None:
+        self._embedder = CachedEmbedder(cache)
+        self._weights = NuggetWeights.model_validate_json(WEIGHTS_FILE.read_bytes())
+        key = key_of(_VERSION, self._embedder.identity, self._weights.model_dump())
+        self.identity = {"nugget_judge": key}
+
+    def label(self, pairs: Sequence[tuple[str, str]]) -> list[str]:
+        return [self._weights.label(match) for match in read_features(pairs, self._embedder)]
 
 
 def read_features(pairs: Sequence[tuple[str, str]], embedder: CachedEmbedder) -> list[NuggetMatch]:

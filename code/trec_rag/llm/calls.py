@@ -115,8 +115,7 @@ class Caller:
         finally:
             for name, amount in call.counts.items():
                 usage.count(name, amount)
-            for note in call.notes:
-                usage.note(note)
+            usage.note(*call.notes)
             if call.provisional:
                 stage.provisional = True
             if call.counts["network_calls"]:

@@ -62,11 +62,11 @@ def render(command: str, config: Config, options: Options, rental: Rental) -> Re
     folder, names = config.output_dir / "dstack", []
     with scratch_folder(config.output_dir) as scratch:
         make_own_folder(staged := scratch / "dstack")
-        wheel = payload.write_payload(staged / "payload", plan_path, code, inputs)
+        package = payload.write_payload(staged / "payload", plan_path, code, inputs)
         # dstack obeys the ignore files of every folder above, and this outranks them all.
         (staged / "payload" / ".dstackignore").write_text("!*\n")
         for number in range(1, 2 if rental.ray else hosts + 1):
-            task = _task(plan, rental, wheel, gpu, secrets, number, hosts)
+            task = _task(plan, rental, package, gpu, secrets, number, hosts)
             names.append("ray.dstack.yml" if rental.ray else f"shard-{number}.dstack.yml")
             (staged / names[-1]).write_text(yaml.safe_dump(task, sort_keys=False, width=1000))
         if folder.exists():
@@ -142,7 +142,7 @@ def _secrets(config: Config, rental: Rental) -> list[str]:
 def _task(
     plan: RunPlan,
     rental: Rental,
-    wheel: Path,
+    package: Path,
     gpu: bool,
     secrets: list[str],
     number: int,
@@ -153,7 +153,7 @@ def _task(
     needed = {"torch": gpu or not (plan.model and plan.model.convertible), "ray": rental.ray}
     extras = ",".join(extra for extra, is_needed in needed.items() if is_needed)
     values = {
-        "PACKAGE": f"./{wheel.name}[{extras}]" if extras else f"./{wheel.name}",
+        "PACKAGE": f"./{package.name}[{extras}]" if extras else f"./{package.name}",
         "BUNDLES": rental.to,
         "SHARD": f"{number}/{hosts}",
     }
