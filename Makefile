@@ -16,7 +16,7 @@ lint: dev
 	.venv/bin/lint-imports
 
 docs: dev
-	.venv/bin/python code/tools/configuration_page.py
+	.venv/bin/python code/tools/write_docs.py
 
 PLATFORMS = x86_64-manylinux_2_28 aarch64-manylinux_2_35 aarch64-apple-darwin x86_64-pc-windows-msvc
 

@@ -253,7 +253,7 @@ such pages on another topic did. Most features see only English.
 ## Pages
 
 A page is marked down if its quality is under 0.5. Any other page keeps exactly its chance of being
-useful in the [submitted set](../docs/experiments.md#which-documents-are-submitted).
+useful in the [submitted set](../docs/selection.md#spam).
 
 {pages}
 

@@ -1,44 +1,56 @@
-"""Writes the tables of docs/configuration.md from the config's models."""
+"""The manual's tables of config keys, made from the configs' models."""
 
 import json
-import re
 from collections.abc import Collection, Iterator
-from pathlib import Path
 
 from pydantic import BaseModel
 
-from trec_rag.core.config.schema import ChatConfig, Config
+from trec_rag.claims.config import ClaimsConfig
+from trec_rag.core.config.schema import ChatConfig, Config, TelemetryConfig
 
-PAGE = Path(__file__).parents[2] / "docs/configuration.md"
-HEAD = "| Key | Default | Meaning |\n|---|---|---|"
-CHAT = (
-    "## Chat models\n\n{} and `generation.helper` also take these keys. Naming a model and no "
-    "strategy chooses `llm`, or `single_pass` for `generation`."
+_HEAD = "| Key | Default | Meaning |\n|---|---|---|"
+_ALSO_CHAT = "This block also takes the keys of [a chat model](#chat-models)."
+_CHAT = (
+    "## Chat models\n\nEach of {} and `generation.helper` can name a "
+    "[chat model](chat-models.md) with these keys, as in `generation.model`. If you name a model "
+    "and no strategy, the strategy becomes `llm`, or `single_pass` for `generation`."
 )
 
 
-def rows(block: BaseModel, prefix: str, skipped: Collection[str] = ()) -> Iterator[str]:
-    for name, field in type(block).model_fields.items():
-        value = getattr(block, name)
-        if isinstance(value, BaseModel) and not field.description:
-            yield from rows(value, f"{prefix}{name}.")
-        elif name not in skipped:
-            unset = value in (None, ()) or isinstance(value, BaseModel)
-            shown = "" if unset else "`" + json.dumps(value, default=str).replace('"', "") + "`"
-            yield f"| `{prefix}{name}` | {shown} | {field.description or ''} |"
-
-
-def renewed(page: str) -> str:
-    parts, chatting = [], []
+def experiment_keys() -> str:
+    """A table for each block, and one for the keys that all blocks with a chat model share."""
+    parts, chat_blocks = [], []
     for name, block in Config():
-        chats = isinstance(block, ChatConfig)
-        chatting += [f"`{name}`"] * chats
-        own = rows(block, f"{name}.", ChatConfig.model_fields if chats else ())
-        parts += [f"## {name}", "\n".join([HEAD, *own])]
-    parts += [CHAT.format(", ".join(chatting)), "\n".join([HEAD, *rows(ChatConfig(), "")])]
-    tables = "\n\n".join(["", *parts, ""])
-    return re.sub(r"(?s)(?<=models\. -->).*(?=<!-- End)", lambda _: tables, page)
+        parts.append(f"## {name}")
+        shared = []
+        if isinstance(block, ChatConfig):
+            parts.append(_ALSO_CHAT)
+            chat_blocks.append(f"`{name}`")
+            shared = [f"{name}.{key}" for key in ChatConfig.model_fields]
+        parts.append(_table(block, f"{name}.", shared))
+    return "\n\n".join([*parts, _CHAT.format(", ".join(chat_blocks)), _table(ChatConfig())])
 
 
-if __name__ == "__main__":
-    PAGE.write_text(renewed(PAGE.read_text(encoding="utf-8")), encoding="utf-8")
+def claims_keys() -> str:
+    """One table, without the keys of tracing that an experiment has too."""
+    shared = [f"telemetry.{key}" for key in TelemetryConfig.model_fields]
+    return _table(ClaimsConfig(), skipped=shared)
+
+
+def _table(block: BaseModel, prefix: str = "", skipped: Collection[str] = ()) -> str:
+    return "\n".join([_HEAD, *_rows(block, prefix, skipped)])
+
+
+def _rows(block: BaseModel, prefix: str, skipped: Collection[str]) -> Iterator[str]:
+    for name, field in type(block).model_fields.items():
+        key, value = prefix + name, getattr(block, name)
+        if isinstance(value, BaseModel) and not field.description:
+            yield from _rows(value, f"{key}.", skipped)
+        elif key not in skipped:
+            yield f"| `{key}` | {_default(value)} | {field.description or ''} |"
+
+
+def _default(value: object) -> str:
+    if value in (None, (), "") or isinstance(value, BaseModel):
+        return ""
+    return "`" + json.dumps(value, default=str).replace('"', "") + "`"

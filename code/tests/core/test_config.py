@@ -1,7 +1,6 @@
 import re
 from pathlib import Path
 
-import configuration_page
 import pytest
 
 from trec_rag.core.config.loading import load_config, parse_assignments
@@ -51,9 +50,3 @@ def test_example_configs_load(path):
         or (ROOT / config.retrieval.corpus).exists()
     )
     assert config.execution.max_cost_usd or not config.chat_models
-
-
-def test_the_manual_is_what_the_models_say():
-    manual = (ROOT / "docs/configuration.md").read_text(encoding="utf-8")
-    assert manual == configuration_page.renewed(manual), "Run `make docs`."
-    assert "|  |\n" not in manual, "A key has no description."

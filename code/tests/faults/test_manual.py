@@ -1,4 +1,4 @@
-"""The manual's commands run, its links lead somewhere, and so does a missing extra's message."""
+"""The manual's commands print what it shows, and its links and a missing extra's remedy work."""
 
 import os
 import re
@@ -11,9 +11,11 @@ from pathlib import Path
 from urllib.parse import unquote
 
 import pytest
+import write_docs
 from markdown_it import MarkdownIt
 from packaging.requirements import Requirement
 
+from trec_rag.cli.main import invoke
 from trec_rag.core import errors
 
 ROOT = Path(__file__).parents[3]
@@ -23,6 +25,12 @@ PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 SKIPPED = re.compile(r"^(make|source|pip|uv|git) |--(model|judge-model|base-url|index) ")
 # A here-document, or else a line with its continuations.
 COMMAND = re.compile(r"^.*<<END\n(?:.*\n)*?END$|^(?:.*\\\n)*.+", re.MULTILINE)
+# The user's pages but the first, whose files they all work on.
+LATER_PAGES = sorted(
+    set(ROOT.glob("docs/*.md")) - {ROOT / "docs/architecture.md", ROOT / "docs/getting-started.md"}
+)
+# What their first examples print depends on the machine, or needs data that is not shipped.
+UNREPEATABLE = {"benchmarks", "cache", "commands", "gpus", "installation"}
 
 
 def tokens(page):
@@ -31,28 +39,55 @@ def tokens(page):
         yield from token.children or []
 
 
+def first_example(page):
+    return next(token for token in tokens(page) if token.type == "fence")
+
+
+def exchanges(console):
+    """Each command of a `console` block, with the output that is shown for it."""
+    for text in re.split(r"(?m)^\$ ", console)[1:]:
+        command = COMMAND.match(text)[0]
+        yield command, text.removeprefix(command).strip()
+
+
+def without_figures(text):
+    """Scores differ a little between processors, and times and hashes between runs."""
+    return " ".join(re.sub(r"[0-9a-f]{8,}|\d+", "0", text).split())
+
+
 @pytest.fixture
-def follow(cli, capsys):
-    """Does what a page says, in order, and gives what each step printed."""
-    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+def follow(capsys, monkeypatch):
+    """Does what some of a page's blocks say, in order, and gives what each step printed."""
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    for name in ("INDEX_URL", "PYSERINI_API_TOKEN", "OPENROUTER_API_KEY"):
+        monkeypatch.delenv(name, raising=False)
 
-    def run(command):
+    def run(command, shown=""):
         if command.startswith("trec-rag "):
-            return cli(*shlex.split(command.replace("\\\n", ""), comments=True)[1:]).out
-        return subprocess.check_output(command, shell=True, env=os.environ | {"PATH": path})
+            code = invoke(shlex.split(command.replace("\\\n", ""), comments=True)[1:])
+            out, err = capsys.readouterr()
+        else:
+            done = subprocess.run(command, shell=True, capture_output=True, text=True)
+            code, out, err = done.returncode, done.stdout, done.stderr
+        assert bool(code) == bool(re.search(r"(?m)^(Error:|problem|Still missing)", shown)), err
+        for piece in re.split(r"[…\n]", shown):
+            assert without_figures(piece) in without_figures(out + err), command
+        return out
 
-    def steps(page):
-        for token in tokens(page):
+    def steps(blocks):
+        for token in blocks:
             if token.info == "python":
                 exec(token.content, {})
                 yield "python", capsys.readouterr().out
+            elif token.info == "console":
+                yield from ((each, run(each, shown)) for each, shown in exchanges(token.content))
             elif token.info == "sh" or (
                 token.type == "code_inline" and re.match(r"trec-rag \S+ ", token.content)
             ):
                 commands = COMMAND.findall(token.content)
                 yield from ((each, run(each)) for each in commands if not SKIPPED.search(each))
 
-    return lambda page: dict(steps(page))
+    return lambda blocks: dict(steps(blocks))
 
 
 def printed_by(start, steps):
@@ -62,19 +97,40 @@ def printed_by(start, steps):
 def test_the_readmes_examples_run(follow):
     for folder in ("configs", "code/trec_rag/sample"):
         shutil.copytree(ROOT / folder, folder)
-    steps = follow(ROOT / "README.md")
-    assert "heat-pump-noise.txt" in printed_by("trec-rag ask", steps)
+    steps = follow(tokens(ROOT / "README.md"))
+    assert "heat-pump-costs.html" in printed_by("trec-rag ask", steps)
     assert "cool-roofs" in printed_by("python", steps)
     assert "4 of 4 topics done" in printed_by("trec-rag run", steps)
 
 
-def test_the_first_day_goes_as_written(follow):
-    steps = follow(ROOT / "docs/getting-started.md")
+def test_the_first_day_and_each_later_pages_first_example_go_as_written(follow):
+    steps = follow(tokens(ROOT / "docs/getting-started.md"))
     assert "mean of 4 topics" in printed_by("trec-rag run", steps)
     assert "hard_precision" in printed_by("trec-rag eval support", steps)
     assert "Paired over 4 topics" in printed_by("trec-rag eval compare", steps)
     assert Path(printed_by("trec-rag report", steps).strip()).is_file()
     assert "valid run" in printed_by("trec-rag validate", steps)
+
+    shutil.copytree(ROOT / "configs", "configs")
+    follow(first_example(page) for page in LATER_PAGES if page.stem not in UNREPEATABLE)
+
+
+@pytest.mark.parametrize("page", LATER_PAGES, ids=lambda page: page.name)
+def test_a_page_opens_with_a_command_and_its_output(page):
+    example = first_example(page)
+    assert example.info == "console"
+    assert any(shown for _, shown in exchanges(example.content))
+
+
+@pytest.mark.parametrize("name", write_docs.GENERATED)
+def test_what_is_made_from_the_code_is_current(name):
+    page = (ROOT / "docs" / name).read_text(encoding="utf-8")
+    assert page == write_docs.renewed(name), "Run `make docs`."
+
+
+@pytest.mark.parametrize("name", ["configuration.md", "claims.md"])
+def test_every_key_has_a_meaning(name):
+    assert "|  |\n" not in write_docs.renewed(name)
 
 
 def test_a_folder_in_place_of_a_file_gets_a_remedy(cli, project):

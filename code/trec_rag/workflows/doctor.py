@@ -36,7 +36,7 @@ _BUILT_IN: list[tuple[str, hub.ModelRef, Task]] = [
     ("reader", hub.READER, "reading"),
     ("judges' scorer", hub.SCORER, "scoring"),
 ]
-_REMEDY = "See docs/many-machines.md for the right torch, or set passage.device: cpu."
+_REMEDY = "See docs/gpus.md for the right torch, or set passage.device: cpu."
 
 
 class Check(NamedTuple):
