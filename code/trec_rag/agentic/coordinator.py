@@ -158,7 +158,7 @@ class Coordinator:
             _Researcher(services, f"researcher {number}", task, calls)
             for number, task in enumerate(tasks, state.used["researchers"] + 1)
         ]
-        state.used += Counter(researchers=len(tasks))
+        state.used["researchers"] += len(tasks)
         outages = services.chat.each(
             lambda each: each.work(state.need(each.task.need), state.live_nuggets), researchers
         )

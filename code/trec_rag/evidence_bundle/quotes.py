@@ -79,8 +79,8 @@ class QuoteFinder:
     def quotes(self, result: LaneResult, most: int) -> LaneQuotes:
         """From the best passages down, each wording once."""
         clean = [each for each in result.passages if not self._is_spam(each.document_id)]
-        sides = sides_of(result.names)
         passages = self._on_subject(clean or list(result.passages), result.names)
+        sides = sides_of(result.names)
         leading = passages[:_LEADING]
         for side in sides:
             own = [each for each in passages if each.document_id in side.documents]

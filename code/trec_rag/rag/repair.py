@@ -64,8 +64,8 @@ def finish(
             answer = answer.fallback(note, error.passing)
         sentences = repairer.finish()
         changes += tuple(repairer.changes)
-    kept, cuts = cut_to(sentences, maximum_words)
-    done = {"sentences": tuple(kept or [_NOTHING_LEFT]), "changes": (*changes, *cuts)}
+    fitting, cuts = cut_to(sentences, maximum_words)
+    done = {"sentences": tuple(fitting or [_NOTHING_LEFT]), "changes": (*changes, *cuts)}
     return answer.model_copy(update={**done, "unrepaired": draft.sentences})
 
 
@@ -188,8 +188,8 @@ def _decide(sentence: Sentence, own: _Judged, others: _Judged) -> _Checked:
     ranked = better[:1] + sorted(own, key=lambda each: _rank(each[1]))
     hopeless = all(support.hopeless for _, support in [*own, *others])
     best = ranked[0][1] if ranked else Support("NS", 0.0, hopeless)
-    kept = ranked[:1] + [each for each in ranked[1:] if each[1].label != "NS"]
-    citations = tuple(span for span, _ in kept[: limits.CITATIONS_PER_SENTENCE])
+    cited = ranked[:1] + [each for each in ranked[1:] if each[1].label != "NS"]
+    citations = tuple(span for span, _ in cited[: limits.CITATIONS_PER_SENTENCE])
     checked = sentence.model_copy(update={"citations": citations, "support": best.label})
     leads = [*citations, *(span for span, _ in others[:1])]
     return _Checked(checked, best._replace(hopeless=hopeless), leads)

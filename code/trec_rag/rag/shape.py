@@ -35,30 +35,30 @@ def with_kinds(sentences: Sequence[Sentence]) -> list[Sentence]:
 
 def cut_to(sentences: Sequence[Sentence], most_words: int) -> tuple[list[Sentence], list[Change]]:
     """Drops whole sentences: the least supported, from the end of the longest section."""
-    kept, changes = _pruned(sentences), []
-    while word_count(kept) > most_words:
+    remaining, changes = _pruned(sentences), []
+    while word_count(remaining) > most_words:
         depth, order = 0, []
-        for number, each in enumerate(kept):
+        for number, each in enumerate(remaining):
             depth = 0 if each.kind == "heading" else depth + word_count([each])
             if each.kind in ("statement", "gap"):
                 order.append((_WEAKEST_FIRST[each.support], -depth, number))
-        changes.append(Change(what="cut for length", before=kept.pop(min(order)[-1])))
-        kept = _pruned(kept)
-    return kept, changes
+        changes.append(Change(what="cut for length", before=remaining.pop(min(order)[-1])))
+        remaining = _pruned(remaining)
+    return remaining, changes
 
 
 def _pruned(sentences: Sequence[Sentence]) -> list[Sentence]:
     """Without the headings and table heads that have nothing left under them. A title stays."""
-    kept: list[Sentence] = []
+    remaining: list[Sentence] = []
     for number, each in reversed(list(enumerate(sentences))):
-        below = kept[-1] if kept else None
+        below = remaining[-1] if remaining else None
         empty_section = each.kind == "heading" and (
             not below or (below.kind == "heading" and below.level <= each.level and number > 0)
         )
         empty_table = each.kind == "layout" and not (below and "|" in below.text)
         if not (empty_section or empty_table):
-            kept.append(each)
-    return kept[::-1]
+            remaining.append(each)
+    return remaining[::-1]
 
 
 def write_answers(

@@ -34,6 +34,7 @@ _SPREAD = 2.0
 WEIGHTS_FILE = Path(__file__).with_name("usefulness_weights.json")
 _WEIGHTS = json.loads(WEIGHTS_FILE.read_bytes())
 WEIGHTS_VERSION = key_of(_WEIGHTS, quality.VERSION)
+# A document gains little by being more like the examples than they are like each other.
 _MOST_LIKENESS = 1.2
 # A passage is on its facet in part from the first logit, and wholly from the second.
 _SURE_LOGITS = 2.0, 10.0
