@@ -61,7 +61,7 @@ _SUBJECTS = PERSONS | _words("they he she who can could should would will must m
 _BE = _words("am is are was were be being been i we keep keeps")
 _MODALS = _words("can could would will")
 
-# No list item opens with one of these.
+# Most function words cannot open an item of a list.
 _MAY_OPEN_ITEM = DETERMINERS | _words("and or more other just even our my having being")
 _NO_ITEM = (FUNCTION_WORDS - _MAY_OPEN_ITEM) | EXEMPLIFIERS | FOCUSERS | _words("e.g. i.e. eg")
 
