@@ -157,3 +157,10 @@ def test_qrels_formats(name, text, model_made):
 def test_bad_input_is_named(files, cli, name, text, options, message):
     write(name, text)
     assert message in cli("eval", "run", "run", "--qrels", "qrels", *options, code=2).err
+
+
+def test_an_id_between_tabs_keeps_its_spaces():
+    Path("beir.tsv").write_text("query-id\tcorpus-id\tscore\nq1\tMy Paper:3\t1\nq1\td2\t0\n")
+    assert read_qrels(Path("beir.tsv")).grades == {"q1": {"My Paper:3": 1, "d2": 0}}
+    Path("trec.txt").write_text("q1\t0 d1\t1\n")
+    assert read_qrels(Path("trec.txt")).grades == {"q1": {"d1": 1}}

@@ -16,15 +16,13 @@ from trec_rag.core.formats.tables import (
     first_of,
     json_rows,
     parse_json,
-    table_rows,
     well_formed,
 )
 from trec_rag.core.records.documents import Record
 from trec_rag.core.storage import files
-from trec_rag.evaluation.formats.qrels import grade_of
+from trec_rag.evaluation.formats.qrels import read_qrels
 from trec_rag.evaluation.retrieval.measures import Metric, topic_scores
 
-_QRELS_COLUMNS = ("query_id", "corpus_id", "score")
 _METRICS = ("ndcg", "mrr", "map", "recall", "precision", "hit_rate")
 # So that the analysis can say how far below the cut a relevant claim came.
 _LEAST_DEPTH = 100
@@ -109,13 +107,7 @@ def _read_beir(folder: Path, split: str) -> list[Example]:
     qrels, queries = folder / "qrels" / f"{split}.tsv", folder / "queries.jsonl"
     if not qrels.exists():
         raise InputError(f"{qrels}: no such file. Check output_dir and split, or generate-beir.")
-    grades: dict[str, dict[str, int]] = {}
-    for number, row in table_rows(qrels, _QRELS_COLUMNS[:1], _QRELS_COLUMNS):
-        query, claim, score = (as_id(row.get(name)) for name in _QRELS_COLUMNS)
-        if not (query and claim) or (grade := grade_of(score)) is None:
-            raise InputError(f"{qrels}, line {number}: give query-id, corpus-id and a whole score.")
-        if grades.setdefault(query, {}).setdefault(claim, grade) != grade:
-            raise InputError(f"{qrels}, line {number}: '{claim}' has two scores. Keep one.")
+    grades = read_qrels(qrels).grades
     examples = [
         _example(f"{queries}, line {number}", row | {"query_id": id}, grades[id])
         for number, row in json_rows(queries)

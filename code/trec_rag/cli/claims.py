@@ -120,7 +120,7 @@ def claims_csv(
 def _add_query_command(mode: "Mode") -> None:
     @query_app.command(mode, help=f"Search by {MODES[mode]}.")
     def query(
-        text: Annotated[str, Argument(metavar="TEXT")],
+        text: Annotated[str, Argument(metavar="TEXT", help="What to search for, as plain text.")],
         top_k: TopK = 10,
         json: Json = False,
         file: ConfigFile = None,
@@ -179,12 +179,14 @@ for _mode in MODES:
 @eval_app.command("generate-beir")
 def generate(
     output_dir: Folder = None,
-    total_queries: int | None = None,
-    single_specificity_count: int | None = None,
-    multi_relevance_count: int | None = None,
-    seed: int | None = None,
+    total_queries: Annotated[int | None, Option(help="How many queries to write.")] = None,
+    single_specificity_count: Annotated[
+        int | None, Option(help="How many have one relevant claim.")
+    ] = None,
+    multi_relevance_count: Annotated[int | None, Option(help="How many have several.")] = None,
+    seed: Annotated[int | None, Option(help="Decides which claims are sampled.")] = None,
     split: Split = None,
-    openai_model: str | None = None,
+    openai_model: Annotated[str | None, Option(help="The chat model that writes them.")] = None,
     api_base: Annotated[str | None, Option(help="The model's endpoint.")] = None,
     overwrite: Annotated[
         bool, Option("--overwrite", help="Replace queries made with other settings.")

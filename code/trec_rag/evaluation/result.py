@@ -8,6 +8,7 @@ from typing import Literal, Self
 
 from pydantic import JsonValue, ValidationError
 
+from trec_rag.core.errors import counted
 from trec_rag.core.records.documents import Record
 from trec_rag.core.storage.files import write_atomically
 from trec_rag.core.storage.hashing import file_sha256
@@ -85,7 +86,7 @@ class Evaluation(Record):
         return self.model_copy(update={"notes": (*self.notes, note)})
 
     def mean_label(self) -> str:
-        return f"mean of {len(self.topics):,} topics"
+        return f"mean of {counted(len(self.topics), 'topic')}"
 
     def rows(self) -> list[list[str]]:
         """The table that is shown, with its head first."""

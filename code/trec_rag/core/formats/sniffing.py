@@ -20,6 +20,8 @@ _LONGEST_TITLE = 200
 _YEAR = re.compile(r"(19|20)\d\d\b")
 _FIRST_COLUMN = re.compile(r"(?:^|id|no|num|number|name|key|topic|title|url|label|note)$")
 _SPACED_HEADER = re.compile(r"[^\d,;]+([,;][^\d,;]*){2,}")
+# Its document's id may hold spaces. A TREC row with the same tabs has a 0 before the id.
+_BEIR_ROW = re.compile(r"\S+\t(?! *Q?0\s)[^\t]*\S [^\t]+\t-?\d+")
 
 IsHeader = Callable[[list[str]], object]
 
@@ -67,6 +69,8 @@ def sniff_rows(lines: Sequence[str]) -> Layout:
 
 def sniff_words(line: str) -> list[str]:
     """The cells of a run or qrels line. White space parts them, unless a spreadsheet saved it."""
+    if _BEIR_ROW.fullmatch(line):
+        return [cell.strip() for cell in _split(line, "\t")]
     cells = line.split()
     if len(cells) < 3 or cells[0].endswith((",", ";")) or _SPACED_HEADER.fullmatch(line):
         cells = list(filter(None, map(str.strip, _split(line, max(";,", key=line.count)))))

@@ -81,12 +81,12 @@ def _judgments(
     order: list[int] = []
     named = 0
     for number, found in word_rows(path, _is_header, comments):
-        if grade_of(found[-1]) is None and _is_header(found):
+        if _grade(found[-1]) is None and _is_header(found):
             order, named = _column_order(found), len(found)
             continue
         cells = [found[index] for index in order] if order and len(found) == named else found
         misfit = order and len(found) != named
-        if misfit or len(cells) not in widths or (grade := grade_of(cells[-1])) is None:
+        if misfit or len(cells) not in widths or (grade := _grade(cells[-1])) is None:
             raise InputError(
                 f"{path}, line {number}: expected {layout}, ending in a whole number below 1,000; "
                 f"found {' '.join(found)[:80]!r}."
@@ -99,7 +99,7 @@ def _judgments(
         raise InputError(f"{path}: no judgments. Expected {layout}.")
 
 
-def grade_of(cell: str) -> int | None:
+def _grade(cell: str) -> int | None:
     try:
         number = float(cell)
     except ValueError:
