@@ -1,4 +1,5 @@
 import json
+import pickle
 import shutil
 import socket
 from pathlib import Path
@@ -8,6 +9,7 @@ from chat_server import completion, error, quoting_draft
 from scripted_agent import ScriptedAgent
 
 from trec_rag.core.errors import Unavailable
+from trec_rag.distributed.bundles.archive import BundleRefused
 from trec_rag.distributed.bundles.store import BundleStore
 from trec_rag.llm.budget import Budget
 from trec_rag.models.engines.cpu import CpuEncoder
@@ -192,3 +194,9 @@ def test_a_workers_fallback_is_verified_and_published(
     cli("bundle", "collect", "run.yaml", "shelf", *chat)
     manifest = json.loads((project.out / "retrieval_export_manifest.json").read_text())
     assert manifest["provisional"] == bool(sealed_only) and not server.requests
+
+
+def test_an_error_keeps_its_type_and_message_between_processes():
+    sent = BundleRefused("a bundle", "it is cut short")
+    received = pickle.loads(pickle.dumps(sent))
+    assert type(received) is BundleRefused and str(received) == str(sent)

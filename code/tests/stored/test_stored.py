@@ -21,7 +21,7 @@ from trec_rag.reports.results import FinishedExperiment
 from trec_rag.workflows.stages import stages_for
 
 OUT = Path("outputs/tiny")
-LEDGER = OUT / "topics/sea/records.sqlite3"
+CHECKPOINTS = OUT / "topics/sea/records.sqlite3"
 HANDOFF = OUT / "generation_handoff_manifest.json"
 FACT = "Tides are caused by the gravity of the Moon and the Sun."
 
@@ -80,7 +80,7 @@ def page():
 
 
 def test_every_record_is_read_whole():
-    entries, kinds = stored(LEDGER), {stage.name: stage.output for stage in stages()}
+    entries, kinds = stored(CHECKPOINTS), {stage.name: stage.output for stage in stages()}
     for manifest in (RETRIEVAL_MANIFEST, ANSWERS_MANIFEST):
         for stage, fingerprint in read_manifest(OUT / manifest).topics["sea"].items():
             text = zlib.decompress(entries[fingerprint])
@@ -140,10 +140,10 @@ def test_the_bundle_is_verified(cli, versions):
 
 
 def test_the_bundle_is_merged_whole_and_run_on_from(cli, machine, versions):
-    ledger, cache = stored(LEDGER), machine("new")
+    checkpoints, cache = stored(CHECKPOINTS), machine("new")
     shutil.rmtree(OUT)
     merged = cli("bundle", "merge", "run.yaml", "shelf", "--json").json()
-    assert stored(LEDGER) == ledger
+    assert stored(CHECKPOINTS) == checkpoints
     assert merged["added"] == sum(len(stored(path)) for path in cache.glob("*.sqlite3")) > 0
     done = cli("run", "run.yaml", "--json").json()["topics"]["sea"]["stages"]
     redone = [name for name, receipt in done.items() if not receipt["reused"]]

@@ -169,8 +169,8 @@ def test_a_damaged_checkpoint_is_made_again(cli, project):
     cli("run", "run.yaml")
     before = published(project.out)
     key = json.loads(before[Path("retrieval_export_manifest.json")])["topics"]["sea"]["search"]
-    with sqlite3.connect(project.out / "topics/sea/records.sqlite3") as ledger:
-        ledger.execute("UPDATE entries SET value = x'00' WHERE key = ?", (bytes.fromhex(key),))
+    with sqlite3.connect(project.out / "topics/sea/records.sqlite3") as checkpoints:
+        checkpoints.execute("UPDATE entries SET value = x'00' WHERE key = ?", (bytes.fromhex(key),))
     assert computed(cli("run", "run.yaml", "--json").json()) == ["search"]
     assert published(project.out) == before
 
@@ -204,8 +204,8 @@ def test_a_changed_or_partial_handoff_is_refused(cli, project, damage, message):
 def test_a_topic_id_is_not_a_path(cli, project):
     Path("topics.tsv").write_text("../../up\tWhat causes tides?\n")
     cli("plan", "run.yaml")
-    (ledger,) = Path().rglob("records.sqlite3")
-    assert ledger.parent.parent == project.out / "topics"
+    (checkpoints,) = Path().rglob("records.sqlite3")
+    assert checkpoints.parent.parent == project.out / "topics"
 
 
 def test_topics_and_outputs_inside_the_corpus_are_not_indexed(cli, project):

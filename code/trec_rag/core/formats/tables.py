@@ -193,7 +193,7 @@ def _uncommented(path: Path, comments: list[tuple[int, str]]) -> Iterator[Cells]
 
 
 def name_skipped(path: Path, why: str, lines: Iterable[tuple[int, str]]) -> None:
-    """Say on standard error which lines gave no row. Empty ones are not worth a word."""
+    """Note which lines gave no row. Empty ones are not worth a word."""
     names = [f"line {n} ({text.strip()[:40]!r})" for n, text in lines if text.strip(' \t\n,;|"')]
     if names:
         count = counted(len(names), "line")

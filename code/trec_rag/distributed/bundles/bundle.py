@@ -256,7 +256,7 @@ def _difference(contents: Contents, pipeline: Pipeline) -> str:
     ours = {key: value for each in pipeline.settings.values() for key, value in each.items()}
     if changed := sorted(key for key in theirs | ours if theirs.get(key) != ours.get(key)):
         return f"it was made with other settings ({', '.join(changed[:12])}); use its config"
-    return "its checkpoints do not hold the results that it lists"
+    return "it does not hold the results that it lists"
 
 
 def _replay(run: TopicRun, pipeline: Pipeline) -> dict[str, str]:
