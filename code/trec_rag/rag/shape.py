@@ -7,13 +7,11 @@ from pathlib import Path
 
 from trec_rag.core.records.answers import Answer, Change, Sentence
 from trec_rag.core.text.layout import TABLE_RULE
+from trec_rag.experiment.folder import ANSWERS_FILE, DETAILS_FILE
 
 _HEADING = re.compile(r"(#{1,6}) +(.+)")
 _LONGEST_HEADING = 16
 _WEAKEST_FIRST = {"NS": 0, "PS": 1, "FS": 2, None: 2}
-
-ANSWERS_FILE = "rag_output_trec_rag_2026.jsonl"
-DETAILS_FILE = "answers_with_spans.jsonl"
 
 
 def word_count(sentences: Sequence[Sentence]) -> int:
@@ -35,32 +33,32 @@ def with_kinds(sentences: Sequence[Sentence]) -> list[Sentence]:
     return marked
 
 
-def tidy(sentences: Sequence[Sentence]) -> list[Sentence]:
+def cut_to(sentences: Sequence[Sentence], most_words: int) -> tuple[list[Sentence], list[Change]]:
+    """Drops whole sentences: the least supported, from the end of the longest section."""
+    remaining, changes = _pruned(sentences), []
+    while word_count(remaining) > most_words:
+        depth, order = 0, []
+        for number, each in enumerate(remaining):
+            depth = 0 if each.kind == "heading" else depth + word_count([each])
+            if each.kind in ("statement", "gap"):
+                order.append((_WEAKEST_FIRST[each.support], -depth, number))
+        changes.append(Change(what="cut for length", before=remaining.pop(min(order)[-1])))
+        remaining = _pruned(remaining)
+    return remaining, changes
+
+
+def _pruned(sentences: Sequence[Sentence]) -> list[Sentence]:
     """Without the headings and table heads that have nothing left under them. A title stays."""
-    kept: list[Sentence] = []
+    remaining: list[Sentence] = []
     for number, each in reversed(list(enumerate(sentences))):
-        below = kept[-1] if kept else None
+        below = remaining[-1] if remaining else None
         empty_section = each.kind == "heading" and (
             not below or (below.kind == "heading" and below.level <= each.level and number > 0)
         )
         empty_table = each.kind == "layout" and not (below and "|" in below.text)
         if not (empty_section or empty_table):
-            kept.append(each)
-    return kept[::-1]
-
-
-def within(sentences: Sequence[Sentence], most_words: int) -> tuple[list[Sentence], list[Change]]:
-    """Drops whole sentences: the least supported, from the end of the longest section."""
-    kept, changes = tidy(sentences), []
-    while word_count(kept) > most_words:
-        depth, order = 0, []
-        for number, each in enumerate(kept):
-            depth = 0 if each.kind == "heading" else depth + word_count([each])
-            if each.kind in ("statement", "gap"):
-                order.append((_WEAKEST_FIRST[each.support], -depth, number))
-        changes.append(Change(what="cut for length", before=kept.pop(min(order)[-1])))
-        kept = tidy(kept)
-    return kept, changes
+            remaining.append(each)
+    return remaining[::-1]
 
 
 def write_answers(
@@ -71,7 +69,6 @@ def write_answers(
         (folder / DETAILS_FILE).open("wb") as details,
     ):
         for answer in answers:
-            submitted.write(
-                json.dumps(answer.track_record(team_id, run_id, run_desc)).encode() + b"\n"
-            )
+            record = answer.track_record(team_id, run_id, run_desc)
+            submitted.write(json.dumps(record).encode() + b"\n")
             details.write(answer.model_dump_json().encode() + b"\n")

@@ -1,4 +1,4 @@
-"""The run files and the full-text archive."""
+"""The track's retrieval files: a TREC run for each ordering, and an archive of the documents."""
 
 import json
 import zipfile
@@ -9,9 +9,8 @@ from pathlib import Path
 from trec_rag.core.formats.runs import run_lines
 from trec_rag.core.protocols import Corpus
 from trec_rag.core.records.evidence import EvidenceBundle
+from trec_rag.experiment.folder import ARCHIVE_FILE, RUN_FILE
 
-RUN_FILE = "r_output_trec_rag_2026.tsv"
-ARCHIVE_FILE = "retrieval_with_text.jsonl.zip"
 _DOCUMENTS_AT_ONCE = 200
 
 
