@@ -161,7 +161,7 @@ def test_eval_agrees_with_what_the_experiment_printed(cli, project):
     subset = project.out / "subsets/sea"
     for command in (["run", "--qrels", "qrels.txt"], ["nuggets", "--nuggets", "gold.jsonl"]):
         table = cli("eval", *command, subset).out.partition("Judge:")[0]
-        assert "mean of 1 topics" in table and "1.0000" in table and table in printed
+        assert "mean of 1 topic" in table and "1.0000" in table and table in printed
     criteria = [{"criterion": "Names the Moon.", "weight": 1}]
     write_gold("rubrics", sea=criteria, other=criteria)
     result = cli("eval", "rubrics", subset, "--rubrics", "gold.jsonl", "--json", code=1).json()
