@@ -12,8 +12,8 @@ from trec_rag.claims.evaluation import read_examples
 from trec_rag.core.config.loading import load_config, load_environment
 from trec_rag.core.errors import InputError
 from trec_rag.core.formats.runs import rankings, read_run
+from trec_rag.core.formats.text import read_bytes
 from trec_rag.core.formats.topics import read_subset, read_topics
-from trec_rag.core.storage.files import read_bytes
 from trec_rag.corpus.readers import markdown, rows
 from trec_rag.evaluation.formats.answers import read_answers
 from trec_rag.evaluation.formats.nuggets import read_nuggets

@@ -17,8 +17,8 @@ from pyarrow import parquet
 from trec_rag.core import limits
 from trec_rag.core.errors import InputError
 from trec_rag.core.formats.runs import read_run
+from trec_rag.core.formats.text import read_lines
 from trec_rag.core.formats.topics import read_topics
-from trec_rag.core.storage.files import read_lines
 from trec_rag.corpus.published import read_archive
 from trec_rag.corpus.readers import html, rows
 from trec_rag.evaluation.formats.answers import read_answers

@@ -12,7 +12,7 @@ from trec_rag.core.config.schema import (
     ApiBase,
     BlockConfig,
     ChatConfig,
-    Name,
+    PlainName,
     TelemetryConfig,
     Text,
     UserPath,
@@ -46,7 +46,7 @@ class PathsConfig(BlockConfig):
 
 
 class QdrantConfig(BlockConfig):
-    collection: Name = Field(
+    collection: PlainName = Field(
         "claims", description="The name of the Qdrant collection that holds the claims."
     )
     path: UserPath | None = Field(
@@ -154,7 +154,7 @@ class ClaimsConfig(BlockConfig):
         7, ge=0, description="How many generated queries are about several claims."
     )
     seed: int = Field(0, description="The random seed that decides which claims are sampled.")
-    split: Name = Field(
+    split: PlainName = Field(
         "test", description="The name of the generated qrels file, as in `qrels/SPLIT.tsv`."
     )
     openai_model: Text = Field(

@@ -18,6 +18,7 @@ from trec_rag.core.formats.tables import (
     parse_json,
     well_formed,
 )
+from trec_rag.core.formats.text import read_text
 from trec_rag.core.records.documents import Record
 from trec_rag.core.storage import files
 from trec_rag.evaluation.formats.qrels import read_qrels
@@ -121,7 +122,7 @@ def _read_beir(folder: Path, split: str) -> list[Example]:
 def _rows(path: Path) -> Iterator[tuple[str, Any]]:
     """A list, an object that holds the list, or one example a line."""
     try:
-        whole = parse_json(files.read_text(path), path)
+        whole = parse_json(read_text(path), path)
     except Unreadable as error:
         if "Extra data" not in error.reason:
             raise

@@ -19,13 +19,9 @@ from trec_rag.core import usage
 from trec_rag.core.chat import Chat, Prompts, size_of
 from trec_rag.core.config.schema import Text
 from trec_rag.core.errors import InputError, TrecRagError, listing
+from trec_rag.core.formats.text import read_text
 from trec_rag.core.storage.cache import Cache
-from trec_rag.core.storage.files import (
-    make_own_folder,
-    read_text,
-    temporary_folder,
-    write_atomically,
-)
+from trec_rag.core.storage.files import make_own_folder, temporary_folder, write_atomically
 from trec_rag.core.storage.hashing import file_sha256, key_of
 from trec_rag.core.storage.origins import origin_of
 from trec_rag.llm.budget import Budget

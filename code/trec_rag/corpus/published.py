@@ -13,10 +13,10 @@ from trec_rag.core import limits
 from trec_rag.core.errors import InputError, TrecRagError, Unreadable, listing
 from trec_rag.core.formats.runs import rankings, read_run
 from trec_rag.core.formats.tables import as_id, first_of, json_rows, parse_json
+from trec_rag.core.formats.text import check_expansion, check_parts
 from trec_rag.core.records.documents import Document
 from trec_rag.core.records.retrieval import Topic
 from trec_rag.core.storage.cache import Cache
-from trec_rag.core.storage.files import check_expansion, check_parts
 from trec_rag.core.storage.hashing import file_sha256, key_of, sha256
 from trec_rag.corpus.pyserini.formats import body_of
 from trec_rag.ranking.term_matrix import TermMatrix

@@ -10,11 +10,12 @@ from pydantic import JsonValue, ValidationError
 from trec_rag.core.config.loading import load_config
 from trec_rag.core.config.schema import Config, Precision
 from trec_rag.core.errors import CacheMiss, InputError, listing
+from trec_rag.core.formats.text import read_text
 from trec_rag.core.protocols import Scorer
 from trec_rag.core.records.documents import Record
 from trec_rag.core.records.retrieval import Topic
 from trec_rag.core.storage.cache import Cache
-from trec_rag.core.storage.files import read_text, write_atomically
+from trec_rag.core.storage.files import write_atomically
 from trec_rag.core.storage.hashing import key_of
 from trec_rag.distributed.cloud.payload import code_version
 from trec_rag.models import hub

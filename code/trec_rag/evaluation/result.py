@@ -183,10 +183,6 @@ def _read(folder: Path, kind: str) -> SavedScores | None:
     return saved if saved.kind == kind else None
 
 
-# To be deleted: import `save`.
-keep = save
-
-
 def _scores_sealed_file(evaluation: Evaluation, folder: Path) -> bool:
     role, name = SUBJECTS[evaluation.kind]
     scored, manifest = evaluation.inputs.get(role), read_manifest(folder / name)

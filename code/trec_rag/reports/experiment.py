@@ -4,7 +4,6 @@ import logging
 from collections.abc import Iterator
 from pathlib import Path
 
-from trec_rag.core.config.loading import load_config
 from trec_rag.core.errors import TrecRagError
 from trec_rag.core.storage.hashing import file_sha256, key_of
 from trec_rag.experiment.folder import ExperimentFolder
@@ -22,12 +21,6 @@ def write_report(experiment: FinishedExperiment, output: Path | None = None) -> 
     return swap_in(
         output or experiment.folder.path / _FOLDER, _pages(experiment), _made_from(experiment)
     )
-
-
-def report_after_run(path: Path, root: Path, handoff: Path | None) -> tuple[Path | None, list[str]]:
-    """To be deleted: call `refresh_report` with the published `ExperimentFolder`."""
-    config = load_config(None, {"inputs.handoff_manifest": handoff})
-    return refresh_report(ExperimentFolder(path, root, config))
 
 
 def refresh_report(folder: ExperimentFolder) -> tuple[Path | None, list[str]]:

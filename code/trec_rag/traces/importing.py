@@ -21,6 +21,7 @@ from trec_rag.core.chat import as_json
 from trec_rag.core.config.schema import TelemetryConfig
 from trec_rag.core.errors import InputError, Unreadable
 from trec_rag.core.formats.tables import well_formed
+from trec_rag.core.formats.text import file_kind
 from trec_rag.core.storage import files
 from trec_rag.core.storage.hashing import key_of
 from trec_rag.traces.otlp import SpanCleaner, as_line, files_in, logged_rows
@@ -63,7 +64,7 @@ def import_events(
     project, with_text = project_of(config), config.include_text
     clean, done, lines, seen = SpanCleaner(project), Imported(file=output), [], set()
     for path in sources:
-        topic = path.name[: path.name.lower().rfind(files.file_kind(path))]
+        topic = path.name[: path.name.lower().rfind(file_kind(path))]
         run = well_formed(run_id or _run_of(path))
         for header, events in _sessions(path, done.notes):
             # The same import gives the same ids, so a collector that gets it twice keeps it once.

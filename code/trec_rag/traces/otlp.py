@@ -15,8 +15,8 @@ from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import SpanContext, Status, StatusCode
 
 from trec_rag.core.errors import InputError, Unreadable
+from trec_rag.core.formats.text import file_kind, read_lines
 from trec_rag.core.secrets import Scrubber
-from trec_rag.core.storage.files import file_kind, read_lines
 
 _SCOPE = InstrumentationScope("trec-rag", version="1")
 _PROJECT = "openinference.project.name"

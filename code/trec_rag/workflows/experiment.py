@@ -14,7 +14,7 @@ from trec_rag.core.protocols import Corpus, Scorer
 from trec_rag.core.records.evidence import Handoff
 from trec_rag.core.storage.cache import Cache, cache_root
 from trec_rag.core.storage.files import holds_other_files, write_atomically
-from trec_rag.evaluation.result import Evaluation, drop_stale, keep
+from trec_rag.evaluation.result import Evaluation, drop_stale, save
 from trec_rag.experiment.folder import ANSWERS_FILE, RUN_FILE, ExperimentFolder
 from trec_rag.experiment.publish import publish, refuse_changed_settings
 from trec_rag.handoff.stage import HandoffFile, read_handoff_file
@@ -173,14 +173,12 @@ class Experiment:
 
     def _review(self, outcome: Outcome, target: ExperimentFolder, files: list[Path]) -> Outcome:
         """Add the scores of what was published, and its report."""
-        from trec_rag.reports.experiment import report_after_run
+        from trec_rag.reports.experiment import refresh_report
 
         done = outcome.topics.keys() - outcome.unfinished.keys()
         judged = {kind: ids & done for kind, ids in self.labelled.items()}
         scores = _score_published(self.config, files, judged, self.options.offline_cache_only)
-        report, notes = report_after_run(
-            target.path, target.root, self.config.inputs.handoff_manifest
-        )
+        report, notes = refresh_report(target)
         usage.note(*notes)
         for kind, ids in judged.items():
             if not ids:
@@ -286,5 +284,5 @@ def _score_published(
         judge, path = Judge(config=config, offline_cache_only=offline), by_name[ANSWERS_FILE]
         results["nuggets"] = evaluate_nuggets(path, labels.nuggets, judge=judge)
     for result in results.values():
-        keep(result, replace_other_judge=False)
+        save(result, replace_other_judge=False)
     return results

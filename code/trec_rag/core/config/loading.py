@@ -14,7 +14,7 @@ from pydantic import BaseModel, ValidationError
 from trec_rag.core import limits
 from trec_rag.core.config.schema import Config
 from trec_rag.core.errors import InputError, listing, suggest
-from trec_rag.core.storage.files import read_text
+from trec_rag.core.formats.text import read_text
 from trec_rag.core.tracing import secret_variables
 
 ConfigSource = Config | Mapping[str, Any] | str | os.PathLike[str] | None

@@ -40,7 +40,7 @@ def _plain_name(name: str) -> str:
     return name
 
 
-Name = Annotated[str, AfterValidator(_plain_name)]
+PlainName = Annotated[str, AfterValidator(_plain_name)]
 
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 
@@ -317,7 +317,7 @@ class TelemetryConfig(BlockConfig):
 
 
 class ExperimentConfig(BlockConfig):
-    id: Name = Field(
+    id: PlainName = Field(
         "default",
         description="The experiment's name. It also names the output folder and the run, unless "
         "their own keys are set.",
@@ -525,7 +525,7 @@ class SubmissionConfig(BlockConfig):
     team_id: Text = Field(
         "trec-rag", description="Your team's name, as it is registered with the track."
     )
-    run_id: Name | None = Field(
+    run_id: PlainName | None = Field(
         None,
         description="The run's name in the submitted files, of at most 20 characters with any "
         "ordering's suffix. By default it is `experiment.id`.",

@@ -12,7 +12,7 @@ from trec_rag.core import limits, usage
 from trec_rag.core.errors import Unreadable, counted, listing
 from trec_rag.core.formats import sniffing
 from trec_rag.core.formats.sniffing import HEADER_WITHIN, IsHeader, Layout
-from trec_rag.core.storage.files import read_lines, read_text
+from trec_rag.core.formats.text import read_lines, read_text
 
 # A row's line number, and its values by column name.
 Row = tuple[int, dict[str, Any]]

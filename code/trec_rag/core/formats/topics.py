@@ -20,8 +20,8 @@ from trec_rag.core.formats.tables import (
     split_rows,
     table_rows,
 )
+from trec_rag.core.formats.text import file_kind, read_text
 from trec_rag.core.records.retrieval import Topic
-from trec_rag.core.storage.files import file_kind, read_text
 from trec_rag.core.text.splitting import ENDS_SENTENCE
 
 _ID_NAMES = ("topic_id", "narrative_id", "qid", "query_id", "request_id", "id", "_id", "topic")

@@ -12,9 +12,10 @@ from pathlib import Path
 
 from trec_rag.core.errors import InputError, Unreadable
 from trec_rag.core.formats.runs import escape_id
+from trec_rag.core.formats.text import file_kind
 from trec_rag.core.records.documents import Document
 from trec_rag.core.storage.cache import Cache
-from trec_rag.core.storage.files import OWN_FOLDER_MARK, file_kind, is_own_page
+from trec_rag.core.storage.files import OWN_FOLDER_MARK, is_own_page
 from trec_rag.core.storage.hashing import key_of
 from trec_rag.core.storage.origins import made_from
 from trec_rag.corpus.readers import rows

@@ -13,8 +13,8 @@ from selectolax.lexbor import LexborHTMLParser
 
 from trec_rag.core import limits
 from trec_rag.core.errors import Unreadable
+from trec_rag.core.formats.text import check_parts, read_bytes
 from trec_rag.core.records.documents import Document
-from trec_rag.core.storage.files import check_parts, read_bytes
 from trec_rag.corpus.readers.blocks import build
 from trec_rag.corpus.readers.html import blocks_of, main_content
 

@@ -10,8 +10,8 @@ from selectolax.lexbor import LexborHTMLParser, LexborNode, SelectolaxError
 
 from trec_rag.core import limits
 from trec_rag.core.errors import Unreadable
+from trec_rag.core.formats.text import read_bytes, read_text
 from trec_rag.core.records.documents import BlockKind, Document, Section
-from trec_rag.core.storage.files import read_bytes, read_text
 from trec_rag.corpus.readers.blocks import TextBlock, build, ends_sentence, superscript
 
 _HEADINGS = {"h1", "h2", "h3", "h4", "h5", "h6"}

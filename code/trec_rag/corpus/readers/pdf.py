@@ -15,8 +15,8 @@ from pypdfium2 import raw
 
 from trec_rag.core import limits
 from trec_rag.core.errors import Unreadable
+from trec_rag.core.formats.text import read_bytes
 from trec_rag.core.records.documents import BlockKind, Document, Section
-from trec_rag.core.storage.files import read_bytes
 from trec_rag.corpus.readers.blocks import SEPARATOR, TextBlock, build, ends_sentence
 from trec_rag.corpus.readers.pdf_lines import Page, PdfLine
 

@@ -7,8 +7,8 @@ from typing import Any
 from trec_rag.core import limits
 from trec_rag.core.errors import Unreadable
 from trec_rag.core.formats.tables import Row, as_id, first_of, json_rows, table_rows, well_formed
+from trec_rag.core.formats.text import check_expansion, file_kind
 from trec_rag.core.records.documents import Document
-from trec_rag.core.storage.files import check_expansion, file_kind
 
 _ROWS_AT_ONCE = 1024
 _BYTES_AT_ONCE = 200_000_000

@@ -4,8 +4,8 @@ import re
 from pathlib import Path
 
 from trec_rag.core.errors import Unreadable
+from trec_rag.core.formats.text import read_text
 from trec_rag.core.records.documents import Block, Document, Section
-from trec_rag.core.storage.files import read_text
 
 # AsciiDoc's terms stand on lines of their own, each ending in two colons.
 _TERMS = re.compile(r"(?:^[ \t]*\S.{0,300}(?<!:)::\n){1,12}", re.MULTILINE)

@@ -11,10 +11,11 @@ from pydantic import BaseModel, ValidationError
 from trec_rag.core import usage
 from trec_rag.core.chat import BadReply, Chat
 from trec_rag.core.errors import InputError, TrecRagError
+from trec_rag.core.formats.text import read_text
 from trec_rag.core.protocols import Embedder
 from trec_rag.core.records.documents import Record
 from trec_rag.core.records.retrieval import Topic
-from trec_rag.core.storage.files import read_text, write_atomically
+from trec_rag.core.storage.files import write_atomically
 from trec_rag.evaluation.judging.judge import PROMPTS, Judging
 from trec_rag.models.embedder import CachedEmbedder
 from trec_rag.planning.facets import Narrative, missing_phrases
