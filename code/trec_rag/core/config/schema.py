@@ -252,7 +252,7 @@ class ExecutionConfig(BlockConfig):
         ge=0,
         allow_inf_nan=False,
         description="The [most dollars](chat-models.md#cost) that the experiment's chat calls may "
-        "cost, over all of its runs. By default there is no cap.",
+        "cost, however often it is resumed. By default there is no cap.",
     )
     backend: Literal["local", "ray"] = Field(
         "local",
