@@ -164,3 +164,12 @@ def test_an_id_between_tabs_keeps_its_spaces():
     assert read_qrels(Path("beir.tsv")).grades == {"q1": {"My Paper:3": 1, "d2": 0}}
     Path("trec.txt").write_text("q1\t0 d1\t1\n")
     assert read_qrels(Path("trec.txt")).grades == {"q1": {"d1": 1}}
+
+
+def test_under_beirs_header_a_row_is_read_as_a_spreadsheet_writes_it():
+    rows = ['my query\t"5""disk:3"\t1', "q2\t0 intro:3\t1", "q2\t論文\u3000A:3\t2"]
+    Path("beir.tsv").write_text("\n".join(["query-id\tcorpus-id\tscore", *rows]), encoding="utf-8")
+    assert read_qrels(Path("beir.tsv")).grades == {
+        "my query": {'5"disk:3': 1},
+        "q2": {"0 intro:3": 1, "論文\u3000A:3": 2},
+    }

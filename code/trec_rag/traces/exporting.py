@@ -2,7 +2,6 @@
 
 import logging
 import os
-import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -30,7 +29,8 @@ _REQUEST_BYTES = 2_000_000
 _REQUEST_SECONDS = 20
 # OpenTelemetry reads from OTEL_* variables whatever it is not given.
 _BATCHING: dict[str, Any] = {
-    "max_queue_size": sys.maxsize,
+    # Past this, a collector that hangs loses spans instead of filling the memory.
+    "max_queue_size": 100_000,
     "max_export_batch_size": 512,
     "schedule_delay_millis": 1000,
     "export_timeout_millis": 1000 * _REQUEST_SECONDS,

@@ -67,9 +67,9 @@ def sniff_rows(lines: Sequence[str]) -> Layout:
     return Layout(skip, separator, keep_spaces=keep_spaces)
 
 
-def sniff_words(line: str) -> list[str]:
+def sniff_words(line: str, under_beir_header: bool = False) -> list[str]:
     """The cells of a run or qrels line. White space parts them, unless a spreadsheet saved it."""
-    if _BEIR_ROW.fullmatch(line):
+    if (under_beir_header and line.count("\t") == 2) or _BEIR_ROW.fullmatch(line):
         return [cell.strip() for cell in _split(line, "\t")]
     cells = line.split()
     if len(cells) < 3 or cells[0].endswith((",", ";")) or _SPACED_HEADER.fullmatch(line):

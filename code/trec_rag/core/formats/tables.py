@@ -177,6 +177,7 @@ def word_rows(path: Path, is_header: IsHeader, comments: list[str]) -> Iterator[
 
 
 def _uncommented(path: Path, comments: list[tuple[int, str]]) -> Iterator[Cells]:
+    is_beir = False
     for number, line in enumerate(read_lines(path), 1):
         # Files that were joined end to end keep their byte order marks.
         text = line.lstrip("\ufeff").strip()
@@ -189,7 +190,8 @@ def _uncommented(path: Path, comments: list[tuple[int, str]]) -> Iterator[Cells]
             reason = f"over {limits.RUN_ROW_CHARACTERS:,} characters"
             raise Unreadable(reason, f"{path}, line {number}")
         else:
-            yield number, sniffing.sniff_words(text)
+            yield number, sniffing.sniff_words(text, is_beir)
+            is_beir = is_beir or text == "query-id\tcorpus-id\tscore"
 
 
 def name_skipped(path: Path, why: str, lines: Iterable[tuple[int, str]]) -> None:

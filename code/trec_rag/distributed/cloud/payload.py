@@ -107,6 +107,7 @@ def _pyproject() -> str:
         "[project]",
         'name = "trec-rag"',
         f'version = "{installed.version}"',
+        f'requires-python = "{installed.metadata["Requires-Python"]}"',
         f"dependencies = {json.dumps([each for each in requirements if 'extra ==' not in each])}",
         *(f"optional-dependencies.{name} = {json.dumps(own)}" for name, own in extras.items()),
         *(f'scripts.{script.name} = "{script.value}"' for script in installed.entry_points),
