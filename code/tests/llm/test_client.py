@@ -95,7 +95,7 @@ def test_a_reply_is_paid_for_once_even_by_threads_at_once(client, server):
 def test_passing_failures_are_retried_a_bounded_number_of_times(client, server, failure):
     with pytest.raises(ChatError, match="attempt 2") as raised:
         ask(client(failure, transport_max_attempts=2))
-    assert (raised.value.passing, len(server.requests)) == (True, 2)
+    assert (raised.value.transient, len(server.requests)) == (True, 2)
     assert ask(client(failure, GOOD)) == "yes"
 
 
@@ -190,7 +190,7 @@ def test_text_that_packs_tightly_is_not_taken_for_cut(client, text, tokens):
 
 def test_a_small_context_is_shared_between_prompt_and_reply(client, server):
     chat = client(completion("{", "length"), GOOD, context_tokens=4096)
-    assert (chat.room, ask(chat)) == ((4096 - 1365 - 1200) * 3, "yes")
+    assert (chat.max_data_bytes, ask(chat)) == ((4096 - 1365 - 1200) * 3, "yes")
     assert [request["max_tokens"] for request in server.requests] == [1365, 2730]
     with pytest.raises(InputError, match="2,048 or more"):
         ask(client(context_tokens=1024), "other")
@@ -394,7 +394,7 @@ def test_a_cap_needs_prices_from_the_server_or_the_config(client, server):
     chat = client(budget=Budget(1))
     chat.check()
     assert chat.most_usd_a_call == pytest.approx(0.04)
-    assert chat.room == client(offline=True).room < 3 * 5000
+    assert chat.max_data_bytes == client(offline=True).max_data_bytes < 3 * 5000
 
 
 def test_white_space_does_not_put_off_the_timeout(client):

@@ -130,7 +130,9 @@ class Conversation:
     def room_left(self) -> int:
         """A provider's own fields are not counted: their size says little of their tokens."""
         messages = self._messages()
-        return self.chat.room - size_of(without_state(messages) if self.native else messages)
+        return self.chat.max_data_bytes - size_of(
+            without_state(messages) if self.native else messages
+        )
 
     def tell(self, text: str) -> None:
         self._history.append({"role": "user", "content": text})

@@ -202,7 +202,7 @@ class Coordinator:
         """Offers one tool, until it is called without a fault. `new` has the nuggets to judge."""
         services, state = self._services, self._state
         task = {"narrative": state.narrative, **data}
-        task |= self._view(services.chat.room * 2 // 3 - size_of(task), new)
+        task |= self._view(services.chat.max_data_bytes * 2 // 3 - size_of(task), new)
         talk = services.conversation("coordinator", task, {tool: shape}, state.steps)
         most = services.budget.coordinator_calls
         if shape is not Synthesize:

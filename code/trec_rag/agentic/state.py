@@ -41,7 +41,7 @@ class AgentServices:
 
     @property
     def page_room(self) -> int:
-        return self.chat.room // _PAGES_A_PROMPT
+        return self.chat.max_data_bytes // _PAGES_A_PROMPT
 
     def conversation(
         self,

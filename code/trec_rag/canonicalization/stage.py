@@ -51,7 +51,7 @@ def canonicalize_by_model(
         ]
         # Findings come best first, so what does not fit is the weakest.
         sizes = accumulate(size_of(row) + 2 for row in rows)
-        room = chat.room - size_of(group.lane.text)
+        room = chat.max_data_bytes - size_of(group.lane.text)
         rows = [row for row, size in zip(rows, sizes, strict=True) if size <= room] or rows[:1]
         shown = [row["handle"] for row in rows]
         data = {"question": group.lane.text, "most_claims": most, "sentences": rows}
@@ -60,7 +60,7 @@ def canonicalize_by_model(
         except ChatError as error:
             quoted = Claims(claims=tuple(_extractive_claims(group, most, most_documents)))
             note = f"Lane {group.lane.id} has extractive claims: {error}."
-            return quoted.fallback(note, error.passing)
+            return quoted.fallback(note, error.transient)
         claims = {
             text: _supported_claim(group, text, cited, most_documents, each.importance)
             for each in written

@@ -212,13 +212,13 @@ def _batches(samples: list[_Sample], most_claims: int, chat: Chat) -> Iterator[l
     """Each is of one category, and fits the model."""
     batch: list[_Sample] = []
     for sample in samples:
-        if size_of(sample.texts) > chat.room:
+        if size_of(sample.texts) > chat.max_data_bytes:
             raise InputError(
                 f"The claim '{sample.claims[0].external_id}' is too long for openai_model. "
                 "Lower llm_max_tokens, or choose another seed."
             )
         texts = [each.texts for each in [*batch, sample]]
-        full = sum(map(len, texts)) > most_claims or size_of(texts) > chat.room
+        full = sum(map(len, texts)) > most_claims or size_of(texts) > chat.max_data_bytes
         if batch and (full or batch[0].category != sample.category):
             yield batch
             batch = []

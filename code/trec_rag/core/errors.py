@@ -49,7 +49,7 @@ class CacheMiss(TrecRagError):
 
 @contextmanager
 def needs_extra(extra: str, purpose: str = "This") -> Iterator[None]:
-    """Around the imports that an optional part needs."""
+    """Wrap optional imports, so that a missing module tells the user which extra to install."""
     try:
         yield
     except ModuleNotFoundError as error:
@@ -61,7 +61,7 @@ def missing_extra(extra: str, purpose: str = "This") -> InputError:
 
 
 def how_to_install(extra: str) -> str:
-    """It names this Python and the extra's own packages, so it needs no checkout and no PATH."""
+    """The command names this Python and the extra's packages, so it needs no checkout or PATH."""
     rows = [row.partition(";") for row in requires("trec-rag") or []]
     wanted = {
         package.strip(): marker

@@ -1,4 +1,4 @@
-"""A service's address: checking it, and telling this machine's own from the others."""
+"""Checks a service's URL, and whether its host is this machine."""
 
 from ipaddress import ip_address
 from urllib.parse import urlsplit
@@ -12,7 +12,7 @@ def is_loopback(host: str | None) -> bool:
 
 
 def service_url(url: str, example: str) -> str:
-    """With no slash at its end. No error quotes the address, which may hold a secret."""
+    """The checked URL, with no trailing slash. Errors never quote it, as it may hold a secret."""
     try:
         parts = urlsplit(url)
         usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0

@@ -16,7 +16,7 @@ Pair = tuple[str, str]
 class Service(Protocol):
     @property
     def identity(self) -> dict[str, str]:
-        """All that its results depend on, under the config keys that set it."""
+        """Everything that the service's results depend on, by the config key that sets it."""
 
 
 class Corpus(Service, Protocol):
@@ -35,7 +35,7 @@ class Corpus(Service, Protocol):
         """
 
     def documents(self, bodies: Mapping[str, str]) -> dict[str, Document]:
-        """Documents by id, given the body key of each."""
+        """Documents by id. `bodies` maps each id to the document's cache key (`Hit.body`)."""
 
 
 class Scorer(Service, Protocol):
@@ -46,7 +46,7 @@ class Scorer(Service, Protocol):
 class Extracts(NamedTuple):
     """For each token of a passage, the best answer that starts there."""
 
-    # In characters.
+    # Character offsets in the passage.
     starts: Floats
     ends: Floats
     # The log-odds of that answer against there being none.
@@ -55,7 +55,7 @@ class Extracts(NamedTuple):
 
 class Reader(Service, Protocol):
     def read(self, pairs: Sequence[Pair]) -> list[Extracts]:
-        """For each (question, passage). The end of a very long passage is not read."""
+        """The answers in each (question, passage). The end of a very long passage is not read."""
 
 
 class Embedder(Service, Protocol):
@@ -64,15 +64,15 @@ class Embedder(Service, Protocol):
 
 
 class Support(NamedTuple):
-    """How far a passage bears a sentence out: fully, partly or not."""
+    """Whether a passage supports a sentence fully (FS), partly (PS) or not at all (NS)."""
 
     label: Literal["FS", "PS", "NS"]
     # From 0 to 1, for ordering citations.
     strength: float
-    # So weak that the sentence may be removed on the verifier's word alone.
+    # Support is so weak that the sentence may be removed without further checks.
     hopeless: bool
 
 
 class Verifier(Service, Protocol):
     def verify(self, pairs: Sequence[Pair]) -> list[Support]:
-        """For each (sentence, passage)."""
+        """The support for each (sentence, passage)."""

@@ -1,4 +1,4 @@
-"""Keys in the environment: naming one, reading it, and taking it out of text."""
+"""API keys: naming their environment variables, reading them, and redacting them from text."""
 
 import json
 import os
@@ -13,9 +13,9 @@ from trec_rag.core.formats.tables import well_formed
 from trec_rag.core.tracing import secret_variables
 
 _SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSW|CREDENTIAL|HEADERS|^INDEX_URL$", re.IGNORECASE)
-# A local server's key may be a plain word, and no secret.
+# Shorter values are not redacted: a local server's key may be an ordinary word.
 _SHORTEST = 8
-# Other people's keys are in no variable here, so keys are also known by shape.
+# Keys that are in no environment variable are recognized by their format.
 _SECRET_SHAPE = re.compile(
     r"(?:\b|(?<=\\[nt]))(?:sk-(?=[a-zA-Z_-]{0,200}\d)[\w-]{16,}"
     r"|(?:hf|ghp)_[A-Za-z0-9]{16,}|github_pat_\w{16,}|AKIA[A-Z0-9]{16})"
@@ -27,7 +27,7 @@ _MARK = "[secret]"
 
 
 def _registered(name: str) -> str:
-    # When the config is read, since a recording may begin before the key's client is made.
+    # This runs when the config is read, since tracing may begin before the key's client exists.
     secret_variables.add(name)
     return name
 
@@ -39,7 +39,7 @@ KeyVariable = Annotated[
 
 
 def read_key(variable: str | None, needed_by: str) -> str:
-    """Empty if no variable is named. A key must be fit for a header."""
+    """The variable's key, which must be valid in an HTTP header, or '' if no variable is named."""
     key = os.environ.get(variable or "", "").strip()
     if variable and not re.fullmatch(r"[!-~]+", key):
         raise InputError(f"{needed_by} needs a key in {variable}. Set it, or add it to .env.")
@@ -59,7 +59,7 @@ class Scrubber:
             if len(value) >= _SHORTEST
             for form in (value, json.dumps(value)[1:-1], quote(value, safe=""))
         }
-        # One secret may hold another.
+        # Longest first, since one secret may contain another.
         self._secrets = sorted(forms, key=len, reverse=True)
 
     def __call__(self, text: str) -> str:

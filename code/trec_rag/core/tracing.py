@@ -1,4 +1,4 @@
-"""Spans, in OpenInference's terms. With no recording under way they cost nothing."""
+"""Trace spans, with OpenInference attributes. They cost nothing unless a trace is recorded."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -10,7 +10,7 @@ Attributes = Mapping[str, str | bool | int | float]
 
 
 class Recording(NamedTuple):
-    # OpenTelemetry's.
+    # An OpenTelemetry tracer.
     tracer: Any
     with_text: bool
 
@@ -29,12 +29,12 @@ class TraceSpan(NamedTuple):
     with_text: bool = False
 
     def set(self, attributes: Attributes) -> None:
-        """For what holds none of the user's text."""
+        """Record attributes that hold none of the user's text."""
         if self.recorded:
             self.recorded.set_attributes(attributes)
 
     def text(self, attributes: Callable[[], Attributes]) -> None:
-        """For queries, passages and messages. It is called only if text is to be recorded."""
+        """Record queries, passages or messages. `attributes` is called only if text is recorded."""
         if self.with_text:
             self.set(attributes())
 

@@ -1,4 +1,4 @@
-"""What the running work costs, and its notes for the user, without passing either around."""
+"""The current work's cost counters and notes for the user, held in a context variable."""
 
 import logging
 import threading
@@ -16,9 +16,9 @@ _ALWAYS_SHOWN = ("cache_hits", "cache_misses", "network_calls", "model_batches")
 
 @dataclass
 class Usage:
-    # Who is working, for the spending log.
+    # The name of the work in the spending log.
     label: str = ""
-    # Above 0 after --retry, which leaves the chat replies of earlier attempts behind.
+    # Above 0 after --retry. It is in the cache keys of chat replies, so old ones are not reused.
     attempt: int = 0
     # A cache miss is an error in this stage.
     cache_only: bool = False
@@ -45,7 +45,7 @@ def count(name: str, amount: float = 1) -> None:
 
 
 def note(*texts: str) -> None:
-    """Tell the user, through the work that is being counted, or else as a logged warning."""
+    """Add notes for the user to the current `Usage`, or log them as warnings if there is none."""
     usage = _current.get()
     for text in texts:
         if usage is None:

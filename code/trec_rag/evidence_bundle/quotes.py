@@ -10,7 +10,7 @@ from trec_rag.core.records.retrieval import LaneResult, Name, Passage
 from trec_rag.core.text.splitting import ENDS_LEAD_IN, Range, sentences_near
 from trec_rag.evidence_bundle.structures import Candidate, structures_in
 from trec_rag.ranking import quality
-from trec_rag.ranking.subjects import defines_identifier, sides_of, subject_share, years_in
+from trec_rag.ranking.subjects import compared_names, defines_identifier, subject_share, years_in
 
 # Text that lacks full stops is cut at other marks, into parts of at most this many words.
 _MOST_WORDS = 90
@@ -80,7 +80,7 @@ class QuoteFinder:
         """From the best passages down, each wording once."""
         clean = [each for each in result.passages if not self._is_spam(each.document_id)]
         passages = self._on_subject(clean or list(result.passages), result.names)
-        sides = sides_of(result.names)
+        sides = compared_names(result.names)
         leading = passages[:_LEADING]
         for side in sides:
             own = [each for each in passages if each.document_id in side.documents]
@@ -116,7 +116,7 @@ class QuoteFinder:
 
     def _on_subject(self, passages: list[Passage], names: tuple[Name, ...]) -> list[Passage]:
         """Those with at least half of the best share of the subject, or about one of its sides."""
-        compared = {id for side in sides_of(names) for id in side.documents}
+        compared = {id for side in compared_names(names) for id in side.documents}
         shares = [
             subject_share(names, id, self._documents[id].text[start:end])
             for _, id, start, end, *_ in passages

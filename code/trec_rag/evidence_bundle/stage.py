@@ -17,7 +17,7 @@ from trec_rag.core.records.evidence import (
 from trec_rag.core.records.retrieval import LaneResult, Passage, SearchResult
 from trec_rag.core.storage.hashing import key_of
 from trec_rag.core.text import requests
-from trec_rag.core.text.lexical import particulars, terms
+from trec_rag.core.text.lexical import negation_and_numbers, terms
 from trec_rag.evidence_bundle.coverage import main_points, summary_length
 from trec_rag.evidence_bundle.quotes import CandidateQuote, QuoteFinder, leans_on_previous
 from trec_rag.evidence_bundle.ranking import WEIGHTS, LaneRanking, is_open, select_quotes
@@ -159,7 +159,7 @@ def _heading_meant(document: Document, span: Span) -> tuple[Span, ...]:
 
 def _cluster(texts: list[str], embedder: Embedder) -> list[int]:
     """Leader clustering: each sentence joins the closest leader, or else leads a new cluster."""
-    vectors, facts = embedder.embed(texts), list(map(particulars, texts))
+    vectors, facts = embedder.embed(texts), list(map(negation_and_numbers, texts))
     leaders: list[int] = []
     clusters = []
     for row, vector in enumerate(vectors):

@@ -1,7 +1,7 @@
 """Whether a text states a fact: an ordinal logistic regression on term overlap and embeddings.
 
-Its weights are interpolated by the fact's length: people find a short fact stated or not, and a
-long one often stated in part.
+One regression is fitted to short facts and one to long facts, and their log-odds are interpolated
+by length: assessors find a short fact stated or not, but often find a long one partly stated.
 """
 
 import re
@@ -23,13 +23,13 @@ from trec_rag.core.text.splitting import sentence_ranges
 from trec_rag.judges.alterations import changes_denial, swaps_figure
 from trec_rag.models.embedder import CachedEmbedder
 
-# Raise it, and fit the weights again, when a feature comes to be measured differently.
+# Increase this, and refit the weights, when the definition of a feature changes.
 _VERSION = 2
 _LONGEST_SENTENCE = 600
 _MARKUP = re.compile(r"(?<=\])\([^()\s]*\)|\[\d+(?:, ?\d+)*\]|[*`#•]")
-# Fixed, not the text's own length, so that unrelated sentences change no term's weight.
+# The N of the IDF over a text's sentences. It is fixed, so unrelated sentences change no weight.
 _TYPICAL_SENTENCES = 8
-# Stands in for the second rival, which a text of one or two sentences lacks.
+# The baseline of the feature `lead` for a text of only one or two sentences.
 _SAME_SUBJECT_COSINE = 0.5
 
 LABELS = ("not_support", "partial_support", "support")
@@ -37,39 +37,39 @@ WEIGHTS_FILE = Path(__file__).with_name("nugget_weights.json")
 
 
 class NuggetMatchFeatures(NamedTuple):
-    # The share of the fact's terms in the best sentence, and in that and a second one.
-    # A term that the text uses often names its subject, and counts for less.
+    # The IDF-weighted share of the fact's terms in the best-matching sentence, and in that sentence
+    # plus the one that best complements it. A term in many sentences only names the text's subject.
     in_one: float = 0.0
     in_two: float = 0.0
-    # The share of the fact's adjacent terms that are adjacent in those two.
+    # The share of the fact's term bigrams that occur in those two sentences.
     phrasing: float = 0.0
-    # How much nearer in meaning the best sentence is than its second rival, which may be only
-    # on the same subject. The first rival may be the rest of the fact.
+    # The best sentence's cosine with the fact, minus a baseline for merely sharing its subject: the
+    # second highest cosine of the other sentences. The highest may state the rest of the fact.
     lead: float = 0.0
-    # Of the fact and the sentence that is nearest to it in meaning.
+    # The highest embedding cosine between the fact and any sentence.
     cosine: float = 0.0
 
 
 class NuggetMatch(NamedTuple):
     features: NuggetMatchFeatures
-    # The best sentence has another figure, or the opposite of a denial.
+    # The best sentence differs from the fact in a number or a negation.
     conflicts: bool
     # The number of the fact's distinct terms.
     length: int
 
 
 class Regression(Record):
-    """For facts of one length."""
+    """The ordinal regression for either short or long facts."""
 
-    # In distinct terms: the median of the facts that it was fitted on.
+    # The median number of distinct terms in the facts that it was fitted on.
     length: float
     weights: dict[str, float]
-    # Cuts on the weighted sum of the features.
+    # Thresholds on the weighted sum of the features.
     partial_from: float
     full_from: float
 
     def margins(self, features: NuggetMatchFeatures) -> tuple[float, float]:
-        """The log-odds by which partial and full support pass their cuts."""
+        """The log-odds of at least partial support, and of full support."""
         total = sum(weight * getattr(features, name) for name, weight in self.weights.items())
         return total - self.partial_from, total - self.full_from
 
@@ -101,7 +101,7 @@ class LocalNuggetJudge:
 
 
 def read_features(pairs: Sequence[tuple[str, str]], embedder: CachedEmbedder) -> list[NuggetMatch]:
-    """For pairs of a fact and a text. Each text is split and embedded once."""
+    """The features of each (fact, text) pair. Each text is split and embedded once."""
     texts = {text: _Text(text, embedder) for text in dict.fromkeys(text for _, text in pairs)}
     facts = [_plain(fact) for fact, _ in pairs]
     return [
@@ -141,9 +141,9 @@ class _Text:
         phrases = set(pairwise(said))
         found = {*pairwise(self._terms[best]), *pairwise(self._terms[second])}
         phrasing = len(phrases & found) / len(phrases) if phrases else alone[best]
-        rival = np.sort(cosines[others])[-2] if others[1:] else _SAME_SUBJECT_COSINE
+        baseline = np.sort(cosines[others])[-2] if others[1:] else _SAME_SUBJECT_COSINE
         sentence = self._sentences[best]
-        values = alone[best], joined[second], phrasing, cosines[best] - rival, cosines.max()
+        values = alone[best], joined[second], phrasing, cosines[best] - baseline, cosines.max()
         return NuggetMatch(
             NuggetMatchFeatures(*map(float, values)),
             changes_denial(fact, sentence) or swaps_figure(fact, sentence),

@@ -1,7 +1,7 @@
 """Whether a passage supports a sentence: an ordinal logistic regression on a few features.
 
-The features are term overlap, an embedding cosine, a reranker's logit, and the changed figures,
-names and denials that `alterations` finds.
+The features are term overlap, an embedding cosine, the scorer's logit, and the changed numbers,
+names and negations that `alterations` finds.
 """
 
 import math
@@ -32,7 +32,7 @@ from trec_rag.judges.alterations import (
 from trec_rag.models.embedder import CachedEmbedder
 from trec_rag.models.scorer import JudgeScorer
 
-# Raise it, and fit the weights again, when a feature comes to be measured differently.
+# Increase this, and refit the weights, when the definition of a feature changes.
 _VERSION = 3
 _EXCERPT_SENTENCES = 4
 _LONGEST_SENTENCE = 600
@@ -43,10 +43,11 @@ WEIGHTS_FILE = Path(__file__).with_name("verifier_weights.json")
 
 
 class SupportFeatures(NamedTuple):
-    # The share of the sentence's terms that the passage holds, and that of its weakest clause.
+    # The share of the sentence's terms, weighted by their length, that occur in an excerpt of the
+    # passage (see `_excerpt`), and the lowest such share among the sentence's clauses.
     coverage: float
     clause_coverage: float
-    # The cosine of their embeddings, and the reranker's logit.
+    # The embedding cosine, and the scorer's logit, of the sentence and the excerpt.
     similarity: float
     relevance: float
     changes_figure: bool
@@ -61,16 +62,16 @@ class SupportFeatures(NamedTuple):
 class SupportWeights(Record):
     """Fitted to NIST assessors' labels by code/benchmarks/verifier.py."""
 
-    # Each feature's weight. The name is in the file, and in the judge's identity.
+    # Each feature's weight. Renaming this key would change the judge's identity, which hashes it.
     signs: dict[str, float]
-    # Cuts on the weighted sum of the features.
+    # Thresholds on the weighted sum of the features.
     hopeless_below: float
     partial_from: float
     full_from: float
 
     def judge(self, features: SupportFeatures) -> Support:
         total = sum(self.signs[name] * float(value) for name, value in features._asdict().items())
-        # Only full support is stronger than a half, so strength never disagrees with the label.
+        # Strength is halved unless support is full, so that only full support reaches 0.5.
         strength = 1 / (1 + math.exp(self.full_from - total))
         if total < self.partial_from:
             return Support("NS", strength / 2, total < self.hopeless_below)
@@ -93,7 +94,7 @@ class LocalVerifier:
 
 
 class SupportFeatureExtractor:
-    """The weights are fitted to these models, so no config changes them."""
+    """It always uses the default scorer and embedder, because the weights are fitted to them."""
 
     def __init__(self, cache: Cache) -> None:
         self._scorer = JudgeScorer(cache)
@@ -123,7 +124,10 @@ def _plain(markdown: str) -> str:
 
 
 def _excerpt(sentence: str, passage: str) -> str:
-    """Greedy set cover of its terms by a few sentences, so a passage's length does not count."""
+    """The few sentences of the passage that best cover the sentence's terms (greedy set cover).
+
+    Measuring features on this excerpt makes them independent of the passage's length.
+    """
     parts = _sentences(passage)
     said = set(terms(sentence))
     shared = [held & said for _, held in parts]

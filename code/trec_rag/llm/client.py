@@ -78,11 +78,11 @@ class ChatClient:
 
     @property
     def most_usd_a_call(self) -> float | None:
-        prompt_bytes = self.room + _INSTRUCTION_TOKENS * BYTES_PER_TOKEN
+        prompt_bytes = self.max_data_bytes + _INSTRUCTION_TOKENS * BYTES_PER_TOKEN
         return self._caller.model_info.cost(prompt_bytes, self._caller.reply_tokens)
 
     @property
-    def room(self) -> int:
+    def max_data_bytes(self) -> int:
         config, context = self._config, self._caller.model_info.context_tokens
         tokens = context - self._caller.reply_tokens if context else _UNKNOWN_PROMPT_TOKENS
         return (min(tokens, config.max_prompt_tokens) - _INSTRUCTION_TOKENS) * BYTES_PER_TOKEN
@@ -147,7 +147,7 @@ class ChatClient:
                 message, was_cut = self._caller.call(sent, span)
                 parse(message)
             except BadReply as error:
-                if not (was_cut or error.passing):
+                if not (was_cut or error.transient):
                     self._budget.reject(key, error)
                 raise
             if was_cut:

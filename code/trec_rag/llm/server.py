@@ -118,7 +118,7 @@ class Lost(Transient):
 class ContextTooSmall(Declined):
     """It says nothing of what the model would reply once its server gives it more."""
 
-    passing = True
+    transient = True
 
 
 class RequestRefused(ChatError):

@@ -30,7 +30,7 @@ from trec_rag.core.records.retrieval import (
 from trec_rag.core.text.lexical import terms
 from trec_rag.core.text.requests import asks_for_summary, summary_subject, without_length
 from trec_rag.ranking.calibration import Calibration, calibrate
-from trec_rag.ranking.fusion import reranker_weight, share_of_best
+from trec_rag.ranking.fusion import max_normalize, reranker_weight
 from trec_rag.ranking.passage_pool import PassagePool, Rows
 from trec_rag.ranking.subjects import find_names, subject_share, without_file_names, year_share
 from trec_rag.ranking.term_matrix import Scores, maximal_marginal_relevance, standardized
@@ -130,7 +130,7 @@ def _retrieved(lane: Lane, events: Sequence[RetrievalEvent]) -> dict[str, float]
     own = [event for event in events if event.lane_id == lane.id]
     best: dict[str, float] = {}
     for event in own or [event for event in events if event.lane_id == NARRATIVE_LANE]:
-        shares = share_of_best([score for _, score in event.hits]).tolist()
+        shares = max_normalize([score for _, score in event.hits]).tolist()
         for (id, _), share in zip(event.hits, shares, strict=True):
             best[id] = max(share, best.get(id, share))
     return dict(sorted(best.items(), key=lambda item: -item[1]))
@@ -179,8 +179,8 @@ class _Reranker:
         self.names = find_names(text, considered)
         if self._fuses:
             text, facet = (without_file_names(x, self.names, considered) for x in (text, facet))
-        self._facet_match = share_of_best(pool.term_matrix.bm25(facet))
-        self._match = (share_of_best(pool.term_matrix.bm25(text)) + self._facet_match) / 2
+        self._facet_match = max_normalize(pool.term_matrix.bm25(facet))
+        self._match = (max_normalize(pool.term_matrix.bm25(text)) + self._facet_match) / 2
         # Of each row of the pool that has been scored.
         self._logit_of: dict[int, float] = {}
 
@@ -194,7 +194,7 @@ class _Reranker:
         self._score_best(self._match, 1.0, budget - for_facet - for_feedback)
         examples, words = self._find_examples(for_facet), self._match
         if self._fuses:
-            feedback = share_of_best(self._pool.feedback_scores(examples, self._pool))
+            feedback = max_normalize(self._pool.feedback_scores(examples, self._pool))
             self._score_best(feedback + self._match / 2, 0.5, for_feedback)
             words = self._match + feedback
         scores = zip(self._logit_of.items(), self._final_scores(words).tolist(), strict=True)
@@ -285,7 +285,7 @@ def _central(documents: set[str], pool: PassagePool) -> tuple[Passage, ...]:
             continue
         cosines = pool.vectors[rows] @ wholes[[number]].toarray()[0]
         scores = np.maximum(cosines, 0.01) * (1 + 1 / np.arange(1, len(rows) + 1))
-        shares = share_of_best(scores).round(4).tolist()
+        shares = max_normalize(scores).round(4).tolist()
         chunks = pool.chunks[rows[0] : rows[-1] + 1]
         passages += [Passage(*each, 0.0, share) for each, share in zip(chunks, shares, strict=True)]
     return tuple(sorted(passages, key=lambda passage: -passage.score))

@@ -30,7 +30,7 @@ def plan_by_model(
         lanes = _lanes(chat.ask(_PROMPTS("plan"), data, Subnarratives))[:maximum_subnarratives]
     except ChatError as error:
         local = plan(topic, embedder, strategy="local", maximum_subnarratives=maximum_subnarratives)
-        return local.fallback(f"The local planner was used: {error}.", error.passing)
+        return local.fallback(f"The local planner was used: {error}.", error.transient)
     whole = Lane(id=NARRATIVE_LANE, text=topic.narrative, facet=topic.narrative)
     return Plan(topic=topic, lanes=(whole, *lanes))
 

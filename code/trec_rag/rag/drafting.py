@@ -52,8 +52,10 @@ def first_draft(
         return Draft(sentences=(extractive.not_found(handoff.groups[0]),), by_model=False), 0
     form = {"most_words": most_words, "headings": headings}
     data = {"narrative": handoff.topic.narrative, **brief, **form}
-    data["claims"] = sources.claims(writer.room // 5)
-    data["passages"] = passages = sources.fit(sources.passages, writer.room - size_of(data))
+    data["claims"] = sources.claims(writer.max_data_bytes // 5)
+    data["passages"] = passages = sources.fit(
+        sources.passages, writer.max_data_bytes - size_of(data)
+    )
     shown = list(passages)
     best: Draft | None = None
     fault = ""
@@ -69,7 +71,7 @@ def first_draft(
         except ChatError as error:
             if not best:
                 raise
-            return best.fallback(f"The first draft was kept: {error}.", error.passing), calls
+            return best.fallback(f"The first draft was kept: {error}.", error.transient), calls
         sentences = _sentences(written, sources, shown, headings)
         if any(each.citations for each in sentences) or (sentences and not (written.items or best)):
             best = Draft(sentences=tuple(sentences))

@@ -12,7 +12,7 @@ from trec_rag.core.errors import counted
 from trec_rag.core.protocols import Embedder, Floats
 from trec_rag.core.records.answers import Answer, Sentence
 from trec_rag.core.records.evidence import Finding, Group, Handoff
-from trec_rag.core.text.lexical import particulars, terms
+from trec_rag.core.text.lexical import negation_and_numbers, terms
 from trec_rag.core.text.requests import requested_length
 from trec_rag.rag.shape import word_count
 from trec_rag.ranking.calibration import UNRELATED
@@ -135,7 +135,10 @@ def _repeats(new: _Statement, old: _Statement) -> bool:
     if shared < _SAME_TERMS * len(new.terms) and new.vector @ old.vector < _SAME_MEANING:
         return False
     # However alike they are, a new name or figure, or a denial, is another fact.
-    (denies, figures), (denied, given) = particulars(ours.quote), particulars(theirs.quote)
+    (denies, figures), (denied, given) = (
+        negation_and_numbers(ours.quote),
+        negation_and_numbers(theirs.quote),
+    )
     names = terms(" ".join(word for word in ours.quote.split()[1:] if word[0].isupper()))
     return denies == denied and figures <= given and old.terms.issuperset(names)
 

@@ -82,14 +82,14 @@ def multi_stage(
         failure = error
     draft, calls = first_draft(handoff, writer, embedder, maximum_words, headings, brief)
     if failure:
-        draft = draft.fallback(f"The draft had no blueprint: {failure}.", failure.passing)
+        draft = draft.fallback(f"The draft had no blueprint: {failure}.", failure.transient)
     # Of the writer's three calls, the last is kept for repairs.
     if calls != 1:
         return draft
     try:
         return _Revision(handoff, draft, maximum_words, brief).revised(writer, helper)
     except ChatError as error:
-        return draft.fallback(f"The draft was not revised: {error}.", error.passing)
+        return draft.fallback(f"The draft was not revised: {error}.", error.transient)
 
 
 def _requirements(narrative: str, helper: Helper) -> list[dict[str, str]]:
@@ -125,7 +125,7 @@ class _Revision:
     ) -> tuple[M, list[str]]:
         """The reply, and the handles of those `cited` passages that there was room to show."""
         data = {**self._context, **data}
-        passages = self._sources.fit(cited, chat.room - size_of(data))
+        passages = self._sources.fit(cited, chat.max_data_bytes - size_of(data))
         shown = list(passages)
         return chat.ask(prompt, {**data, "passages": passages}, of, {"evidence": shown}), shown
 

@@ -61,7 +61,7 @@ def finish(
             repairer.consult(writer)
         except ChatError as error:
             note = f"Doubtful sentences were not rewritten: {error}."
-            answer = answer.fallback(note, error.passing)
+            answer = answer.fallback(note, error.transient)
         sentences = repairer.finish()
         changes += tuple(repairer.changes)
     fitting, cuts = cut_to(sentences, maximum_words)
@@ -100,7 +100,7 @@ class _Repairer:
         doubtful.sort(key=lambda n: _rank(checked[n].support), reverse=True)
         leads = {n: self._sources.handles(checked[n].leads) for n in doubtful}
         rows = {n: {"text": checked[n].sentence.text, "passages": leads[n]} for n in doubtful}
-        shown = self._sources.fit(chain(*leads.values()), writer.room - size_of(rows))
+        shown = self._sources.fit(chain(*leads.values()), writer.max_data_bytes - size_of(rows))
         asked = [n for n in sorted(doubtful) if leads[n][0] in shown]
         data = {"sentences": {str(n + 1): rows[n] for n in asked}, "passages": shown}
         reply = writer.ask(PROMPTS("repair", "sentences"), data, Repairs, {"evidence": list(shown)})

@@ -1,4 +1,4 @@
-"""One scale for every scorer's logits, found by scoring a few probes."""
+"""Maps any scorer's logits to a common scale, by scoring a few fixed question-answer probes."""
 
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from trec_rag.core.protocols import Scorer
 from trec_rag.ranking.term_matrix import Scores
 
-# On the calibrated scale, the mean of the answered probes and that of the unrelated ones.
+# The mean calibrated logit of a probe question with its own answer, and with an unrelated one.
 ANSWERED, UNRELATED = 8.0, -11.0
 
 _PROBES = {
@@ -39,7 +39,7 @@ def calibrate(scorer: Scorer) -> Calibration:
     pairs = zip(questions * 2, [*answers, *answers[1:], answers[0]], strict=True)
     answered, unrelated = scorer.score(list(pairs)).reshape(2, -1).mean(axis=1).tolist()
     if answered <= unrelated:
-        # It cannot tell them apart, so the probes say nothing of its scale.
+        # The scorer does not prefer the right answers, so the probes say nothing about its scale.
         return Calibration()
     slope = (ANSWERED - UNRELATED) / (answered - unrelated)
     return Calibration(round(slope, 3), round(ANSWERED - slope * answered, 2))

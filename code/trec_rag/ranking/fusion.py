@@ -24,7 +24,10 @@ def reciprocal_rank_fusion(rankings: Iterable[Iterable[str]]) -> Ranking:
 
 
 def candidates_for(depth: int) -> int:
-    """How deep each search goes. What is fairly good in both may beat the best of either."""
+    """How many hits to fetch from each search before fusing them.
+
+    Under RRF, a document in the middle of both rankings can beat the first of either.
+    """
     return max(depth, _LEAST_CANDIDATES)
 
 
@@ -32,11 +35,14 @@ def fuse(sparse: Ranking, dense: Ranking, depth: int) -> Ranking:
     return reciprocal_rank_fusion([id for id, _ in each] for each in (sparse, dense))[:depth]
 
 
-def share_of_best(scores: Sequence[float] | Scores) -> Scores:
+def max_normalize(scores: Sequence[float] | Scores) -> Scores:
     values = np.array(scores, dtype=np.float64)
     return values / values.max() if len(values) and values.max() > 0 else values
 
 
 def reranker_weight(query: str) -> float:
-    """Rerankers learn from short questions, and judge a long narrative worse than BM25 does."""
+    """The scorer's weight against BM25's when the two are fused. It falls for long queries.
+
+    Cross-encoders are trained on short questions, and rank worse than BM25 for a long narrative.
+    """
     return 0.6 * min(1.0, (60 / max(1, len(query.split()))) ** 0.5)

@@ -12,14 +12,14 @@ from trec_rag.ranking.term_matrix import Matrix, Scores, TermMatrix
 
 Rows = NDArray[np.int64]
 
-# The feedback query keeps this many of the examples' stems.
+# The feedback query keeps this many stems, those with the highest TF-IDF in the examples.
 _FEEDBACK_STEMS = 40
-# Examples that share less than this with each other are too few or too unlike to set the scale.
-_SELF_SHARE = 0.05
+# Leave-one-out scores below this share of the full scores are too small to normalize by.
+_LEAST_LEAVE_ONE_OUT_SHARE = 0.05
 
 
 class PassagePool:
-    """Each document is cut and counted once, however many lanes retrieved it."""
+    """Each document is split into passages and indexed once, however many lanes retrieved it."""
 
     def __init__(
         self,
@@ -40,7 +40,7 @@ class PassagePool:
         passage = self.chunks[row]
         document = self.documents[passage.document_id]
         text = document.with_headings(passage.start, passage.end)
-        # Often only the file's name says whose report or which year's it is.
+        # Often only the file name says which company or year a report is about.
         return f"{document.file_words}\n{text}" if document.file_words else text
 
     @cached_property
@@ -62,18 +62,18 @@ class PassagePool:
         return self.term_matrix.vectors(groups)
 
     def feedback_scores(self, examples: Sequence[str], pool: "PassagePool") -> Scores:
-        """Rocchio's pseudo-relevance feedback: each passage of `pool` against our `examples`.
+        """Score each passage of `pool` by Rocchio pseudo-relevance feedback.
 
-        The examples themselves score 1, on average.
+        `examples` are ids of passages in this pool. Scores are scaled so that theirs average 1.
         """
         rows = [self.row_of[id] for id in examples]
         query = self.vectors[rows].sum(axis=0)
         query[np.argsort(-query, kind="stable")[_FEEDBACK_STEMS:]] = 0
         scores: Scores = pool.vectors @ query
         own = self.vectors[rows] @ query
-        # An example is compared with the others only, or it would outshine all that are not.
+        # Leave-one-out: an example that matched its own terms would outscore every other passage.
         others = own - self.vectors[rows].power(2) @ (query > 0)
-        if others.sum() > _SELF_SHARE * own.sum():
+        if others.sum() > _LEAST_LEAVE_ONE_OUT_SHARE * own.sum():
             own = others * len(rows) / (len(rows) - 1)
         if pool is self:
             scores[rows] = own

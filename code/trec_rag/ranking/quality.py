@@ -20,7 +20,7 @@ from trec_rag.core.text.lexical import FUNCTION_WORDS
 
 WEIGHTS_FILE = Path(__file__).with_name("quality_weights.json")
 _WEIGHTS = json.loads(WEIGHTS_FILE.read_bytes())
-# Raise the number when a feature changes.
+# Increase the number when the definition of a feature changes.
 VERSION = key_of(2, _WEIGHTS)
 
 # A page of lower quality is more likely spam than not.
@@ -28,7 +28,7 @@ SPAM_BELOW = 0.5
 
 # A long page is judged by evenly spaced windows of this many characters.
 _WINDOWS, _WINDOW = 4, 1200
-# Every page counts as having this many more faultless sentences, since a short one tells little.
+# Smoothing: each page is credited with this many faultless sentences, as a short one tells little.
 _PRIOR_SENTENCES = 8
 # On a page, anything shorter may be a heading, a name or an abbreviation.
 _FEWEST_WORDS = 6
@@ -66,31 +66,31 @@ _VERB = re.compile(
 
 
 class PageFeatures(NamedTuple):
-    """Each is a count of faults, scaled by the page's length and by its number of seams."""
+    """Counts of faults. `page_features` scales them by the page's length and its splice errors."""
 
     cut_off: float
     run_on: float
     date_stamp: float
     stutter: float
     lost_capitals: float
-    # The rest are common in honest forms, logs and contracts too.
+    # The remaining faults are also common in legitimate forms, logs and contracts.
     weak_end: float
     unpaired: float
     repetition: float
-    # Uses of the page's commonest pair of words.
+    # The frequency of the page's most common bigram of content words.
     keyword: float
     promotion: float
 
     @property
-    def seams(self) -> float:
-        """The faults that a program leaves where it cuts, joins or rewrites text."""
+    def splice_errors(self) -> float:
+        """The number of faults of the kinds that programs leave when they cut or join text."""
         return self.cut_off + self.run_on + self.date_stamp + self.stutter + self.lost_capitals
 
 
 class SentenceFeatures(NamedTuple):
     """Each runs from 0, for no fault, to 1."""
 
-    # It has neither a full stop nor anything like a verb, as headings and menus do not.
+    # The text has neither final punctuation nor anything like a verb, like a heading or a menu.
     verbless: float
     question: float
     cut_off: float
@@ -106,7 +106,7 @@ class SentenceFeatures(NamedTuple):
 def page_quality(document: Document) -> float:
     """The probability that the page is real writing, and not stitched, spun or stuffed text."""
     shares = page_features(document.text)._asdict()
-    # Honest pages go to extremes in one feature. Spam is told by having several.
+    # Features are capped: a legitimate page may be extreme in one, but spam is high in several.
     ceilings = _WEIGHTS["page_ceilings"]
     capped = {name: min(share / ceilings[name], 1) for name, share in shares.items()}
     return _probability(capped, _WEIGHTS["page"])
@@ -141,8 +141,8 @@ def page_features(text: str) -> PageFeatures:
         keyword=max(uses.values(), default=0),
         promotion=len(_PROMOTION.findall(sample.lower())),
     )
-    # One seam is a slip of the pen. Each further one makes every fault count for more.
-    suspicion = 1 - 1 / max(counts.seams, 1)
+    # A single splice error may be a typo, so it zeroes the features. More errors scale them up.
+    suspicion = 1 - 1 / max(counts.splice_errors, 1)
     scale = suspicion / (len(sentences) + _PRIOR_SENTENCES)
     return PageFeatures(*(scale * count for count in counts))
 
@@ -181,7 +181,7 @@ def _sample(text: str) -> str:
 
 
 def _content_pairs(sentence: str) -> list[tuple[str, str]]:
-    """Neighbouring words that both carry meaning. In any language, short words seldom do."""
+    """The bigrams of content words. Short words are left out, as a stop list for any language."""
     words = [
         word if len(word) > 3 and word.isalpha() and word not in FUNCTION_WORDS else ""
         for word in sentence.lower().split()
@@ -194,10 +194,10 @@ def _repeats(pairs: list[tuple[str, str]]) -> int:
 
 
 def _stutters(sentence: str, pairs: list[tuple[str, str]]) -> int:
-    """How often two words come again at once, or more often than the clauses explain."""
+    """How often a bigram is repeated back to back, or more often than the clauses explain."""
     if not _repeats(pairs):
         return 0
-    # With capitals, they are a table's column heads or a contract's defined terms.
+    # Only lower case counts: capitalized repeats are column headers or a contract's defined terms.
     uses = {pair: sentence.count(" ".join(pair)) for pair in set(pairs)}
     at_once = sum(" ".join([*pair, *pair])[1:] in sentence for pair in uses if uses[pair])
     return at_once + max(max(uses.values()) - 3 - len(_CLAUSE.findall(sentence)), 0)
@@ -216,6 +216,6 @@ def _is_cut_off(sentence: str) -> bool:
 
 
 def _has_lost_capitals(sentence: str) -> bool:
-    """Only its first letter is a capital, though it names a month. All lower case is a style."""
+    """Whether it names a month but capitalizes only its first letter. All lower case is a style."""
     has_one_capital = sentence[0].isupper() and sentence[1:].islower()
     return has_one_capital and bool(_LOWER_CASE_MONTH.search(sentence))

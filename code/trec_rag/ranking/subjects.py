@@ -1,4 +1,4 @@
-"""Matching passages to the names and years that a question asks about, by capitals and counts.
+"""Matches passages to the names and years in a question, by capitalization and frequency.
 
 A passage that says "we" is about its document's subject. So a name counts in full for every
 passage of a document that is about it, and in part for a passage that only mentions it.
@@ -14,14 +14,16 @@ from trec_rag.core.records.documents import Document, term_names
 from trec_rag.core.records.retrieval import Name
 from trec_rag.core.text.lexical import FUNCTION_WORDS, terms
 
-# A document's opening is about a cover page long.
+# A document is about a name if it mentions the name once per `_CHARACTERS_PER_MENTION`, or at least
+# `_FEW_MENTIONS` times with the first in its opening, which is about a cover page long.
 _OPENING_CHARACTERS = 2000
-# A document is about a name that it uses this often, or a few times from its opening on.
 _CHARACTERS_PER_MENTION, _FEW_MENTIONS = 20_000, 3
+# The credit for a passage that mentions a name, in a document that is not about the name.
 _MENTION_SHARE = 0.5
+# A name is selective if at most this many documents, or this share of them, are about it.
 _FEW_DOCUMENTS, _FEW_SHARE = 5, 0.1
 _MOST_NAMES, _MOST_NAME_WORDS = 20, 6
-# A name has its capitals in this share of its first uses in each document.
+# A proper name is capitalized in this share of its uses. Only each document's first uses are read.
 _PROPER_SHARE, _USES_READ = 0.8, 50
 
 _TOKEN = re.compile(r"['’]s\b|[^\W_]+(?:&[^\W_]+)*|\S")
@@ -36,14 +38,14 @@ _LETTER_OR_PERIOD = re.compile(
 def find_names(question: str, documents: Collection[Document]) -> tuple[Name, ...]:
     """The question's names, each with the documents that are about it.
 
-    A name's weight is its inverse document frequency, as a share of all the names'. One that many
-    documents discuss, and that names none of them, is a topic like any other, and has no weight.
+    The weights are IDFs, normalized to sum to 1. A name gets weight 0 if no document is about it,
+    or if many are and it is in no title or file name: it is then just a common theme.
     """
     about = {
         name: tuple(each.id for each in documents if _is_about(each, name))
         for name in _names_in(question, documents)[:_MOST_NAMES]
     }
-    labels = [_label(each) for each in documents]
+    labels = [_title_and_file(each) for each in documents]
     few = max(_FEW_DOCUMENTS, _FEW_SHARE * len(documents))
     idf = {
         name: math.log((len(documents) + 1) / (len(ids) + 0.5))
@@ -54,8 +56,8 @@ def find_names(question: str, documents: Collection[Document]) -> tuple[Name, ..
     return tuple(Name(name, round(idf.get(name, 0) / total, 4), about[name]) for name in about)
 
 
-def sides_of(names: Sequence[Name]) -> list[Name]:
-    """The names that are compared: there are several, and no document is about two of them."""
+def compared_names(names: Sequence[Name]) -> list[Name]:
+    """The weighted names, if there are several and no document is about two of them. Else []."""
     weighted = [name for name in names if name.weight]
     apart = all(set(a.documents).isdisjoint(b.documents) for a, b in combinations(weighted, 2))
     return weighted if len(weighted) > 1 and apart else []
@@ -68,9 +70,9 @@ def subject_share(names: Sequence[Name], document_id: str, passage: str = "") ->
 
 
 def is_missing(name: Name, question: str, document_id: str, passage: str) -> bool:
-    """Whether the passage says nothing of the name, even by its last word.
+    """Whether the document is not about the name, and the passage lacks even the name's last word.
 
-    A name in capitals is as often a unit or a measure, so it counts only as an owner.
+    An all-caps name is often a unit or a metric, so it counts only as a possessive ("IBM's").
     """
     if name.text.isupper() and not re.search(rf"{re.escape(name.text)}['’]", question):
         return False
@@ -79,17 +81,17 @@ def is_missing(name: Name, question: str, document_id: str, passage: str) -> boo
 
 
 def has_other_subject(document: Document, question: str) -> bool:
-    """Whether its title or file name gives names that it is about, and the question has none."""
-    words = filter(_may_name, _TOKEN.findall(_label(document)))
+    """Whether the title or file name has proper names, and the question has none of them."""
+    words = filter(_may_name, _TOKEN.findall(_title_and_file(document)))
     patterns = [_spaced(word) for word in words if word not in FUNCTION_WORDS]
     subjects = [each for each in patterns if _is_capitalized(each, [document], _FEW_MENTIONS)]
     return bool(subjects) and not any(each.search(question.lower()) for each in subjects)
 
 
 def without_file_names(question: str, names: Sequence[Name], documents: Iterable[Document]) -> str:
-    """The question without the names that files bear, unless little else is left.
+    """The question without the names that occur in file names, unless no content word is left.
 
-    Within such a file all is about the name, and the passages that spell it out are no better.
+    Every passage of such a file is about the name, so those that mention it deserve no boost.
     """
     files = [each.file_words.lower() for each in documents]
     rest = question
@@ -107,11 +109,11 @@ def years_in(text: str) -> list[str]:
 def year_share(question: str, document: Document) -> float:
     """The share of the question's years that the document's title or file name gives."""
     years = set(_YEAR.findall(question))
-    return len(years.intersection(_YEAR.findall(_label(document)))) / max(1, len(years))
+    return len(years.intersection(_YEAR.findall(_title_and_file(document)))) / max(1, len(years))
 
 
 def defines_identifier(question: str, term: str) -> bool:
-    """Whether the term is an option, a setting or a function that the question spells out."""
+    """Whether `term`, a definition's headword, is an option or identifier in the question."""
     names = (re.split(r"[\s=[(]", name.strip("`'"))[0] for name in term_names(term))
     return not set(_IDENTIFIER.findall(question)).isdisjoint(names)
 
@@ -123,13 +125,13 @@ def _aboutness(name: Name, document_id: str, passage: str) -> float:
     return _MENTION_SHARE if _pattern(name.text).search(passage.lower()) else 0.0
 
 
-def _label(document: Document) -> str:
+def _title_and_file(document: Document) -> str:
     return f"{document.title} {document.file_words}".lower()
 
 
 def _is_about(document: Document, name: str) -> bool:
     pattern = _pattern(name)
-    if pattern.search(_label(document)):
+    if pattern.search(_title_and_file(document)):
         return True
     starts = [found.start() for found in pattern.finditer(document.lowered)]
     if len(starts) >= _FEW_MENTIONS and starts[0] < _OPENING_CHARACTERS:
@@ -138,7 +140,7 @@ def _is_about(document: Document, name: str) -> bool:
 
 
 def _names_in(question: str, documents: Collection[Document]) -> list[str]:
-    """The longest stretches of capitalized words that the documents too write as names."""
+    """The question's longest capitalized phrases that the documents also write as proper names."""
     names = []
     for run, opens_sentence in _capitalized_runs(question, documents):
         start, known = 0, []
@@ -158,7 +160,10 @@ def _names_in(question: str, documents: Collection[Document]) -> list[str]:
 def _capitalized_runs(
     question: str, documents: Collection[Document]
 ) -> Iterator[tuple[list[str], bool]]:
-    """Each run, and whether it opens a sentence. A word of a file's name needs no capital."""
+    """Each sequence of capitalized words, and whether it opens a sentence.
+
+    A word that occurs in a file name counts even in lower case.
+    """
     files = " ".join(each.file_words for each in documents).lower()
 
     def is_in_name(word: str) -> bool:
@@ -177,7 +182,7 @@ def _capitalized_runs(
 
 
 def _is_proper(name: str, documents: Collection[Document]) -> bool:
-    """Whether it mostly has capitals: in the files that it names, or else in all documents."""
+    """Whether the name is usually capitalized: in the files named after it, or else in all."""
     if all(word[1:] != word[1:].lower() for word in name.split()):
         return True
     pattern = _pattern(name)
@@ -202,13 +207,13 @@ def _may_name(word: str) -> bool:
 
 
 def _spaced(word: str) -> re.Pattern[str]:
-    """With spaces anywhere in it, since a file's name runs words together."""
+    """A pattern that allows spaces inside the word, since file names run words together."""
     return re.compile(rf"\b{' ?'.join(map(re.escape, word))}\b")
 
 
 @lru_cache(1024)
 def _pattern(name: str) -> re.Pattern[str]:
-    """In lower case, with or without the spaces, since file names often leave them out."""
+    """A pattern for the name in lower case. Spaces are optional, as file names often omit them."""
     first, *rest = map(re.escape, name.lower().split())
     # The boundary is tested after the first word, so that the search can skip ahead to it.
     start = rf"{first}(?<![^\W_]{first})"

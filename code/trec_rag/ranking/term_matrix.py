@@ -15,7 +15,7 @@ from trec_rag.core.text.lexical import FUNCTION_WORDS, query_terms, stems
 Scores = NDArray[np.float64]
 Matrix: TypeAlias = sparse.csr_array
 
-# The index's own parameters.
+# The same BM25 parameters as the Tantivy index.
 _K1, _B = 1.2, 0.75
 
 
@@ -57,7 +57,10 @@ class TermMatrix:
         return saturated
 
     def vectors(self, groups: Matrix | None = None) -> Matrix:
-        """TF-IDF rows of unit length, for each text or each group. They fit the background's."""
+        """Unit-length TF-IDF vectors of the texts, or of the sets of texts that `groups` marks.
+
+        Stems that the background lacks are then dropped, so that both have the same columns.
+        """
         idf = self._idf.copy()
         ignored = stems(" ".join(FUNCTION_WORDS))
         idf[[self._columns[stem] for stem in ignored if stem in self._columns]] = 0
@@ -69,7 +72,7 @@ class TermMatrix:
 
 
 def standardized(scores: Scores, among: Scores | None = None) -> Scores:
-    """Z-scores, by the mean and deviation of `among`."""
+    """Z-scores, using the mean and standard deviation of `among` (by default, of `scores`)."""
     among = scores if among is None else among
     if len(among) < 2 or not among.std():
         return np.zeros_like(scores)
@@ -77,9 +80,10 @@ def standardized(scores: Scores, among: Scores | None = None) -> Scores:
 
 
 def maximal_marginal_relevance(scores: Scores, costs: Scores, most: int) -> dict[int, float]:
-    """The best rows, each with its score less the highest cost of following an earlier one.
+    """Greedily choose up to `most` rows, and return each with its penalized score.
 
-    An infinite cost bars a row.
+    `costs[i, j]` is the redundancy penalty on row j once row i is chosen. A row pays only its
+    highest penalty, and an infinite one excludes it.
     """
     chosen: dict[int, float] = {}
     cost = np.zeros(len(scores))

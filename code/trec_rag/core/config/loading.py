@@ -20,7 +20,7 @@ from trec_rag.core.tracing import secret_variables
 ConfigSource = Config | Mapping[str, Any] | str | os.PathLike[str] | None
 Settings = TypeVar("Settings", bound=BaseModel)
 
-# Those of .env.example.
+# The variables that .env.example lists.
 VARIABLES = {
     "HF_TOKEN",
     "INDEX_URL",
@@ -106,13 +106,13 @@ def checked(
         settings = shape.model_validate(blocks)
     except ValidationError as error:
         raise InputError(f"{name}: {_explain(error, shape)}") from None
-    # Only now are the names of its keys known.
+    # Only now do we know which environment variables the config names for its API keys.
     load_environment()
     return settings
 
 
 def chat_overrides(block: str, model: str | None, base_url: str | None) -> dict[str, object]:
-    """For --model and --base-url. A key that the config names was meant for its own endpoint."""
+    """Overrides for --model and --base-url. A new endpoint never gets the config's API key."""
     named: dict[str, object] = {f"{block}.model": model} if model else {}
     if base_url or (model or "").startswith("openrouter:"):
         named |= {f"{block}.api_base": base_url, f"{block}.api_key_env": None}

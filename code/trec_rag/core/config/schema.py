@@ -159,7 +159,7 @@ class ChatConfig(BlockConfig):
 
     @property
     def is_openrouter(self) -> bool:
-        """It may be behind a proxy, or at a regional address such as eu.openrouter.ai."""
+        """OpenRouter may be behind a proxy, or at a regional address such as eu.openrouter.ai."""
         return self.names_openrouter or f".{self.host}".rstrip(".").endswith(".openrouter.ai")
 
     @property
@@ -599,7 +599,7 @@ class GenerationConfig(_MayChat):
 
     @property
     def helper_model(self) -> ChatConfig:
-        """The cheap model: by default the writer, or else at the writer's endpoint."""
+        """The helper's config. Its model and its endpoint each default to the writer's."""
         if not self.helper.model:
             own = self.helper.model_dump(exclude_defaults=True)
             return ChatConfig(**self.model_dump(include=set(ChatConfig.model_fields)) | own)

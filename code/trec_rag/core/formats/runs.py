@@ -12,7 +12,7 @@ from trec_rag.core.formats.sniffing import NUMBER
 from trec_rag.core.formats.tables import word_rows
 
 _HEADER = re.compile(r"(q|topic|narrative)\D* \S+ \D+ rank (score|sim)\D*", re.IGNORECASE)
-# '1,200' may be a thousand and more, so it is refused.
+# '1,200' is refused, since its comma may separate thousands.
 _DECIMAL_COMMA = re.compile(r"[-+]?(0,\d+|\d+,(\d\d?|\d{4,}))([eE][-+]?\d+)?")
 
 
@@ -26,7 +26,7 @@ class RunRow(NamedTuple):
 
 
 def read_run(path: Path) -> Iterator[RunRow]:
-    """The rows as they stand. The run id may be missing."""
+    """The rows in file order. The run id may be missing."""
     for number, cells in word_rows(path, _is_header, []):
         try:
             topic, _, document, rank, score, *run_id = cells

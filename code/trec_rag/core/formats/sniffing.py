@@ -1,8 +1,8 @@
-"""The table sniffer: which lines are a title, which is the header, and what parts the cells.
+"""Guesses a table's format: its title lines, its header row and its separator.
 
-A header decides all three. Without one, the rows decide: in a table of ids and texts by a vote
-among the separators, and in a run or qrels file line by line. A line that may be a damaged row
-never counts as a title, so that it is refused and not skipped.
+A header row settles all three. Without one, a table of ids and texts takes the separator that fits
+the most rows, and a run or qrels file is split line by line. A line that may be a damaged row never
+counts as a title, so that it is refused and not skipped.
 """
 
 import csv
@@ -20,14 +20,14 @@ _LONGEST_TITLE = 200
 _YEAR = re.compile(r"(19|20)\d\d\b")
 _FIRST_COLUMN = re.compile(r"(?:^|id|no|num|number|name|key|topic|title|url|label|note)$")
 _SPACED_HEADER = re.compile(r"[^\d,;]+([,;][^\d,;]*){2,}")
-# Its document's id may hold spaces. A TREC row with the same tabs has a 0 before the id.
+# A BEIR qrels row whose document id has spaces. A TREC row differs by the 0 or Q0 before the id.
 _BEIR_ROW = re.compile(r"\S+\t(?! *Q?0\s)[^\t]*\S [^\t]+\t-?\d+")
 
 IsHeader = Callable[[list[str]], object]
 
 
-class Layout(NamedTuple):
-    # How many lines stand above the first row.
+class TableFormat(NamedTuple):
+    # The number of title and header lines above the first data row.
     skip: int
     separator: str
     columns: Sequence[str] = ()
@@ -40,8 +40,8 @@ def column_name(name: str) -> str:
     return re.sub(r"[\s-]+", "_", name.strip().lower())
 
 
-def sniff_header(lines: Sequence[str], wanted: Collection[str]) -> Layout | None:
-    """The layout that the first line to name a wanted column gives."""
+def sniff_header(lines: Sequence[str], wanted: Collection[str]) -> TableFormat | None:
+    """The table's format, from the first line that names a wanted column, or None if none does."""
     for number, line in enumerate(lines[:HEADER_WITHIN], 1):
         # A comma in a tab-separated line is part of its text.
         for separator in "\t" if "\t" in line.strip() else ",;|":
@@ -49,14 +49,14 @@ def sniff_header(lines: Sequence[str], wanted: Collection[str]) -> Layout | None
             # 'd3<TAB>Abstract' is a document whose text happens to be a column's name.
             is_data = separator == "\t" and len(names) == 2 and not _FIRST_COLUMN.search(names[0])
             if not set(names).isdisjoint(wanted) and (names[0] in wanted or not is_data):
-                return Layout(number, separator, names)
+                return TableFormat(number, separator, names)
     return None
 
 
-def sniff_rows(lines: Sequence[str]) -> Layout:
-    """The layout of a table with no header, whose rows start with an id and a text."""
+def sniff_rows(lines: Sequence[str]) -> TableFormat:
+    """The format of a table with no header, whose rows start with an id and a text."""
     head = lines[:HEADER_WITHIN]
-    # Below an open quote come the lines of a cell, which say nothing of the separator.
+    # The lines after an unclosed quote are inside a cell, so they say nothing about the separator.
     end = next((n for n, line in enumerate(head, 1) if line.count('"') % 2), len(head))
     separator = max("\t,;|", key=lambda each: sum(_is_row(line, each) for line in head[:end]))
     skip = next((n for n, line in enumerate(head) if _is_row(line, separator)), 0)
@@ -64,11 +64,11 @@ def sniff_rows(lines: Sequence[str]) -> Layout:
         skip = 0
     # '1, "Why, then?"' needs the space dropped, for its quotes to count.
     keep_spaces = not any(re.match(r'[^,;|]*[,;|] +"', line) for line in lines[skip:])
-    return Layout(skip, separator, keep_spaces=keep_spaces)
+    return TableFormat(skip, separator, keep_spaces=keep_spaces)
 
 
 def sniff_words(line: str) -> list[str]:
-    """The cells of a run or qrels line. White space parts them, unless a spreadsheet saved it."""
+    """The cells of a run or qrels line, split at white space, or else at commas or semicolons."""
     if _BEIR_ROW.fullmatch(line):
         return [cell.strip() for cell in _split(line, "\t")]
     cells = line.split()
@@ -81,7 +81,7 @@ def sniff_words(line: str) -> list[str]:
 
 
 def sniff_title(rows: Sequence[list[str]], is_header: IsHeader) -> int:
-    """How many rows of a run or qrels file are a title. It ends at a header or an empty row."""
+    """How many leading rows of a run or qrels file are a title, ended by a header or empty row."""
     skip = 0
     for index, cells in enumerate(rows):
         if is_header(cells):
@@ -95,7 +95,7 @@ def sniff_title(rows: Sequence[list[str]], is_header: IsHeader) -> int:
 
 
 def has_clear_id(cells: Sequence[str]) -> bool:
-    """'Briefly, why?' is a question with no id, and the id of '1;Why, then?' is not '1;Why'."""
+    """Whether the first cell is an id, unlike 'Briefly' in 'Briefly, why?' or '1;Why'."""
     is_prose = cells[1].startswith(" ") and not has_digit(cells[0])
     return not (is_prose or re.search("[\t,;|]", cells[0]))
 
@@ -116,7 +116,7 @@ def _is_row(line: str, separator: str) -> bool:
 
 
 def _may_be_title(line: str) -> bool:
-    """A sentence, or what starts with a number other than a year, may be a damaged row."""
+    """False for what may be a damaged row: a sentence, or a line led by a number (not a year)."""
     if len(line) > _LONGEST_TITLE:
         return False
     first = re.split(r"[\s,;|]", line.strip().lstrip('"'))[0]

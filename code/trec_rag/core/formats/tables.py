@@ -1,4 +1,4 @@
-"""Rows from JSON Lines, CSV, TSV and files of words such as runs, as people save them."""
+"""Reads rows from JSON Lines, CSV, TSV, and space-separated files such as runs and qrels."""
 
 import csv
 import json
@@ -11,7 +11,7 @@ from typing import Any
 from trec_rag.core import limits, usage
 from trec_rag.core.errors import Unreadable, counted, listing
 from trec_rag.core.formats import sniffing
-from trec_rag.core.formats.sniffing import HEADER_WITHIN, IsHeader, Layout
+from trec_rag.core.formats.sniffing import HEADER_WITHIN, IsHeader, TableFormat
 from trec_rag.core.formats.text import read_lines, read_text
 
 # A row's line number, and its values by column name.
@@ -36,7 +36,7 @@ def as_id(value: object) -> str:
 
 
 def well_formed(text: str) -> str:
-    """Web text holds halves of emoji, which JSON allows and UTF-8 does not."""
+    """Replace lone surrogates, which web text has and JSON allows, but UTF-8 cannot encode."""
     return text if text.isascii() else re.sub("[\ud800-\udfff]", "\ufffd", text)
 
 
@@ -56,7 +56,7 @@ def has_too_many_values(text: str) -> bool:
 
 
 def parse_json(text: str, source: object, number: int = 1) -> Any:
-    """JSON that starts on this line of its file."""
+    """Parse JSON that starts on line `number` of `source`. Errors name the line."""
     if has_too_many_values(text):
         reason = f"over {limits.JSON_VALUES:,} JSON values; write one object a line"
         raise Unreadable(reason, f"{source}, line {number}")
@@ -86,22 +86,22 @@ def table_rows(path: Path, wanted: Collection[str], headerless: tuple[str, ...])
         head.append(line)
         if len(head) == HEADER_WITHIN or len(line) > sniffing.LONGEST_HEADER:
             break
-    layout = sniffing.sniff_header(head, wanted)
-    if not layout:
+    table_format = sniffing.sniff_header(head, wanted)
+    if not table_format:
         no_header = f"no header row with one of the columns {', '.join(wanted)}"
         if not headerless:
             raise Unreadable(no_header, path)
         if any(map(str.strip, head)) and "\t" not in "".join(head):
             raise Unreadable(f"{no_header}, and no tabs between {' and '.join(headerless)}", path)
-        layout = Layout(0, "\t", headerless)
-    yield from named_rows(chain(head, lines), layout, path)
+        table_format = TableFormat(0, "\t", headerless)
+    yield from named_rows(chain(head, lines), table_format, path)
 
 
-def named_rows(lines: Iterator[str], layout: Layout, path: Path) -> Iterator[Row]:
+def named_rows(lines: Iterator[str], table_format: TableFormat, path: Path) -> Iterator[Row]:
     """The rows of all of a file's lines, by column name."""
-    skip, separator, columns, _ = layout
+    skip, separator, columns, _ = table_format
     name_skipped(path, "above the header", enumerate(list(islice(lines, skip))[:-1], 1))
-    for number, cells in split_rows(lines, layout, path):
+    for number, cells in split_rows(lines, table_format, path):
         if len(cells) < min(2, len(columns)) or any(map(str.strip, cells[len(columns) :])):
             between = "tabs" if separator == "\t" else f"'{separator}'"
             raise Unreadable(
@@ -112,31 +112,34 @@ def named_rows(lines: Iterator[str], layout: Layout, path: Path) -> Iterator[Row
         yield number, dict(zip(columns, cells, strict=False))
 
 
-def split_rows(lines: Iterable[str], layout: Layout, path: Path) -> Iterator[Cells]:
-    """Each row that is not empty. `lines` starts below those that the layout skips."""
-    split = _tab_separated if layout.separator == "\t" else _quoted
-    return (row for row in split(lines, layout, path) if any(map(str.strip, row[1])))
+def split_rows(lines: Iterable[str], table_format: TableFormat, path: Path) -> Iterator[Cells]:
+    """Each row that is not empty. `lines` starts below those that the format skips."""
+    split = _tab_separated if table_format.separator == "\t" else _quoted
+    return (row for row in split(lines, table_format, path) if any(map(str.strip, row[1])))
 
 
-def _quoted(lines: Iterable[str], layout: Layout, path: Path) -> Iterator[Cells]:
+def _quoted(lines: Iterable[str], table_format: TableFormat, path: Path) -> Iterator[Cells]:
     csv.field_size_limit(limits.DOCUMENT_CHARACTERS)
     reader = csv.reader(
-        lines, delimiter=layout.separator, skipinitialspace=not layout.keep_spaces, strict=True
+        lines,
+        delimiter=table_format.separator,
+        skipinitialspace=not table_format.keep_spaces,
+        strict=True,
     )
-    start = layout.skip + 1
+    start = table_format.skip + 1
     try:
         for cells in reader:
             yield start, cells
-            start = layout.skip + reader.line_num + 1
+            start = table_format.skip + reader.line_num + 1
     except csv.Error as error:
         raise Unreadable(f"broken quoting ({error})", f"{path}, line {start}") from None
 
 
-def _tab_separated(lines: Iterable[str], layout: Layout, path: Path) -> Iterator[Cells]:
+def _tab_separated(lines: Iterable[str], table_format: TableFormat, path: Path) -> Iterator[Cells]:
     """Plain TSV has no quoting and a spreadsheet's has, so a lone quote mark stays text."""
     row: list[str] = []
     start, size, in_quotes = 0, 0, False
-    for number, line in enumerate(lines, layout.skip + 1):
+    for number, line in enumerate(lines, table_format.skip + 1):
         continues = in_quotes and _STAYS_IN_CELL.match(line)
         if not continues:
             yield start, _cells("".join(row))
@@ -165,7 +168,7 @@ def _cells(row: str) -> list[str]:
 
 
 def word_rows(path: Path, is_header: IsHeader, comments: list[str]) -> Iterator[Cells]:
-    """A run or qrels file's rows below any title, headers included. It adds to `comments`."""
+    """A run or qrels file's rows and headers, below any title. Comments go to `comments`."""
     commented: list[tuple[int, str]] = []
     rows = _uncommented(path, commented)
     head = list(islice(rows, HEADER_WITHIN))
@@ -193,7 +196,7 @@ def _uncommented(path: Path, comments: list[tuple[int, str]]) -> Iterator[Cells]
 
 
 def name_skipped(path: Path, why: str, lines: Iterable[tuple[int, str]]) -> None:
-    """Note which lines gave no row. Empty ones are not worth a word."""
+    """Tell the user which lines were skipped, except for empty ones."""
     names = [f"line {n} ({text.strip()[:40]!r})" for n, text in lines if text.strip(' \t\n,;|"')]
     if names:
         count = counted(len(names), "line")

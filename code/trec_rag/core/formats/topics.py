@@ -8,7 +8,7 @@ from pathlib import Path
 from trec_rag.core import limits, usage
 from trec_rag.core.errors import InputError, Unreadable, suggest
 from trec_rag.core.formats import sniffing
-from trec_rag.core.formats.sniffing import Layout, column_name, has_clear_id, has_digit
+from trec_rag.core.formats.sniffing import TableFormat, column_name, has_clear_id, has_digit
 from trec_rag.core.formats.tables import (
     Cells,
     Row,
@@ -92,13 +92,13 @@ def _table(path: Path) -> Iterable[Row]:
 
 
 def _is_header(names: Sequence[str]) -> bool:
-    """'3,Which is better, text, or speech?' holds a column's name, and is a topic."""
+    """False for a topic that contains a column name: '3,Which is better, text, or speech?'."""
     is_topic = has_digit(names[0]) or not all(_is_label(n.replace("_", " ")) for n in names)
     return not (is_topic and set(names).isdisjoint(_ID_NAMES))
 
 
-def _below_header(lines: list[str], header: Layout, path: Path) -> Iterator[Row]:
-    """'1,Why, really?' fits 'id,narrative,note', but its comma is a sentence's."""
+def _below_header(lines: list[str], header: TableFormat, path: Path) -> Iterator[Row]:
+    """The rows. One like '1,Why, really?' is refused, as its last comma may be the narrative's."""
     in_prose = f"{header.separator} "
     can_tell = header.separator != "\t" and in_prose not in lines[header.skip - 1]
     for number, row in named_rows(iter(lines), header, path):
@@ -111,10 +111,13 @@ def _below_header(lines: list[str], header: Layout, path: Path) -> Iterator[Row]
 
 def _without_header(lines: list[str], path: Path) -> Iterator[Row]:
     """An id, a narrative and perhaps some labels in each row, perhaps under a title."""
-    layout = sniffing.sniff_rows(lines)
-    separator, rows = layout.separator, list(split_rows(lines[layout.skip :], layout, path))
+    table_format = sniffing.sniff_rows(lines)
+    separator, rows = (
+        table_format.separator,
+        list(split_rows(lines[table_format.skip :], table_format, path)),
+    )
     _check_rows(rows, separator, path)
-    name_skipped(path, "as a title", enumerate(lines[: layout.skip], 1))
+    name_skipped(path, "as a title", enumerate(lines[: table_format.skip], 1))
     has_labels = _has_label_columns([cells for _, cells in rows], separator)
     if has_labels:
         usage.note(f"{path}: read columns 1 and 2 as id and narrative.")

@@ -18,18 +18,19 @@ _DOUBTS = {"PS": " (partly supported)", "NS": " (not verified)"}
 
 
 class Sentence(Record):
-    # A gap says what the corpus does not answer; layout is a table's head. Only statements cite.
+    # A "gap" says what the corpus does not answer. "layout" is a Markdown table's header row or the
+    # rule under it. Only statements have citations.
     kind: Literal["statement", "heading", "layout", "gap"] = "statement"
     text: str
-    # Of a heading.
+    # A heading's Markdown level.
     level: int = 2
     citations: tuple[Span, ...] = ()
     # The verifier's label for the first citation of a sentence that a model wrote.
     support: Literal["FS", "PS", "NS"] | None = None
-    # Of a quote: what it is, and what it must be read under, such as a row's column heads.
+    # For a quote: its form, and the spans needed to understand it, such as a row's column headers.
     form: Form = "sentence"
     context: tuple[Span, ...] = ()
-    # Of a gap: the text that came closest. It is no citation.
+    # For a gap: the text that came closest to answering. It is not a citation.
     nearest: Span | None = None
 
     @property
@@ -38,14 +39,14 @@ class Sentence(Record):
 
     @property
     def parts(self) -> list[Part]:
-        """Its layout. `text` has lost the line breaks of a quote, so the quote itself is read."""
+        """The layout. A quote is laid out from its span, since `text` has lost its line breaks."""
         if self.is_quote:
             return layout_of(self.citations[0], self.form, self.context)
         return [Paragraph(self.text)]
 
     @property
     def markdown(self) -> str:
-        """Its text in the track's file. A row that shares the head above it is shorter there."""
+        """The sentence as Markdown. In the track's file, a table's later rows omit the header."""
         if self.kind == "heading":
             return f"{'#' * self.level} {self.text}"
         return markdown_of(self.parts) if self.is_quote else self.text
@@ -56,7 +57,7 @@ class Sentence(Record):
 
 
 class Shown(NamedTuple):
-    """A sentence in its answer, without what the sentence before it has shown already."""
+    """A sentence as displayed, without a table header or headword that the previous one shows."""
 
     sentence: Sentence
     parts: list[Part]
@@ -82,7 +83,7 @@ class Draft(Result):
 class Answer(Result):
     topic: Topic
     sentences: tuple[Sentence, ...]
-    # A model's answer before it was verified, and all that was changed on the way.
+    # A model's answer before verification, and the changes that were made to it.
     unrepaired: tuple[Sentence, ...] = ()
     changes: tuple[Change, ...] = ()
 
@@ -97,7 +98,7 @@ class Answer(Result):
 
     @property
     def unquoted_sources(self) -> set[Span]:
-        """The cited spans whose words the answer does not show, since a model put it in its own."""
+        """The cited spans that the answer paraphrases and does not quote."""
         return set(self.sources) - {each.citations[0] for each in self.sentences if each.is_quote}
 
     def shown(self) -> list[list[Shown]]:
@@ -147,7 +148,7 @@ class Answer(Result):
         for first, *rows in self.shown():
             texts = [first.sentence.markdown]
             texts += [markdown_of(row.parts, with_heads=False) for row in rows]
-            # No blank line may part the rows of a table.
+            # A blank line between rows would end the table.
             yield from (text.removesuffix("\n") for text in texts[:-1])
             yield texts[-1]
 
@@ -199,7 +200,7 @@ def _shares_term(before: Sentence, sentence: Sentence) -> bool:
 
 
 def _further_row(before: Sentence, sentence: Sentence) -> Table | Lines | None:
-    """The row without its caption and heads, if it may stand under those of the row before."""
+    """The row without its caption and header, if it continues the previous sentence's table."""
     if not (before.form == sentence.form == "row" and sentence.context):
         return None
     # With less context, the row would seem to stand under the subheading of the one before.
@@ -224,16 +225,16 @@ def lines_of_text(group: Sequence[Shown], width: int = TEXT_WIDTH) -> Iterator[T
 
 
 def source_name(span: Span) -> str:
-    """What stands beside a statement: the file's name, or else the title or id, and the page."""
-    own_file = "" if _is_one_of_many(span) else PurePath(span.place.file).name
+    """The short citation beside a statement: the file name, title or id, and the page."""
+    own_file = "" if _shares_file(span) else PurePath(span.place.file).name
     name = " ".join((own_file or span.title or span.document_id).split())
     if len(name) > _LONGEST_NAME:
         name = name[: _LONGEST_NAME - 1].rstrip() + "…"
     return f"{name}, p. {span.place.page}" if span.place.page else name
 
 
-def _is_one_of_many(span: Span) -> bool:
-    """A file that is one document is its id."""
+def _shares_file(span: Span) -> bool:
+    """Whether the span's file holds many documents. Otherwise the file's path ends with the id."""
     return not span.place.file.endswith(unquote(span.document_id))
 
 
@@ -242,12 +243,12 @@ def origin(span: Span) -> str:
     place = span.place
     if place.section == span.title:
         place = place.model_copy(update={"section": ""})
-    parts = [span.title, str(place), f"id {span.document_id}" if _is_one_of_many(span) else ""]
+    parts = [span.title, str(place), f"id {span.document_id}" if _shares_file(span) else ""]
     return " · ".join(filter(None, parts))
 
 
 def sources_html(spans: list[Span], quoted: set[Span] | None = None) -> str:
-    """Each span's place, and the words of those in `quoted`: by default, of all."""
+    """An HTML list of the spans' origins, with the text of those in `quoted` (by default, all)."""
     items = ""
     for span in spans:
         shown = quoted is None or span in quoted

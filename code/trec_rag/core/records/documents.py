@@ -10,9 +10,10 @@ from pydantic import BaseModel, ConfigDict
 
 from trec_rag.core.storage.hashing import sha256
 
-# What a quote is in its document. A row is a table's, and a definition opens with its terms.
+# The form of a quote. A "row" is a table row. A "definition" opens with its headwords: what a
+# glossary or a manual defines there. This module calls those "terms"; they are not index terms.
 Form = Literal["sentence", "list", "row", "code", "definition"]
-# A head is a table's row of column heads. An item is a paragraph in a list.
+# A "head" is a table's header row, an "item" a paragraph in a list, and a "term" a headword.
 BlockKind = Literal["paragraph", "heading", "item", "head", "row", "code", "term"]
 
 
@@ -23,7 +24,7 @@ class Record(BaseModel):
 class Section(NamedTuple):
     start: int
     heading: str
-    # The heading is what the section defines, as in a glossary: its terms, joined by ", ".
+    # The section is a definition, as in a glossary, and `heading` is its headwords joined by ", ".
     is_term: bool = False
 
 
@@ -31,7 +32,7 @@ class Block(NamedTuple):
     start: int
     end: int
     kind: BlockKind
-    # Of a row or an item: where its table, or its outermost list, starts.
+    # For a row or an item: the offset at which its table, or its outermost list, starts.
     parent: int = 0
 
 
@@ -43,7 +44,7 @@ class Place(Record):
     page: int | None = None
     line: int | None = None
     section: str = ""
-    # The term being defined there, which the text itself often leaves unsaid.
+    # The headwords of the definition that the text is in, which the text itself often omits.
     term: str = ""
 
     def __str__(self) -> str:
@@ -87,7 +88,7 @@ class Span(Record):
 
     @property
     def in_context(self) -> str:
-        """The sentence, after the term that its source defines if it leaves that unsaid."""
+        """The sentence, prefixed with the headwords of its definition if it omits any."""
         return with_term(self.sentence, self.place.term)
 
 
@@ -98,7 +99,7 @@ def with_term(sentence: str, term: str) -> str:
 
 
 def term_names(term: str) -> list[str]:
-    """The terms of a definition, each without its arguments: 'class Queue(size)' is 'Queue'."""
+    """A definition's headwords, each without its arguments: 'class Queue(size)' gives 'Queue'."""
     terms, depth = [""], 0
     for piece in re.split(r"(, |[][()])", term):
         if piece in ("(", "["):
@@ -130,7 +131,7 @@ class Document(Record):
     sections: tuple[Section, ...] = ()
     # Headings, code, tables and the like, in order: searched, but never quoted as sentences.
     non_prose: tuple[tuple[int, int], ...] = ()
-    # The items, rows, code and terms that the file's markup shows, in order, prose or not.
+    # The list items, table rows, code and headwords that the file's markup shows, in order.
     blocks: tuple[Block, ...] = ()
 
     def section_at(self, offset: int) -> Section:
@@ -154,12 +155,12 @@ class Document(Record):
 
     @cached_property
     def lowered(self) -> str:
-        # The only letter whose lower case is longer, which would move the offsets.
+        # 'İ' is the only letter whose lower case is longer, which would shift the offsets.
         return self.text.replace("İ", "I").lower()
 
     @cached_property
     def file_words(self) -> str:
-        """The words of the file's path, if the file is this one document."""
+        """The words of the file's path, or '' if the file holds other documents too."""
         if unquote(self.id) != self.file:
             return ""
         return " ".join(re.findall(r"[^\W_]+", self.file.rpartition(".")[0]))
@@ -180,7 +181,7 @@ class Document(Record):
         )
 
     def with_headings(self, start: int, end: int) -> str:
-        """A stretch of text as models read it: under the title and heading that frame it."""
+        """`text[start:end]` as models read it, preceded by the title and the section's heading."""
         text = self.text[start:end]
         headings = dict.fromkeys([self.title[:200], self.section_at(start).heading[:200]])
         return "\n".join([*(name for name in headings if not text.startswith(name)), text])

@@ -14,38 +14,41 @@ class Finding(Record):
 
     span: Span
     form: Form = "sentence"
-    # What it must be read under, though not next to it: a row's caption and column heads.
+    # Other spans that are needed to understand this one, such as a row's caption and header.
     context: tuple[Span, ...] = ()
     passage_id: str
-    # The cross-encoder's, on the passage and on the span.
+    # The scorer's logits for the passage and for the span.
     passage_logit: float
     logit: float
-    # Stored evidence may hold it. Nothing reads it.
+    # Unused. It is kept so that stored evidence that has this field still loads.
     agreement: float = 0.0
-    # Within its lane, the higher it is, the likelier the span is the answer.
+    # How likely the span is to be the answer. Scores are comparable only within a lane.
     score: float
     # Findings of one lane that say the same thing share a cluster.
     cluster: int
-    # It is a full sentence that needs no earlier text to be understood.
+    # The span is a full sentence that needs no earlier text to be understood.
     standalone: bool
 
 
 class Searched(Record):
-    """Where an answer, or a part of it, was looked for in vain."""
+    """What was searched, for a lane that found no answer or that misses a name or a year."""
 
+    # How many documents and passages were scored.
     documents: int
     passages: int
-    # The lane's names and years that its best passages lack.
+    # The names and years in the lane's text that its best passages lack.
     missing_names: tuple[str, ...]
-    # For each word that no document holds, a close one that some do.
+    # Spelling suggestions: for a word that is in no document, a similar word that is in some.
     suggestions: dict[str, str]
 
 
 class Group(Record):
+    """The evidence of one lane."""
+
     lane: Lane
-    # The answer first, and then the rest by importance.
+    # The findings that answer the lane come first, and then the rest by importance.
     findings: tuple[Finding, ...]
-    # How many of the first findings make the answer, where that was judged.
+    # How many of the leading findings answer the lane, or None if that was not judged.
     answering: int | None = None
     searched: Searched | None = None
 
@@ -62,14 +65,14 @@ class Selection(Record):
     document_id: str
     selected: bool
     reason: str
-    # Of being useful, if the document was read for that.
+    # The probability that the document is useful, or None if it was not estimated.
     chance: float | None = None
 
 
 class Evidence(Result):
     topic: Topic
     groups: tuple[Group, ...]
-    # Each widened to hold the whole of every span in it.
+    # By passage id. Each passage is widened to contain the whole of every span in it.
     passages: dict[str, Span]
 
     @property
@@ -110,6 +113,7 @@ class ClaimedEvidence(Evidence):
 class EvidenceBundle(ClaimedEvidence):
     """All that retrieval found for a topic. The run, archive and handoff are views of it."""
 
+    # Each document's cache key, by document id.
     bodies: dict[str, str]
     events: tuple[RetrievalEvent, ...]
     selections: tuple[Selection, ...]
@@ -128,7 +132,7 @@ class EvidenceBundle(ClaimedEvidence):
 
 
 class Handoff(ClaimedEvidence):
-    """All that a writer may read. Spans are the authority; claims advise."""
+    """All that answer writing may read. The spans are the evidence; claims are only hints."""
 
     citable_ids: tuple[str, ...]
 

@@ -18,7 +18,7 @@ class Step(Record):
     actor: str
     tool: str
     arguments: str
-    # In a line.
+    # A one-line summary of the result.
     outcome: str
     failed: bool = False
 
@@ -40,9 +40,11 @@ class Nugget(Record):
 
 
 class Need(Record):
+    """A question that the agent drew from the narrative, and how far it has been answered."""
+
     id: str
     question: str
-    # The words of the narrative that call for it.
+    # The words of the narrative that ask for this.
     words: str
     facets: tuple[str, ...] = ()
     status: Literal["unaddressed", "partial", "conflicted", "answerable"] = "unaddressed"
@@ -59,7 +61,6 @@ class Research(Result):
     # A lane for each distinct search, the narrative's first.
     search: SearchResult
     passages: dict[str, Span]
-    # The coverage report.
     needs: tuple[Need, ...]
     nuggets: tuple[Nugget, ...]
     # The writer's answer, before it is verified.

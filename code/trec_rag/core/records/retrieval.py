@@ -12,7 +12,7 @@ class Result(Record):
     """What a stage makes."""
 
     version: Literal[1] = 1
-    # What a user should know about how it came about: a fallback, a cap, an empty search.
+    # What a user should know about how the result was made: a fallback, a cap, an empty search.
     notes: tuple[str, ...] = ()
     # An outage forced a fallback.
     provisional: bool = False
@@ -23,12 +23,12 @@ class Result(Record):
 
     @property
     def try_again(self) -> bool:
-        """Whether resuming makes it again."""
+        """Whether a resumed experiment recomputes this result."""
         return self.provisional or bool(self.unfinished)
 
     @property
     def unfinished(self) -> str:
-        """Why later stages must not build on this, if so."""
+        """Why later stages must not use this result, or '' if they may."""
         return ""
 
 
@@ -38,7 +38,7 @@ class Topic(Record):
 
 
 class Lane(Record):
-    """The untouched narrative, or one subnarrative that stands alone."""
+    """One line of search: the whole narrative, or one subnarrative that stands alone."""
 
     id: str
     text: str
@@ -57,7 +57,7 @@ class Plan(Result):
 class Hit(NamedTuple):
     document_id: str
     score: float
-    # The key of the document's body in the cache.
+    # The document's cache key, not its text.
     body: str
 
 
@@ -69,7 +69,7 @@ class RetrievalEvent(Record):
 
 class Retrieved(Result):
     events: tuple[RetrievalEvent, ...]
-    # Document id to the key of its body.
+    # Each document's cache key, by document id.
     bodies: dict[str, str]
     # Why some searches are missing.
     reasons: tuple[str, ...] = ()
@@ -84,7 +84,7 @@ class Passage(NamedTuple):
     document_id: str
     start: int
     end: int
-    # The cross-encoder's raw output, and the score that passages are ranked by.
+    # The scorer's raw output, and the score that passages are ranked by.
     logit: float
     score: float
 
@@ -93,7 +93,7 @@ class Name(NamedTuple):
     """A company, person or product that a lane names."""
 
     text: str
-    # Its share of the lane's subject: 0 if it singles out no documents.
+    # Its IDF, normalized over the lane's names, or 0 if it singles out no documents.
     weight: float
     # The ids of the documents that are about it.
     documents: tuple[str, ...]
@@ -104,7 +104,7 @@ class LaneResult(Record):
     # Every passage that was scored, best first. The first `kept` go on to be evidence.
     scored: tuple[Passage, ...]
     kept: int
-    # The passages that best show what the lane is after, by id.
+    # The ids of the passages that serve as examples for pseudo-relevance feedback.
     examples: tuple[str, ...]
     # How many documents the passages were picked from.
     considered: int
@@ -127,6 +127,7 @@ class SearchResult(Result):
     reasons: tuple[str, ...]
     events: tuple[RetrievalEvent, ...]
     lanes: tuple[LaneResult, ...]
+    # Each document's cache key, by document id.
     bodies: dict[str, str]
 
     @property

@@ -66,14 +66,14 @@ class Cache:
         return OriginLog(origin, self.store(f"{origins.FOLDER}/{origin.name}"))
 
     def add(self, kind: str, entries: Mapping[str, bytes]) -> None:
-        """Store those that are missing."""
+        """Store the entries that the cache lacks."""
         self.make_root()
         self._log(kind, entries)
         store = self.store(kind)
         store.put({key: entries[key] for key in store.missing(list(entries))})
 
     def _log(self, kind: str, entries: Mapping[str, object]) -> None:
-        # What is known of models comes from no corpus.
+        # Entries about models come from no corpus.
         if not self.offline and kind != "models":
             self.origin_log.add(kind, entries)
 
@@ -101,7 +101,7 @@ class Cache:
                 f"{store.path} lacks {len(missing):,} of the {kind} needed, or they are damaged "
                 f"(first key {missing[0][:12]}). Run without {flag} to compute them."
             )
-        # Hits too: a corpus that was copied or moved uses entries that it did not make.
+        # Hits are logged too: a corpus that was copied or moved uses entries that it did not make.
         self._log(kind, wanted)
         for start in range(0, len(missing), _STEP):
             keys = missing[start : start + _STEP]

@@ -18,14 +18,14 @@ def has_checksums(folder: Path) -> bool:
 
 
 def is_intact(folder: Path) -> bool:
-    """It reads every byte. A folder that was stored without checksums passes."""
+    """Whether all the files match their checksums. A folder stored without checksums passes."""
     if not has_checksums(folder):
         return folder.is_dir()
     return (folder / _FILE).read_bytes() == _checksums(folder)
 
 
 def seems_intact(folder: Path, cache: Cache) -> bool:
-    """It reads the files only if one was written to since they last passed."""
+    """Like `is_intact`, but it reads the files only if one has changed since they last passed."""
     if not folder.is_dir():
         return False
     stats = [path.stat() for path in _files(folder)]

@@ -18,13 +18,15 @@ from trec_rag.core.storage.hashing import sha256
 # Folders that hold this file are never indexed.
 OWN_FOLDER_MARK = ".trec-rag"
 _OPENING_BYTES = 4096
-# Every page that we have ever written has this policy and this icon, also once a browser saved it.
+# Recognizes our HTML reports, from any release and even if a browser saved them again, by their
+# content security policy and icon.
 PAGE_OPENING = (
     r".*default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'sha256-"
     r'.*<link rel="icon" href="data:,"'
 )
 
-# Its input closes when we end, even by SIGKILL. It forks because Ray kills a worker's children.
+# A helper process that removes our temporary folders once its stdin closes, which happens when we
+# exit, even by SIGKILL. It forks to detach itself, because Ray kills a worker's children.
 _CLEANER = """
 import os, pathlib, shutil, sys
 if os.name == "posix" and os.fork():
@@ -84,7 +86,7 @@ def holds_other_files(folder: Path) -> bool:
 
 
 def make_own_folder(folder: Path, mode: int = 0o777) -> None:
-    """A folder that holds a user's files stays unmarked, so that they can still be indexed."""
+    """Create the folder and mark it as ours, unless it holds user files that may need indexing."""
     try:
         folder.mkdir(mode, parents=True, exist_ok=True)
         if not (folder / OWN_FOLDER_MARK).exists() and not holds_other_files(folder):
@@ -133,7 +135,10 @@ def temporary_folder() -> Iterator[Path]:
 
 @cache
 def _start_cleaner(parent: str, process_id: int) -> tuple[str, subprocess.Popen[bytes]]:
-    """Gives the prefix of the folders that it will remove. The cache keeps its input open."""
+    """Start `_CLEANER`, and return the prefix of the folders that it will remove.
+
+    The process is returned too, so that `@cache` keeps it referenced and its stdin stays open.
+    """
     prefix = f"trec-rag-{uuid.uuid4().hex[:12]}-"
     return prefix, subprocess.Popen(
         [sys.executable, "-I", "-S", "-c", _CLEANER, parent, prefix],

@@ -1,7 +1,7 @@
 """Which of a user's files each cache entry came from, so that it can be removed with them.
 
-Keys are hashes, so an entry does not say. Each corpus has two files in the cache's `origins`
-folder: its paths as JSON, and a store with a row for each entry that was used with it.
+A cache key is a hash, and does not reveal that. So each corpus (an origin) has two files in the
+cache's `origins` folder: its paths as JSON, and a log with a row for each entry used with it.
 """
 
 import json
@@ -21,9 +21,9 @@ from trec_rag.core.storage.hashing import key_of
 from trec_rag.core.storage.store import Store
 
 FOLDER = "origins"
-# Rows of these kinds stand for no entry: one version of a file, and one of the whole corpus.
+# Log rows of these kinds record a version of a file, or of the whole corpus, and not a cache entry.
 FILE, DIGEST = "file", "digest"
-# These are dear to make again, so they are traced to single files and not to the whole corpus.
+# These entries are costly to recompute, so they are traced to single files, not the whole corpus.
 _TRACED_TO_FILES = ("replies", "parsed_files")
 
 _files_in_use: ContextVar[set[str] | None] = ContextVar("files_in_use", default=None)
@@ -33,7 +33,7 @@ class Origin(Record):
     version: Literal[1] = 1
     # The absolute paths of the corpus. Work that names no corpus has none.
     sources: tuple[str, ...] = ()
-    # Where links among them lead.
+    # The real paths of those sources that go through symbolic links.
     aliases: tuple[str, ...] = ()
     # A source has gone, and the corpus's text was removed from the cache.
     evicted: bool = False
@@ -55,9 +55,9 @@ def origin_of(sources: Iterable[Path]) -> Origin:
 
 class OriginRow(NamedTuple):
     kind: str
-    # The names in the corpus of the files that the entry was made from. None if any may be.
+    # The files that the entry was made from, by name in the corpus. None means possibly any file.
     files: list[str] | None
-    # Of a FILE row: the file's path, without and with its links followed, and its hash.
+    # For a FILE row: the file's path as given and with its folder's links resolved, and its hash.
     paths: Sequence[str] = ()
     sha256: str = ""
 
@@ -101,7 +101,7 @@ class OriginLog:
                 self.store.put({key: row} if row != stored else {})
 
     def add_files(self, files: Iterable[tuple[str, str, str]]) -> None:
-        """Each file's name in the corpus, its path and its hash."""
+        """Log files, each given as (name in the corpus, path, hash)."""
         folder_of = cache(os.path.realpath)
         rows = []
         for name, path, sha256 in files:
@@ -121,14 +121,14 @@ class OriginLog:
 
 def stored_origins(cache_root: Path) -> Iterator[Origin]:
     for path in sorted((cache_root / FOLDER).glob("*.json")):
-        # The entries of one that is damaged count as having no known origin.
+        # If an origin's file is damaged, its entries count as having no known origin.
         with suppress(FileNotFoundError, ValueError):
             yield Origin.model_validate(json.loads(path.read_bytes()))
 
 
 @contextmanager
 def made_from(files: Iterable[str]) -> Iterator[None]:
-    """What is cached in this block rests on these files, and on those that are read in it."""
+    """Log what is cached in this block as made from `files` and any given to `note_read`."""
     token = _files_in_use.set(set(files))
     try:
         yield

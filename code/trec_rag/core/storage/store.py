@@ -1,4 +1,4 @@
-"""Checked bytes under SHA-256 keys in one SQLite file: the cache and the checkpoints."""
+"""A key-value store in one SQLite file, with checksums, for the cache and the checkpoints."""
 
 import hashlib
 import sqlite3
@@ -55,7 +55,7 @@ class Store:
             last = rows[-1][0]
 
     def put(self, entries: Mapping[str, bytes]) -> None:
-        """All of them, or none."""
+        """Write the entries in one transaction."""
         rows = [(bytes.fromhex(key), value) for key, value in entries.items()]
         self._change(
             "INSERT OR REPLACE INTO entries VALUES (?, ?, ?)",
@@ -63,7 +63,7 @@ class Store:
         )
 
     def delete(self, keys: Sequence[str]) -> int:
-        """Overwrite their bytes, in the file and in its log. Gives how many there were."""
+        """Delete entries, erasing their bytes from the file and its WAL. Return their number."""
         rows = [(bytes.fromhex(key),) for key in keys]
         if deleted := self._change("DELETE FROM entries WHERE key = ?", rows):
             self._run("PRAGMA wal_checkpoint(TRUNCATE)")
@@ -74,7 +74,7 @@ class Store:
         self._run("VACUUM; PRAGMA wal_checkpoint(TRUNCATE)")
 
     def clear(self) -> None:
-        """Empty it in place, since other processes may have it open."""
+        """Empty the store in place, since other processes may have the file open."""
         self._run("DELETE FROM entries")
         self.compact()
 

@@ -1,4 +1,4 @@
-"""Keeping users' text from acting on a terminal or in a spreadsheet."""
+"""Escapes untrusted text, so that terminals and spreadsheets do not execute it."""
 
 import re
 
@@ -12,6 +12,6 @@ def printable(text: str) -> str:
 
 
 def inert(cell: Cell) -> Cell:
-    """Text comes from other people's files, and a spreadsheet would run it if it is a formula."""
+    """The cell, with a leading apostrophe if a spreadsheet would run it as a formula."""
     is_formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
     return f"'{cell}" if is_formula else cell

@@ -1,4 +1,4 @@
-"""How a quote is laid out: as paragraphs, items, code and tables, whatever then draws them."""
+"""Parses a quote into paragraphs, list items, code and tables, for any output format."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -9,12 +9,12 @@ from typing import NamedTuple
 from trec_rag.core.records.documents import Form, Span, term_names
 from trec_rag.core.text.splitting import FENCE, LIST_MARKER
 
-# What stands under the column heads of a Markdown table.
+# The rule under the header row of a Markdown table.
 TABLE_RULE = re.compile(r"[|: -]*--[|: -]*|\|[|: ]*-[|: -]*")
 YEAR = re.compile(r"(?<![\d.,$])(?:19|20)\d\d(?![.,]?\d)")
 
 _PIPE = re.compile(r"(?<!\\)\|")
-# An amount, or the mark for a missing one. A year is no figure: it belongs to a label or a head.
+# An amount, or the mark for a missing one. Years are excluded: they belong to labels or headers.
 _FIGURE = re.compile(
     r"(?<!\S)(?:[$€£¥] *)?"
     r"(?:\(?[-−–+]?[$€£¥]?(?!(?:19|20)\d\d(?![.,]?\d))(?:\d+(?:,\d+)*(?:\.\d+)?|\.\d+)"
@@ -39,7 +39,7 @@ _NUMBERED_LABEL = re.compile(
 
 class Paragraph(NamedTuple):
     text: str
-    # What the text defines or stands under, shown before it.
+    # The headword or column header that the text belongs to, shown before it.
     term: str = ""
 
 
@@ -56,14 +56,14 @@ class Code(NamedTuple):
 
 
 class Table(NamedTuple):
-    """Cells that are surely under their heads. Every row is as wide as the heads, if it has any."""
+    """A table whose cells are aligned with its column headers, `heads`, if it has any."""
 
     heads: tuple[str, ...]
     rows: tuple[tuple[str, ...], ...]
 
 
 class Lines(NamedTuple):
-    """The heads and rows of a table as they stand, since its columns cannot be told apart."""
+    """A table's header and rows as plain lines, since its columns cannot be told apart."""
 
     heads: tuple[str, ...]
     rows: tuple[str, ...]
@@ -90,7 +90,7 @@ def layout_of(quote: Span, form: Form, context: Sequence[Span] = ()) -> list[Par
 
 
 def plain_text(parts: Sequence[Part]) -> str:
-    """On one line, for a model to read. A row comes first, and then what it stands under."""
+    """The parts on one line, for a model. A table row comes before its header and caption."""
     said: list[str] = []
     for part in parts:
         match part:
@@ -139,7 +139,7 @@ def _unquoted(span: Span) -> str:
 
 
 def _under_term(parts: list[Part], term: str) -> list[Part]:
-    """Puts the terms that the source defines there before the quote, if it leaves any unsaid."""
+    """Put the headwords of the quote's definition before the quote, if it omits any."""
     names = term_names(term)
     said = plain_text(parts).lower()
     if all(name.lower() in said for name in names):
@@ -228,7 +228,7 @@ def _delimited_row(row: str, context: list[str]) -> list[Part]:
 
 
 def _spaced_row(row: str, context: list[str]) -> list[Part]:
-    """Aligned only under a line of distinct periods, with exactly one figure for each."""
+    """A `Table` only if a header line has distinct periods, one for each figure. Else `Lines`."""
     label, figures = label_and_figures(row)
     dated = [number for number, line in enumerate(context) if YEAR.search(line)]
     if dated and figures:
@@ -261,12 +261,12 @@ def is_figure(cell: str) -> bool:
 
 @lru_cache(maxsize=1024)  # each row of a table is read again for every row below it
 def label_and_figures(row: str) -> tuple[str, list[str]]:
-    """Splits a row whose cells only spaces part, as in a PDF: 'Net sales $ 1,200 (35)'."""
+    """Split a row whose cells are separated only by spaces: 'Net sales $ 1,200 (35)'."""
     return _split_end(row, _FIGURE)
 
 
 def label_and_periods(head: str) -> tuple[str, list[str]]:
-    """Splits the head of such a table: '(Millions) 2018 2017'."""
+    """Split a header whose cells are separated only by spaces: '(Millions) 2018 2017'."""
     return _split_end(head, _PERIOD)
 
 

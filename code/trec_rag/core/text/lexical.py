@@ -42,7 +42,7 @@ def _analyzer() -> tantivy.TextAnalyzer:
 
 
 def normalized(text: str) -> str:
-    """Accents and ligatures in one spelling, whichever way they were typed."""
+    """The text in Unicode NFKC, so that accents and ligatures have one encoding."""
     return unicodedata.normalize("NFKC", text)
 
 
@@ -52,7 +52,7 @@ def stems(text: str) -> list[str]:
 
 
 def terms(text: str) -> list[str]:
-    """The stems of the words that carry meaning. 'WHO' does; 'who' does not."""
+    """The stems of the content words. An all-caps word such as 'WHO' is never a function word."""
     words = re.findall(r"[^\W_]+", normalized(text))
     content = [w for w in words if w.lower() not in FUNCTION_WORDS or (w[1:] and w.isupper())]
     return _analyzer().analyze(" ".join(content))
@@ -63,14 +63,14 @@ def query_terms(text: str) -> list[str]:
 
 
 @lru_cache(4096)
-def particulars(text: str) -> tuple[bool, frozenset[str]]:
-    """Whether it denies, and its figures. Sentences that differ in these say different things."""
+def negation_and_numbers(text: str) -> tuple[bool, frozenset[str]]:
+    """Whether the text has a negation, and its numbers. Similar sentences may differ in these."""
     return bool(_NEGATION.search(text)), frozenset(_FIGURE.findall(text))
 
 
 def conflict(one: str, other: str) -> bool:
-    """One denies and the other does not, or each gives a figure that the other lacks."""
-    (denies, figures), (denied, given) = particulars(one), particulars(other)
+    """Whether only one of the texts has a negation, or each has a number that the other lacks."""
+    (denies, figures), (denied, given) = negation_and_numbers(one), negation_and_numbers(other)
     return denies != denied or bool(figures - given and given - figures)
 
 

@@ -1,4 +1,4 @@
-"""A laid-out quote as Markdown, as HTML and as lines of text. The source's words stay text."""
+"""Renders a quote's layout as Markdown, HTML or plain lines, escaping markup in the source."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -15,7 +15,7 @@ _OPENS_BLOCK = re.compile(r"^(?=#+ |>|[-+*] |```|~~~)")
 
 
 class Cited(NamedTuple):
-    """A statement and what names its source. Several together are the rows of one table."""
+    """A statement and its citation. A sequence of several is the rows of one table."""
 
     parts: Sequence[Part]
     citation: str
@@ -23,7 +23,7 @@ class Cited(NamedTuple):
 
 class TextLine(NamedTuple):
     text: str
-    # What stands before it, and what its wrapped lines are indented past.
+    # A bullet or an indent before the text. Wrapped lines are indented by its width.
     marker: str = ""
     term: str = ""
     citation: str = ""
@@ -154,7 +154,7 @@ def _figure_columns(rows: Sequence[Sequence[str]]) -> set[int]:
 
 
 def text_lines(statements: Sequence[Cited], width: int) -> Iterator[TextLine]:
-    """A table that is wider than `width` is given a cell to a line."""
+    """The statements as plain lines. A table wider than `width` gets one line for each cell."""
     parts, citation = statements[0]
     for number, part in enumerate(parts, 1):
         end = citation if number == len(parts) else ""

@@ -19,7 +19,7 @@ _LENGTH = re.compile(
 _LOWER_LIMIT = re.compile(
     r"(?i)at least|minimum|or more$|(?<!no )(?<!not )more than|not? (?:less|fewer) than"
 )
-# No quote can be relied on to be shorter.
+# A quote may well be longer than this, so a lower word limit is read as "one statement".
 _FEWEST_WORDS = 20
 _OPEN = re.compile(
     r"(?i)\W*(?:please )?(?:why|how(?! (?:often|to|(?:do|can) i)\b)|what (?:are|have)|explain"
@@ -61,7 +61,7 @@ def requested_length(question: str) -> Length:
 
 
 def without_length(question: str) -> str:
-    """A scorer would look for the length in the passages."""
+    """The question without phrases like 'in 80 words', which a scorer would try to match."""
     rest = _LENGTH.sub(lambda found: "" if found["count"].lower() != "a" else found[0], question)
     return question if rest == question or not terms(rest) else " ".join(rest.split())
 
@@ -79,7 +79,10 @@ def asks_for_steps(question: str) -> bool:
 
 
 def summary_subject(question: str) -> set[str] | None:
-    """If it asks for a summary, the terms that say of what. There are none in 'this document'."""
+    """The terms that name what to summarize, or None if the question asks for no summary.
+
+    The set is empty if it names no subject, as in 'summarize this document'.
+    """
     rest, requests = _SUMMARY.subn("", _LENGTH.sub("", question))
     if not requests or re.match(r"(?i)what is an? ", question):
         return None
@@ -87,5 +90,5 @@ def summary_subject(question: str) -> set[str] | None:
 
 
 def asks_for_summary(question: str) -> bool:
-    """Of all the documents."""
+    """Whether the question asks for a summary of all the documents, with no particular subject."""
     return summary_subject(question) == set()

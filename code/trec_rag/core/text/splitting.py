@@ -1,4 +1,4 @@
-"""Cutting text into sentences and passages. Offsets never move, also in hard-wrapped text."""
+"""Splits text, even if hard-wrapped, into sentences and passages, as offsets into the original."""
 
 import re
 from bisect import bisect_right
@@ -136,7 +136,7 @@ def chunk(document: Document, max_characters: int, overlap_characters: int) -> l
 
 
 def _edges(document: Document, shortest: int) -> Iterator[int]:
-    """A passage is read under the heading at its start, so each section starts a new one."""
+    """Offsets that no passage crosses. Sections start one, as a passage gets a single heading."""
     text, edge = document.text, 0
     yield edge
     for start in [*(section.start for section in document.sections), len(text)]:

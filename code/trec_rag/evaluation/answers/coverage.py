@@ -244,7 +244,7 @@ def _ask(chat: Chat, cases: Sequence[Case]) -> list[Verdict]:
     claims = {f"C{number}": text for number, text in enumerate(cases[0].claims, 1)}
     items = {f"item_{number}": case.question for number, case in enumerate(cases, 1)}
     data = {"claims": claims, **items}
-    if size_of(data) > chat.room:
+    if size_of(data) > chat.max_data_bytes:
         raise BadReply("a topic's claims do not fit; raise evaluation.context_tokens")
     fields: dict[str, Any] = dict.fromkeys(items, (Covered, ...))
     reply = chat.ask(

@@ -106,7 +106,7 @@ def judge_run(
 
 def _ask(chat: Chat, pair: tuple[str, Document]) -> int:
     narrative, document = pair
-    fitting = (chat.room - size_of(narrative)) // WINDOW_CHARACTERS
+    fitting = (chat.max_data_bytes - size_of(narrative)) // WINDOW_CHARACTERS
     text = Windows(document).best(narrative, max(1, min(_MOST_WINDOWS, fitting)))
     return int(chat.ask(PROMPTS("grade"), {"narrative": narrative, "document": text}, Grade).grade)
 
