@@ -1,4 +1,4 @@
-"""A tool-calling loop's one turn: a model call, the tools that it names, and their results.
+"""One turn of a tool-calling loop: a model call, the tools that it names, and their results.
 
 The model calls tools natively, or else writes one call as JSON that keeps to a schema.
 """
@@ -75,12 +75,12 @@ def _lenient(row: Any, validate: Callable[[Any], Any]) -> Any:
         return ToolRefused(f"a row's {_first_fault(error)}")
 
 
-# A row that breaks its schema arrives as the error that says so.
+# A row that fails validation becomes a `ToolRefused`, so that the other rows can still be used.
 Rows = list[Annotated[T, WrapValidator(_lenient)]]
 
 
 def apply_rows(rows: Iterable[T], action: Callable[[T], object], errors: list[str]) -> int:
-    """How many rows were carried out. Why the others were not is added to `errors`."""
+    """Applies `action` to each row, and counts the successes. Refusals are added to `errors`."""
     done = 0
     for row in rows:
         try:
@@ -94,12 +94,12 @@ def apply_rows(rows: Iterable[T], action: Callable[[T], object], errors: list[st
 
 
 class ToolResult(NamedTuple):
-    # What the model is sent, and what the research's steps record.
+    # `shown` is sent to the model, and `summary` is recorded in the research's steps.
     shown: dict[str, object]
     summary: str
-    # It brought something that the agent did not have.
+    # Whether the call gave the agent something that it did not have.
     is_new: bool = False
-    # What was wrong with some of its rows. The others counted.
+    # The errors of the rows that were refused. The other rows were applied.
     errors: Sequence[str] = ()
 
 
@@ -110,7 +110,7 @@ Handlers = Mapping[str, Callable[[Any], ToolResult]]
 
 @dataclass
 class Conversation:
-    """It only ever grows at its end, so that a provider can cache the rest."""
+    """An agent's messages. They are only appended to, so that a provider can cache the prefix."""
 
     chat: Chat
     native: bool
@@ -119,16 +119,16 @@ class Conversation:
     task: Mapping[str, object]
     tools: Tools
     steps: list[Step]
-    # In JSON, a server that keeps to a schema is told that `evidence` holds only these.
+    # The valid citations. In JSON mode, the reply's schema limits `evidence` to these.
     citations: Callable[[], Sequence[str]]
-    # The latest turns in a row that brought nothing new.
+    # The number of consecutive turns, up to now, that brought nothing new.
     idle_turns: int = 0
     _history: list[Message] = field(default_factory=list)
     _ids: list[str] = field(default_factory=list)
 
     @property
-    def room_left(self) -> int:
-        """A provider's own fields are not counted: their size says little of their tokens."""
+    def bytes_left(self) -> int:
+        """The bytes left. Provider state is not counted, as its size says little of its tokens."""
         messages = self._messages()
         return self.chat.room - size_of(without_state(messages) if self.native else messages)
 
@@ -137,7 +137,7 @@ class Conversation:
 
     def turn(self, handlers: Handlers, most_calls: int = _MOST_CALLS_A_TURN) -> list[ToolResult]:
         """One model call, and its tool calls. Only the tools with a handler may be used now."""
-        if self.room_left < 0:
+        if self.bytes_left < 0:
             raise context_spent()
         most = min(most_calls, _MOST_CALLS_A_TURN)
         with outages_as_stops():
@@ -175,21 +175,24 @@ class Conversation:
             self._ids.append(calls[-1].id)
         message: Message = {"role": "assistant", "content": reply.text, **reply.state}
         if calls:
-            message["tool_calls"] = [self._as_sent_back(call) for call in calls[:most]]
+            message["tool_calls"] = [self._for_history(call) for call in calls[:most]]
         self._history.append(message)
         return calls
 
-    def _as_sent_back(self, call: ToolCall) -> Message:
-        """Providers refuse odd names and arguments, and a runaway one would fill the context."""
-        arguments = _json(call.arguments)
+    def _for_history(self, call: ToolCall) -> Message:
+        """The call for the history, without a bad name or bad or oversized arguments.
+
+        Providers refuse malformed calls, and oversized arguments would fill the context.
+        """
+        arguments = _arguments_json(call.arguments)
         function = {
             "name": call.name if call.name in self.tools else "unknown",
-            "arguments": arguments if len(arguments) < self.room_left * 2 // 3 else "{}",
+            "arguments": arguments if len(arguments) < self.bytes_left * 2 // 3 else "{}",
         }
         return {"id": call.id, "type": "function", "function": function, **call.state}
 
     def _as_json(self, allowed: Collection[str]) -> list[ToolCall]:
-        shape = _action(tuple((name, self.tools[name]) for name in allowed))
+        shape = _action_schema(tuple((name, self.tools[name]) for name in allowed))
         data = {**self.task, "history": self._history}
         instructions = f"{self.instructions}\n{PROMPTS('as_json')}"
         reply = self.chat.ask(instructions, data, shape, {"evidence": self.citations()})
@@ -198,7 +201,7 @@ class Conversation:
         return [ToolCall("", call["tool"], as_json(call["arguments"]))]
 
     def _carry_out(self, call: ToolCall, handlers: Handlers) -> ToolResult:
-        name, arguments = call.name[:60], _json(call.arguments)
+        name, arguments = call.name[:60], _arguments_json(call.arguments)
         label = name if name in self.tools else "unknown tool"
         with tracing.span(label, "TOOL", {"tool.name": label}) as span:
             try:
@@ -232,7 +235,7 @@ class Conversation:
 
 
 @cache
-def _action(tools: tuple[tuple[str, type[BaseModel]], ...]) -> type[BaseModel]:
+def _action_schema(tools: tuple[tuple[str, type[BaseModel]], ...]) -> type[BaseModel]:
     # Arguments are checked as a native call's are, so that a fault in them gets its own error.
     literal: Any = Literal
     unchecked: Any = SkipValidation
@@ -253,8 +256,8 @@ def _first_fault(error: ValidationError, whole: str = "") -> str:
     return f"{'.'.join(map(str, fault['loc'])) or whole}: {fault['msg']}"
 
 
-def _json(arguments: object) -> str:
-    """Some servers give arguments as an object, and some models write what is not JSON."""
+def _arguments_json(arguments: object) -> str:
+    """The arguments as a JSON object. Servers give text or an object, and bad JSON becomes {}."""
     try:
         parsed = json.loads(arguments) if isinstance(arguments, str) else arguments
     except (ValueError, RecursionError):

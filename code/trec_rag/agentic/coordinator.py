@@ -1,4 +1,4 @@
-"""A coordinator that tracks what is still needed, and the researchers that it sends after it.
+"""A coordinator that tracks the open needs, and the researchers to which it delegates them.
 
 Each step is a conversation of its own that offers one tool, so no step can be skipped or reordered.
 """
@@ -75,14 +75,14 @@ class Synthesize(BaseModel):
 
 
 class Coordinator:
-    """It names the needs. Then each round delegates the open ones, merges nuggets, and assesses."""
+    """Names the needs. Each round then delegates open ones, merges nuggets and assesses needs."""
 
     def __init__(self, services: AgentServices, state: ResearchState) -> None:
         self._services, self._state = services, state
         self._earlier_tasks: list[dict[str, object]] = []
 
     def lead(self, first_results: Mapping[str, object]) -> None:
-        """Returns if every need is answerable, and else raises why it stopped."""
+        """Returns if every need is answerable, and otherwise raises `Stop` with the reason."""
         try:
             self._step("name_needs", NameNeeds, self._state.name_needs, first_results)
             self._ensure_a_need()
@@ -150,9 +150,9 @@ class Coordinator:
         return tasks[:most]
 
     def _research(self, tasks: list[Task]) -> list[str]:
-        """The ids of the new nuggets. An outage is raised once all that was found is recorded."""
+        """Runs the tasks, and returns the new nuggets' ids. An outage is raised after recording."""
         services, state = self._services, self._state
-        # Shared out beforehand, so that no researcher's budget depends on another's speed.
+        # The calls are divided first, so that no researcher's budget depends on another's speed.
         calls = (services.budget.retrieval_calls - state.retrieval_calls) // max(1, len(tasks))
         researchers = [
             _Researcher(services, f"researcher {number}", task, calls)
@@ -199,7 +199,7 @@ class Coordinator:
         data: Mapping[str, object],
         new: Sequence[str] = (),
     ) -> None:
-        """Offers one tool, until it is called without a fault. `new` has the nuggets to judge."""
+        """Offers one tool, and retries a call that has errors. `new` lists the nuggets to judge."""
         services, state = self._services, self._state
         task = {"narrative": state.narrative, **data}
         task |= self._view(services.chat.room * 2 // 3 - size_of(task), new)
@@ -213,11 +213,11 @@ class Coordinator:
             results = talk.turn({tool: handler})
             state.update_statuses()
             succeeded = results and not any(result.errors for result in results)
-            if succeeded or state.used["coordinator_calls"] >= most or talk.room_left < 0:
+            if succeeded or state.used["coordinator_calls"] >= most or talk.bytes_left < 0:
                 return
 
     def _view(self, room: int, new: Sequence[str]) -> dict[str, object]:
-        """The state as the model sees it. What does not fit is the oldest and least vital."""
+        """The state as the model sees it. If it is too big, old and non-vital nuggets go first."""
         needs = [need.model_dump(exclude_defaults=True) for need in self._state.needs.values()]
         nuggets = self._state.live_nuggets[::-1]
         rows = []
@@ -244,24 +244,24 @@ class Report(BaseModel):
 
 
 class _Researcher:
-    """It shares nothing that changes with the others, so their order of finishing cannot matter."""
+    """Works on one task. Researchers share no mutable state, so their timing cannot matter."""
 
     def __init__(self, services: AgentServices, name: str, task: Task, retrievals: int) -> None:
         self._services, self._name, self.task = services, name, task
         self._retrieval_calls, self._done = retrievals, False
-        self.corpus = CorpusTools(services.searcher, services.page_room)
+        self.corpus = CorpusTools(services.searcher, services.page_bytes)
         self.used: Counter[str] = Counter()
         self.steps: list[Step] = []
         self.nuggets: list[Nugget] = []
 
     def work(self, need: Need, nuggets: Sequence[Nugget]) -> Stop | None:
-        """`nuggets` are those known so far. Gives the outage that cut it short, if any."""
+        """Researches the need, given the known `nuggets`. Returns any outage that ended it."""
         known = [nugget.text for nugget in nuggets if need.id in nugget.need_ids]
         brief: dict[str, object] = {
             "question": need.question,
             "facets": need.facets,
             "goal": self.task.goal,
-            "already_known": _fitted(known, self._services.page_room),
+            "already_known": _fitted(known, self._services.page_bytes),
         }
         tools: Tools = {**RETRIEVAL_TOOLS, "report": Report}
         citations = self.corpus.snippets.citations
@@ -297,12 +297,12 @@ class _Researcher:
                 return
 
     def _retrieval_tools(self) -> Handlers:
-        """Those that the budgets still allow."""
+        """The retrieval tools that the budgets still allow."""
         budget, used = self._services.budget, self.corpus.used
         if (
             self.used["tool_calls"] >= budget.researcher_tool_calls - 1
             or used.total() >= self._retrieval_calls
-            or self._talk.room_left < 2 * self._services.page_room
+            or self._talk.bytes_left < 2 * self._services.page_bytes
         ):
             return {}
         allowed = {

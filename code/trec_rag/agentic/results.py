@@ -1,4 +1,4 @@
-"""An agent's research as the fixed path's records, so that later stages know no difference."""
+"""Converts an agent's research to the ordinary pipeline's records, for the later stages."""
 
 from collections import defaultdict
 
@@ -18,14 +18,14 @@ from trec_rag.core.records.evidence import (
 )
 from trec_rag.core.records.research import Nugget, Quote, Research
 from trec_rag.core.records.retrieval import NARRATIVE_LANE, Lane, SearchResult
-from trec_rag.evidence_bundle.quotes import leans_on_previous
+from trec_rag.evidence_bundle.quotes import depends_on_previous
 from trec_rag.planning.stage import heading_for
 from trec_rag.rag import repair
 from trec_rag.ranking.calibration import calibrate
 from trec_rag.runner.stage import Stage
 
 # What a vital nugget adds to its quotes' scores, in calibrated logits.
-_VITAL_WORTH = 2.0
+_VITAL_BONUS = 2.0
 
 
 def searches(research: Research) -> SearchResult:
@@ -33,7 +33,7 @@ def searches(research: Research) -> SearchResult:
 
 
 def evidence(research: Research, scorer: Scorer) -> Evidence:
-    """A group for each need. The narrative's holds the nuggets that serve none."""
+    """Makes a group for each need. The narrative's group has the nuggets that serve no need."""
     topic = research.search.topic
     lanes = [Lane(id=NARRATIVE_LANE, text=topic.narrative, facet=topic.narrative)]
     for need in research.needs:
@@ -56,7 +56,7 @@ def _group(lane: Lane, research: Research, scorer: Scorer) -> Group:
     findings = []
     for quote, logit, passage_logit in zip(quotes, logits, passage_logits, strict=True):
         cluster, nugget = quotes[quote]
-        bonus = _VITAL_WORTH if nugget.importance == "vital" else 0.0
+        bonus = _VITAL_BONUS if nugget.importance == "vital" else 0.0
         finding = Finding(
             span=quote.span,
             passage_id=quote.passage_id,
@@ -64,7 +64,7 @@ def _group(lane: Lane, research: Research, scorer: Scorer) -> Group:
             logit=logit,
             score=round(logit / 2 + passage_logit / 2 + bonus, 3),
             cluster=cluster,
-            standalone=not leans_on_previous(quote.span.sentence),
+            standalone=not depends_on_previous(quote.span.sentence),
         )
         findings.append(finding)
     return Group(lane=lane, findings=tuple(sorted(findings, key=lambda found: -found.score)))
@@ -90,14 +90,14 @@ def claims(research: Research) -> Claims:
 
 
 def cited_documents(research: Research, *, orderings: tuple[Ordering, ...]) -> Submission:
-    """By use in a draft, then vital nuggets, needs served, nuggets, and id."""
+    """Selects the quoted documents, ranked by use in a draft, vital nuggets, needs, nuggets, id."""
     supplied: dict[str, list[Nugget]] = defaultdict(list)
     for nugget in research.live_nuggets:
         for id in {quote.span.document_id for quote in nugget.quotes}:
             supplied[id].append(nugget)
     drafted = {id for need in research.needs for id in need.draft_nugget_ids}
 
-    def place(id: str) -> tuple[bool, int, int, int, str]:
+    def sort_key(id: str) -> tuple[bool, int, int, int, str]:
         own = supplied[id]
         unused = not research.draft and drafted.isdisjoint(nugget.id for nugget in own)
         vital = sum(nugget.importance == "vital" for nugget in own)
@@ -109,7 +109,7 @@ def cited_documents(research: Research, *, orderings: tuple[Ordering, ...]) -> S
             Selection(document_id=id, selected=id in supplied, reason=reasons[id in supplied])
             for id in research.search.bodies
         ),
-        orderings=dict.fromkeys(orderings, tuple(sorted(supplied, key=place))),
+        orderings=dict.fromkeys(orderings, tuple(sorted(supplied, key=sort_key))),
     )
 
 

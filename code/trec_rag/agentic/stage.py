@@ -52,7 +52,7 @@ def research(
     )
     searcher = PassageSearcher(topic, corpus, documents_per_query, rank)
     services = AgentServices(chat, tools == "native", searcher, budget)
-    state = ResearchState(topic.narrative, CorpusTools(searcher, services.page_room))
+    state = ResearchState(topic.narrative, CorpusTools(searcher, services.page_bytes))
     agent: Coordinator | WriterAgent = Coordinator(services, state)
     if mode == "writer":
         agent = WriterAgent(services, state, maximum_words, headings)
@@ -63,7 +63,7 @@ def research(
         except Stop as early:
             stop = early
         span.set({"agent.stop_reason": stop.reason})
-    # What the user's own cap allowed is a result. What an empty balance left is not.
+    # At the user's own spending cap, any nuggets found are a result. A blocked account is an error.
     cause = stop.cause
     if isinstance(cause, AccountBlocked) or (isinstance(cause, Halt) and not state.nuggets):
         raise cause

@@ -40,7 +40,7 @@ class AgentServices:
     budget: AgentBudgetConfig
 
     @property
-    def page_room(self) -> int:
+    def page_bytes(self) -> int:
         return self.chat.room // _PAGES_A_PROMPT
 
     def conversation(
@@ -85,7 +85,7 @@ class Assessment(BaseModel):
 
 
 class ResearchState:
-    """All that was done and found. It is kept whatever stops the agent."""
+    """The needs, nuggets and steps so far. They are kept however the agent stops."""
 
     def __init__(self, narrative: str, corpus_tools: CorpusTools) -> None:
         self.narrative = narrative
@@ -94,7 +94,7 @@ class ResearchState:
         self.draft: list[Sentence] = []
         self.steps: list[Step] = []
         self.used: Counter[str] = Counter()
-        # The leading agent's, and then each researcher's.
+        # The lead agent's tools come first, and then each researcher's.
         self.corpus_tools = [corpus_tools]
         self._nuggets_issued = 0
 
@@ -107,7 +107,7 @@ class ResearchState:
         return sum(tools.used.total() for tools in self.corpus_tools)
 
     def count_call(self, counter: str, most: int) -> None:
-        """Before each model call of the leading agent. Raises `Stop` if none is left."""
+        """Counts the lead agent's next model call, or raises `Stop` if none is left."""
         if self.used[counter] >= most:
             raise budget_spent("coordinator_calls")
         self.used[counter] += 1
@@ -118,13 +118,13 @@ class ResearchState:
         return ToolResult({}, f"{count} needs", errors=errors)
 
     def add_need(self, new: NewNeed) -> None:
-        question, words = without_handles(new.question), _words(new.narrative_words)
-        if not (question and words.strip() and words in _words(self.narrative)):
+        question, words = without_handles(new.question), _normalized(new.narrative_words)
+        if not (question and words.strip() and words in _normalized(self.narrative)):
             wanted = "a question, and words copied from the narrative"
             raise ToolRefused(f"'{question[:40]}' needs {wanted}")
         if len(self.needs) >= _MOST_NEEDS:
             raise ToolRefused(f"there may be at most {_MOST_NEEDS} needs")
-        if all(_words(question) != _words(need.question) for need in self.needs.values()):
+        if all(_normalized(question) != _normalized(need.question) for need in self.needs.values()):
             id, facets = (
                 f"R{len(self.needs) + 1}",
                 tuple(filter(None, map(without_handles, new.facets))),
@@ -133,9 +133,9 @@ class ResearchState:
             self.needs[id] = Need(id=id, question=question, words=said, facets=facets)
 
     def add_nugget(self, found: Nugget) -> str | None:
-        """Its id, unless it only repeats one that is there, which then gains its evidence."""
+        """Adds a nugget and returns its id, or merges it into a duplicate and returns None."""
         for id, known in self.nuggets.items():
-            if _words(known.text) == _words(found.text):
+            if _normalized(known.text) == _normalized(found.text):
                 self._extend(id, quotes=found.quotes, need_ids=found.need_ids)
                 return None
         self._nuggets_issued += 1
@@ -144,7 +144,7 @@ class ResearchState:
         return id
 
     def judge(self, verdict: Verdict, new: Iterable[str]) -> None:
-        """Only a new nugget may be dropped. An older one can be superseded."""
+        """Applies a verdict. Only a new nugget may be dropped. An older one can be superseded."""
         nugget = self._nugget(verdict.nugget)
         if not verdict.keep:
             named = (id for n in self.nuggets.values() for id in (n.superseded_by, *n.contradicts))
@@ -178,7 +178,7 @@ class ResearchState:
         self.needs[need.id] = need.model_copy(update=update)
 
     def update_statuses(self) -> None:
-        """Makes each need's status and draft true to the live nuggets."""
+        """Makes each need's status and draft consistent with the live (unsuperseded) nuggets."""
         live = {nugget.id for nugget in self.live_nuggets}
         for id, need in self.needs.items():
             own = [nugget for nugget in self.live_nuggets if id in nugget.need_ids]
@@ -202,12 +202,12 @@ class ResearchState:
         return self.nuggets[id]
 
     def _extend(self, id: str, **more: Iterable[object]) -> None:
-        """Adds to each named field of a nugget what it lacks."""
+        """Appends the given values to each named field of a nugget, without duplicates."""
         old = self.nuggets[id]
         update = {key: tuple(dict.fromkeys([*getattr(old, key), *more[key]])) for key in more}
         self.nuggets[id] = old.model_copy(update=update)
 
 
-def _words(text: str) -> str:
-    """For comparing words, whatever their case and punctuation. A figure keeps its sign."""
+def _normalized(text: str) -> str:
+    """The text without case and punctuation, for comparing. A number keeps its sign."""
     return " ".join(re.findall(r"[-−+<>](?=\d)|[^\W_]+", text.casefold()))

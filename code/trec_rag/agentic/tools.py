@@ -36,7 +36,7 @@ from trec_rag.core.text.splitting import sentence_ranges
 from trec_rag.passage_search.stage import retrieve
 
 _CITATION = re.compile(r"(S\d{1,6})(?:\.(\d{1,6})(?:[-–](\d{1,6}))?)?")
-_TYPED = re.compile(r"\s*\[S\d+(?:[.,;–-] ?S?\d+)*\]")
+_TYPED_HANDLES = re.compile(r"\s*\[S\d+(?:[.,;–-] ?S?\d+)*\]")
 
 # The snippets of a page, and how many of a search's may be from one document.
 PAGE, _PER_DOCUMENT = 10, 2
@@ -62,10 +62,10 @@ RETRIEVAL_TOOLS: Tools = {"search": Search, "more_snippets": MoreSnippets}
 
 
 class CorpusTools:
-    """One agent's view of the corpus. A page of results takes at most `room` bytes."""
+    """One agent's view of the corpus. A page takes at most `page_bytes`, or has one snippet."""
 
-    def __init__(self, searcher: "PassageSearcher", room: int) -> None:
-        self._searcher, self._room = searcher, room
+    def __init__(self, searcher: "PassageSearcher", page_bytes: int) -> None:
+        self._searcher, self._page_bytes = searcher, page_bytes
         self.snippets = Snippets()
         self.queries: list[str] = []
         self.used: Counter[str] = Counter()
@@ -73,14 +73,14 @@ class CorpusTools:
         self._rankings: dict[tuple[str, str], list[Passage]] = {}
 
     def search_narrative(self) -> ToolResult:
-        """Every agent starts from the results for the untouched narrative, whatever its length."""
+        """Searches for the whole narrative, however long. Every agent starts from these results."""
         with outages_as_stops():
             return self._search(self._searcher.topic.narrative)
 
     def retrieve(self, call: Search | MoreSnippets) -> ToolResult:
         if isinstance(call, MoreSnippets):
             return self._more_snippets(call)
-        query = _checked(call.query)
+        query = _checked_query(call.query)
         self.used["searches"] += 1
         return self._search(query)
 
@@ -98,7 +98,7 @@ class CorpusTools:
 
     def _more_snippets(self, call: MoreSnippets) -> ToolResult:
         id = self.snippets.get(call.snippet.partition(".")[0].strip()).span.document_id
-        focus = _checked(call.focus)
+        focus = _checked_query(call.focus)
         if (id, focus) not in self._rankings:
             ranked = self._searcher.within(id, self._bodies[id], focus)
             self._rankings[id, focus] = [p for p in ranked if p.id not in self.snippets.handles]
@@ -112,7 +112,7 @@ class CorpusTools:
         return result
 
     def _page(self, passages: Sequence[Passage]) -> tuple[ToolResult, int]:
-        """The page, and how many of the passages it accounts for."""
+        """A page of results, and how many of the passages it shows or lists as already shown."""
         bodies = {p.document_id: self._bodies[p.document_id] for p in passages[:PAGE]}
         documents = self._searcher.corpus.documents(bodies)
         rows: list[object] = []
@@ -123,7 +123,7 @@ class CorpusTools:
                 continue
             snippet = Snippet(passage, documents[passage.document_id])
             row = snippet.shown(self.snippets.next_handle)
-            if rows and size_of([*rows, row]) > self._room:
+            if rows and size_of([*rows, row]) > self._page_bytes:
                 break
             self.snippets.add(snippet)
             rows.append(row)
@@ -132,7 +132,7 @@ class CorpusTools:
         return ToolResult(dict(shown), summary, is_new=bool(rows)), len(rows) + len(seen)
 
 
-def _checked(query: str) -> str:
+def _checked_query(query: str) -> str:
     if not 0 < len(query.strip()) <= _LONGEST_QUERY:
         raise ToolRefused(f"give a query of 1 to {_LONGEST_QUERY} characters")
     return " ".join(query.split())
@@ -140,7 +140,7 @@ def _checked(query: str) -> str:
 
 @dataclass
 class PassageSearcher:
-    """Shared by a topic's agents. What it gives never depends on who asked first."""
+    """A cached search that a topic's agents share. No result depends on who asked first."""
 
     topic: Topic
     corpus: Corpus
@@ -204,11 +204,11 @@ class Snippet:
 
 
 class Snippets:
-    """All that one agent has been shown."""
+    """The snippets that one agent has been shown."""
 
     def __init__(self) -> None:
         self._by_handle: dict[str, Snippet] = {}
-        # By the passage's id.
+        # Maps a passage's id to its handle.
         self.handles: dict[str, str] = {}
 
     @property
@@ -220,7 +220,7 @@ class Snippets:
         return {snippet.id: snippet.span for snippet in self._by_handle.values()}
 
     def citations(self) -> list[str]:
-        """Each snippet's and each sentence's."""
+        """The citation of each snippet and of each of its sentences: S1, S1.1, S1.2 and so on."""
         return [
             f"{handle}.{number}" if number else handle
             for handle, snippet in self._by_handle.items()
@@ -250,7 +250,7 @@ class Snippets:
         return snippet.quote(first, last)
 
     def quotes(self, citations: Iterable[str], errors: list[str]) -> tuple[Quote, ...]:
-        """Those that resolve. Why the others do not is added to `errors`."""
+        """The quotes for the valid citations. Each invalid one adds a message to `errors`."""
         found: list[Quote] = []
         parts = (part for each in citations for part in re.split("[,;]", each))
         apply_rows(parts, lambda citation: found.append(self._resolve(citation)), errors)
@@ -259,4 +259,6 @@ class Snippets:
 
 def without_handles(text: str) -> str:
     """A model's sentence on one line, without the handles that it typed into it."""
-    return "" if _CITATION.fullmatch(text.strip()) else " ".join(_TYPED.sub("", text).split())
+    return (
+        "" if _CITATION.fullmatch(text.strip()) else " ".join(_TYPED_HANDLES.sub("", text).split())
+    )

@@ -1,4 +1,4 @@
-"""The writer: one agent that makes a brief, reads, writes, and reviews its answer once."""
+"""The writer: one agent that names the needs, searches, writes, and reviews its answer once."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -65,7 +65,7 @@ class WriterAgent:
         self._reviewed = False
 
     def lead(self, first_results: Mapping[str, object]) -> None:
-        """Returns if it read what it wanted to, wrote and reviewed, and else raises why not."""
+        """Returns if the agent finished reading, wrote and reviewed. Otherwise it raises `Stop`."""
         state, citations = self._state, self._corpus.snippets.citations
         form = {"most_words": self._most_words, "headings": self._headings}
         task = {"narrative": state.narrative, **form, **first_results}
@@ -78,7 +78,7 @@ class WriterAgent:
         self._talk = self._services.conversation("writer", task, tools, state.steps, citations)
         for _ in range(_TRIES):
             if not state.needs:
-                self._turn({"name_needs": self._brief})
+                self._turn({"name_needs": self._name_needs})
         if not state.needs:
             raise Stop("no progress", "the model made no brief")
         cut_short = self._read()
@@ -94,7 +94,7 @@ class WriterAgent:
             raise cut_short or Stop("no progress", "the model gave no review")
 
     def _read(self) -> Stop | None:
-        """Until the model writes. Gives what ended it otherwise."""
+        """Lets the model search until it writes. Returns a `Stop` if something ended that early."""
         budget = self._services.budget
         tools: Handlers = {**dict.fromkeys(RETRIEVAL_TOOLS, self._retrieve), "write": self._write}
         self._talk.idle_turns = 0
@@ -119,7 +119,7 @@ class WriterAgent:
         if self._state.retrieval_calls >= self._services.budget.retrieval_calls:
             return budget_spent("retrieval_calls")
         # The answer stays in the conversation for its review.
-        if self._talk.room_left < 2.5 * self._services.page_room:
+        if self._talk.bytes_left < 2.5 * self._services.page_bytes:
             return context_spent()
         return None
 
@@ -127,7 +127,7 @@ class WriterAgent:
         self._state.count_call("writer_calls", self._services.budget.coordinator_calls)
         self._talk.turn(handlers)
 
-    def _brief(self, call: NameNeeds) -> ToolResult:
+    def _name_needs(self, call: NameNeeds) -> ToolResult:
         result = self._state.name_needs(call)
         result.shown["needs"] = {id: need.question for id, need in self._state.needs.items()}
         return result
@@ -168,7 +168,7 @@ class WriterAgent:
         return Sentence(text=line.text, citations=tuple(cited))
 
     def _replace_nuggets(self, cited: list[_Line]) -> None:
-        """Each cited sentence is a nugget, in place of those of any earlier answer."""
+        """Makes each cited sentence a nugget, replacing the nuggets of any earlier answer."""
         self._state.nuggets.clear()
         for text, quotes, need in cited:
             needs = (need,) if need in self._state.needs else ()
@@ -180,11 +180,11 @@ class WriterAgent:
         result = self._write(call) if call.items else ToolResult({}, "kept as it was")
         state, errors = self._state, list(result.errors)
 
-        def meet(id: str) -> None:
+        def mark_answerable(id: str) -> None:
             own = [nugget for nugget in state.nuggets.values() if id in nugget.need_ids]
             draft, ids = " ".join(each.text for each in own), [each.id for each in own]
             state.assess(Assessment(need=id, status="answerable", draft=draft, nuggets=ids))
 
-        apply_rows(call.met, meet, errors)
+        apply_rows(call.met, mark_answerable, errors)
         self._reviewed = True
         return result._replace(errors=errors)

@@ -1,1 +1,1 @@
-"""Clusters of spans become claims."""
+"""Turning clusters of spans into claims."""

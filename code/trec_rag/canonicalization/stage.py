@@ -1,4 +1,4 @@
-"""Claims: each cluster's clearest sentence, or a chat model's wording, with its spans."""
+"""Claims: a sentence quoted from each cluster, or a chat model's wording, with their spans."""
 
 from collections import defaultdict
 from itertools import accumulate

@@ -1,1 +1,1 @@
-"""Passages become exact spans, and all of a topic's findings one record."""
+"""Selecting spans from passages, and bundling all of a topic's results in one record."""

@@ -1,4 +1,4 @@
-"""What could be quoted for a lane: the candidates of its passages, less spam and other subjects."""
+"""A lane's candidate quotes, from those of its passages that are on its subject and not spam."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -19,7 +19,7 @@ _CLAUSE = re.compile(r"\S.*?(?:[;:,](?=\s)|$)", re.DOTALL)
 # In plain text, a heading's underline runs into the sentence below it.
 _UNDERLINE = re.compile(r"[-=~^_*]{4,}\s+")
 _WORD = re.compile(r"\S+")
-_LEANS = re.compile(
+_ANAPHORIC_OPENING = re.compile(
     r"(?i)\W*(?:(?:in|for|by|with|at|on|as|after|under|all|both|(?:each|one|some|most|many) of) )?"
     r"(?:it(?! (?:is|was)(?: \w+){1,3} (?:to|that)\b)|its|they|their|he|she|his|her|this|these"
     r"|that|those|such|the (?:latter|former|same|other)|however|but|yet|thus|hence|therefore"
@@ -29,7 +29,7 @@ _LEANS = re.compile(
 
 # The answer is looked for in this many passages, and in this many more for each side of a
 # comparison, and for the definition of an identifier.
-_LEADING, _FURTHER = 5, 2
+_LEADING_PASSAGES, _EXTRA_PASSAGES = 5, 2
 
 
 class CandidateQuote(NamedTuple):
@@ -41,13 +41,13 @@ class CandidateQuote(NamedTuple):
 
     @property
     def term(self) -> str:
-        """What its section defines, if anything."""
+        """The word or identifier that the quote's section defines, or the empty string."""
         section = self.document.section_at(self.candidate.start)
         return section.heading if section.is_term else ""
 
     @property
-    def under_headings(self) -> str:
-        """A sentence often leaves its subject to its document's name, title and heading."""
+    def text_with_headings(self) -> str:
+        """The quote after its file name, title and heading, which often give its subject."""
         document, text = self.document, self.candidate.text
         heading = document.section_at(self.candidate.start).heading
         names = dict.fromkeys([document.file_words, document.title[:200], heading[:200]])
@@ -69,7 +69,7 @@ class LaneQuotes(NamedTuple):
 
 
 class QuoteFinder:
-    """Each page is judged, and each passage split, once for all of a topic's lanes."""
+    """Finds quotes. Spam checks and passage splits are cached across a topic's lanes."""
 
     def __init__(self, documents: Mapping[str, Document]) -> None:
         self._documents = documents
@@ -77,14 +77,14 @@ class QuoteFinder:
         self._candidates = cache(self._split)
 
     def quotes(self, result: LaneResult, most: int) -> LaneQuotes:
-        """From the best passages down, each wording once."""
+        """About `most` distinct quotes, from the best passages down. Leading ones give all."""
         clean = [each for each in result.passages if not self._is_spam(each.document_id)]
         passages = self._on_subject(clean or list(result.passages), result.names)
         sides = sides_of(result.names)
-        leading = passages[:_LEADING]
+        leading = passages[:_LEADING_PASSAGES]
         for side in sides:
             own = [each for each in passages if each.document_id in side.documents]
-            leading += [each for each in own[:_FURTHER] if each not in leading]
+            leading += [each for each in own[:_EXTRA_PASSAGES] if each not in leading]
         compares = bool(sides) or len(years_in(result.lane.text)) > 1
         quotes: dict[tuple[str, str, str], CandidateQuote] = {}
         for passage in dict.fromkeys([*leading, *passages]):
@@ -92,7 +92,7 @@ class QuoteFinder:
                 break
             document = self._documents[passage.document_id]
             for candidate, readability in self._candidates(document.id, passage.start, passage.end):
-                # Under another heading, or for another side or year, the same words say more.
+                # The same words are kept again under another heading, or in a compared document.
                 wording = " ".join(re.findall(r"\w+|[-+−<>](?=\d)", candidate.text.casefold()))
                 heading = document.section_at(candidate.start).heading.casefold()
                 key = wording, heading, document.id if compares else ""
@@ -102,7 +102,7 @@ class QuoteFinder:
             for each in quotes.values()
             if each.term and defines_identifier(result.lane.text, each.term)
         )
-        leading += [each for each in list(defining)[:_FURTHER] if each not in leading]
+        leading += [each for each in list(defining)[:_EXTRA_PASSAGES] if each not in leading]
         return LaneQuotes(list(quotes.values()), leading, sides)
 
     def _split(self, document_id: str, start: int, end: int) -> list[tuple[Candidate, float]]:
@@ -115,7 +115,7 @@ class QuoteFinder:
         ]
 
     def _on_subject(self, passages: list[Passage], names: tuple[Name, ...]) -> list[Passage]:
-        """Those with at least half of the best share of the subject, or about one of its sides."""
+        """The passages with at least half the best subject match, or about a compared name."""
         compared = {id for side in sides_of(names) for id in side.documents}
         shares = [
             subject_share(names, id, self._documents[id].text[start:end])
@@ -130,7 +130,7 @@ class QuoteFinder:
 
 
 def without_overlaps(quotes: list[CandidateQuote], rows: Iterable[int]) -> list[int]:
-    """Without the rows that overlap an earlier one."""
+    """Drops each row whose quote overlaps that of a row already kept."""
     taken: list[int] = []
     for row in rows:
         if not any(quotes[row].overlaps(quotes[other]) for other in taken):
@@ -139,7 +139,7 @@ def without_overlaps(quotes: list[CandidateQuote], rows: Iterable[int]) -> list[
 
 
 def candidates(document: Document, start: int, end: int) -> list[Candidate]:
-    """The sentences and structures of `start:end`. They may overlap, and reach outside it."""
+    """The sentences and structures in `start:end`. They may overlap, and extend beyond it."""
     text, structures = document.text, structures_in(document, start, end)
     found: list[Candidate] = []
     previous = None
@@ -158,16 +158,16 @@ def candidates(document: Document, start: int, end: int) -> list[Candidate]:
     return structures + found
 
 
-def leans_on_previous(sentence: str) -> bool:
-    """It opens with a pronoun or a connective."""
-    return bool(_LEANS.match(sentence))
+def depends_on_previous(sentence: str) -> bool:
+    """Whether the sentence opens with a pronoun or a connective."""
+    return bool(_ANAPHORIC_OPENING.match(sentence))
 
 
 def _sentence(document: Document, start: int, end: int, previous: Candidate | None) -> Candidate:
-    """Its context is the run of sentences that it leans on, as far as that is short."""
+    """A candidate whose context is the preceding sentences it depends on, within a word limit."""
     said, section = " ".join(document.text[start:end].split()), document.section_at(start)
     own = Candidate(start, end, with_term(said, section.heading if section.is_term else ""))
-    if not previous or not leans_on_previous(said):
+    if not previous or not depends_on_previous(said):
         return own
     between = document.text[previous.end : start]
     if between.strip() or document.section_at(previous.start) != section:
@@ -178,7 +178,7 @@ def _sentence(document: Document, start: int, end: int, previous: Candidate | No
 
 
 def _parts(text: str, sentence: Range) -> list[Range]:
-    """The sentence, or else its clauses and words packed greedily."""
+    """The sentence, or if it is too long, its clauses and words packed greedily into parts."""
     if len(text[slice(*sentence)].split()) <= _MOST_WORDS:
         return [sentence]
     parts: list[Range] = []

@@ -35,47 +35,47 @@ WEIGHTS_FILE = Path(__file__).with_name("weights.json")
 WEIGHTS = json.loads(WEIGHTS_FILE.read_bytes())
 
 # The reader's margin for text that it did not read: about that of text with no answer.
-_UNREAD = -10.0
-# The question sets have no reference works, so these odds for a definition are set by hand.
+_UNREAD_MARGIN = -10.0
+# The training sets have no reference manuals, so the odds factors for definitions are set by hand.
 _DEFINITION_ODDS, _UNDER_TERM_ODDS = 500, 100
-# The power of a quote's odds of stating a nugget by which coverage is weighed.
+# Coverage gains are multiplied by a quote's odds of stating a nugget, raised to this power.
 _ODDS_POWER = 0.3
 
-# The question sets have few shorter questions, so nothing is concluded from shortness.
-_USUAL_WORDS = 8
-_KEYWORDS = 2
+# The training sets have few questions shorter than this, so the length feature is clipped here.
+_LEAST_QUESTION_WORDS = 8
+_KEYWORD_QUERY_TERMS = 2
 
-# From this logit, a passage is nearer an answer than it is unrelated.
+# Above this logit, a passage is more like an answer than like unrelated text.
 _RELEVANT = (ANSWERED + UNRELATED) / 2
 # Where the wording does not tell, a question is open if this many documents are relevant.
 _MANY_DOCUMENTS = 5
 # "What…" asks for a fact if the reader can answer it in this many words.
-_FACT_WORDS = 4
-# A fact gets this many quotes at most, each with at least this share of the best one's odds.
-_FOR_A_FACT, _LEAST_LEAD_ODDS = 3, 0.01
+_FACTOID_WORDS = 4
+# A factoid answer has at most this many quotes, each with at least this share of the lead's odds.
+_MOST_FACTOID_QUOTES, _LEAST_LEAD_ODDS = 3, 0.01
 # Below this share, a quote must also have one of the question's words other than its names.
 _CLOSE_ODDS = 0.2
-# Against the odds of the lane's best quote, had no other document agreed with it.
+# The least nugget odds, relative to a quote with the lane's best scores and no agreement.
 _LEAST_NUGGET_ODDS = 0.5
 # After the lead, a quote must probably be a statement, and have this cosine to the lane.
 _LEAST_QUALITY, _LEAST_COSINE = 0.5, 0.2
 
 
 class LeadFeatures(NamedTuple):
-    """Of each quote, for its being the answer."""
+    """The features that predict which quote is the answer. Each has a value for every quote."""
 
-    # The cross-encoder's, on the quote under its title and heading, and on its passage.
+    # The cross-encoder's logits for the quote with its title and heading, and for its passage.
     logit: Scores
     passage_logit: Scores
     # The reader's log-odds of the best answer within the quote, against there being none,
-    # where they are positive.
+    # clipped below at 0.
     margin: Scores
     # The share of the question's years that the document's title or file name gives.
     year: Scores
 
 
 class NuggetFeatures(NamedTuple):
-    """Of each quote, for its stating a nugget. The first two count down from the lane's best."""
+    """The features that predict a nugget in a quote. The first two are relative to the best."""
 
     logit: Scores
     passage_score: Scores
@@ -84,14 +84,14 @@ class NuggetFeatures(NamedTuple):
 
 
 class AnswerFeatures(NamedTuple):
-    """Of a lane, for its being answered at all."""
+    """The features that predict whether a lane is answered at all."""
 
-    # The best among the leading passages.
+    # The highest logit and reader margin among the leading passages.
     passage_logit: float
     margin: float
     # The log of the number of the lane's words, since no passage meets all of a long question.
     length: float
-    # 1 if no leading passage has one of the lane's names, and the best is about someone else.
+    # 1 if no leading passage has one of the lane's names, and the lead's source is about another.
     other_subject: float
 
 
@@ -125,7 +125,7 @@ class LaneRanking:
         self.leading = [n for n, each in enumerate(quotes) if each.passage in found.leading] or [0]
         others = islice(self.by_coverage(np.ones(len(quotes), bool), []), shortlist)
         self.scored = sorted({*self.leading, *others})
-        pairs = [(self.question, quotes[row].under_headings) for row in self.scored]
+        pairs = [(self.question, quotes[row].text_with_headings) for row in self.scored]
         self.logits = np.full(len(quotes), UNRELATED)
         self.logits[self.scored] = calibrated(scorer.score(pairs))
         self.nugget_features = self.nugget_features._replace(logit=self.logits - self.logits.max())
@@ -164,7 +164,7 @@ class LaneRanking:
 
     @property
     def missing_years(self) -> list[str]:
-        texts = " ".join(self.quotes[row].under_headings for row in self.leading)
+        texts = " ".join(self.quotes[row].text_with_headings for row in self.leading)
         return [year for year in years_in(self.question) if year not in texts]
 
     @property
@@ -172,17 +172,17 @@ class LaneRanking:
         source = self.quotes[self.lead].document
         return AnswerFeatures(
             passage_logit=self.passage_logits[self.leading].max(),
-            margin=max(self.margins.max(), _UNREAD),
-            length=np.log(max(len(self.question.split()), _USUAL_WORDS)),
+            margin=max(self.margins.max(), _UNREAD_MARGIN),
+            length=np.log(max(len(self.question.split()), _LEAST_QUESTION_WORDS)),
             other_subject=bool(self.missing_names) and has_other_subject(source, self.question),
         )
 
     @property
     def is_answered(self) -> bool:
         lead, asked = self.quotes[self.lead], set(terms(self.question))
-        # The scorer has learnt neither table rows nor bare keywords, so there the words decide.
-        is_look_up = lead.candidate.form == "row" or len(asked) <= _KEYWORDS
-        if is_look_up and asked and asked.issubset(terms(lead.under_headings)):
+        # The scorer was not trained on table rows or bare keywords, so there a term match suffices.
+        is_look_up = lead.candidate.form == "row" or len(asked) <= _KEYWORD_QUERY_TERMS
+        if is_look_up and asked and asked.issubset(terms(lead.text_with_headings)):
             return True
         return bool(_predict("answered", self.answer_features) >= WEIGHTS["answered"]["threshold"])
 
@@ -196,8 +196,8 @@ class LaneRanking:
         return self._coverage.order(odds * self._qualities * allowed, self._similarity, chosen)
 
     def _read(self, reader: Reader) -> tuple[Scores, Scores]:
-        """For each quote, the margin of the best answer that starts in it, and its words."""
-        margins, words = np.full(len(self.quotes), _UNREAD), np.zeros(len(self.quotes))
+        """For each quote, the margin and word count of the best answer that starts in it."""
+        margins, words = np.full(len(self.quotes), _UNREAD_MARGIN), np.zeros(len(self.quotes))
         texts = self._leading_texts
         read = reader.read([(self.question, text) for text in texts.values()])
         extracts = dict(zip(texts, read, strict=True))
@@ -206,7 +206,7 @@ class LaneRanking:
             text, found = texts[passage], extracts[passage]
             starts = found.starts + (passage.end - len(text))
             inside = np.flatnonzero((starts >= candidate.start) & (starts < candidate.end))
-            # In a list that no sentence announces, the answer is one item's.
+            # If a list's span has no lead-in, an answer in it belongs to one item, not the list.
             if len(inside) and not (candidate.form == "list" and candidate.context):
                 best = inside[found.margins[inside].argmax()]
                 margins[row] = found.margins[best]
@@ -214,15 +214,15 @@ class LaneRanking:
         return margins, words
 
 
-def is_open(ranking: LaneRanking, is_facet: bool) -> bool:
-    """Whether it wants many facts, and not one. One facet among several usually does."""
+def is_open_ended(ranking: LaneRanking, is_facet: bool) -> bool:
+    """Whether the lane asks for many facts rather than one. One facet of several usually does."""
     asked, row = ranking.result.lane.facet, ranking.lead
     if requests.is_worded_as_fact(asked):
         return False
     if is_facet or requests.is_worded_openly(asked):
         return True
     is_looked_up = ranking.quotes[row].term or ranking.quotes[row].candidate.form != "sentence"
-    is_short = ranking.margins[row] > 0 and ranking.answer_words[row] <= _FACT_WORDS
+    is_short = ranking.margins[row] > 0 and ranking.answer_words[row] <= _FACTOID_WORDS
     if is_looked_up or (is_short and "what" in asked.lower()) or requests.asks_for_steps(asked):
         return False
     relevant = np.flatnonzero(ranking.passage_logits > _RELEVANT)
@@ -235,13 +235,13 @@ def select_quotes(
     """The best rows, none overlapping, and how many of them make the answer."""
     quotes, scores = ranking.quotes, ranking.lead_scores
     by_lead = sorted(ranking.scored, key=lambda row: -scores[row].round(4))
-    leads = without_overlaps(quotes, [by_lead[0], *_for_each_side(ranking, by_lead)])
+    leads = without_overlaps(quotes, [by_lead[0], *_best_of_each_side(ranking, by_lead)])
     if wants_many:
-        further = ranking.by_coverage(_worth_saying(ranking, embedder), leads)
+        further = ranking.by_coverage(_eligible_quotes(ranking, embedder), leads)
         answer = without_overlaps(quotes, [*leads, *islice(further, 2 * most)])
     else:
         answer = without_overlaps(quotes, [*leads, *_runners_up(ranking, by_lead)])
-        answer = answer[: max(_FOR_A_FACT, len(leads))]
+        answer = answer[: max(_MOST_FACTOID_QUOTES, len(leads))]
     return without_overlaps(quotes, [*answer, *by_lead])[:most], min(len(answer), most)
 
 
@@ -255,21 +255,21 @@ def _runners_up(ranking: LaneRanking, by_lead: list[int]) -> Iterable[int]:
             yield row
 
 
-def _for_each_side(ranking: LaneRanking, rows: list[int]) -> Iterable[int]:
+def _best_of_each_side(ranking: LaneRanking, rows: list[int]) -> Iterable[int]:
     for side in ranking.sides:
         yield from islice((n for n in rows if ranking.quotes[n].document.id in side.documents), 1)
 
 
-def _worth_saying(ranking: LaneRanking, embedder: Embedder) -> NDArray[np.bool_]:
+def _eligible_quotes(ranking: LaneRanking, embedder: Embedder) -> NDArray[np.bool_]:
     quotes = ranking.quotes
     likely = _predict("nugget", ranking.nugget_features) >= np.log(_LEAST_NUGGET_ODDS)
     # One outstanding passage must not put the other relevant ones out of reach.
     likely |= ranking.passage_logits > _RELEVANT
     rows = [row for row in ranking.scored if likely[row] and quotes[row].quality >= _LEAST_QUALITY]
     vectors = embedder.embed([ranking.question, *(quotes[row].candidate.text for row in rows)])
-    worthy = np.zeros(len(quotes), bool)
-    worthy[rows] = vectors[1:] @ vectors[0] >= _LEAST_COSINE
-    return worthy
+    eligible = np.zeros(len(quotes), bool)
+    eligible[rows] = vectors[1:] @ vectors[0] >= _LEAST_COSINE
+    return eligible
 
 
 def _predict(model: str, features: LeadFeatures | NuggetFeatures | AnswerFeatures) -> Scores:

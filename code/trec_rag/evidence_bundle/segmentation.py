@@ -1,6 +1,6 @@
-"""A stretch of a document as typed blocks: its reader's, and those that only its text shows.
+"""A range of a document as typed blocks: those from its markup, and those inferred from its text.
 
-Plain text, the rows of a JSON Lines corpus and PDFs have no markup that a reader could follow, so
+Plain text, the rows of a JSON Lines corpus and PDFs have no markup that a parser could follow, so
 their lists, tables and code are recognized here, line by line.
 """
 
@@ -13,7 +13,7 @@ from trec_rag.core.records.documents import Block, BlockKind, Document
 from trec_rag.core.text.layout import ENDS_IN_DAY, TABLE_RULE, label_and_figures
 from trec_rag.core.text.splitting import ENDS_SENTENCE, FENCE, LIST_MARKER
 
-# The `parent` of a row whose cells only spaces part: nothing marks where its table starts.
+# The `parent` of a row whose cells are separated only by spaces, so its table's start is unknown.
 SPACED = -1
 
 _LINE = re.compile(r"(?:^[^\S\n]*)?\S(?:.*\S)?", re.MULTILINE)
@@ -22,7 +22,7 @@ _UNDERLINE = re.compile(r"([-=~^])\1{2,}")
 # AsciiDoc's mark between two paragraphs of one item, and its style for the block below.
 _ASCIIDOC_MARK = re.compile(r"\+|\[(?:verse|source|synopsis)\b.*\]")
 # '$ in millions' is a table's units.
-_PROMPT = re.compile(r"\s*(?:\$ (?!in |and )[a-z./]|>>> )")
+_SHELL_PROMPT = re.compile(r"\s*(?:\$ (?!in |and )[a-z./]|>>> )")
 _CODE_SYNTAX = re.compile(r"[=_{}<>$\\/\[]|\w\(|\s--?\w|^\s*[a-z][\w .-]*$")
 _SYNOPSIS = re.compile(r"\W*(?:synopsis|usage)\W*", re.IGNORECASE)
 _OPTION = re.compile(r"\s*--?[a-zA-Z]")
@@ -33,7 +33,7 @@ _LONGEST_ROW = 300
 
 
 def blocks_between(document: Document, start: int, end: int) -> list[Block]:
-    """The blocks of a stretch, in order. Only the reader's are sure to be whole."""
+    """The blocks in `start:end`, in order. Inferred ones may be cut off at the range's edges."""
     blocks: list[Block] = []
     start, end = max(start, 0), min(end, len(document.text))
     first = bisect_right(document.blocks, start, key=lambda block: block.end)
@@ -58,7 +58,7 @@ def _indent(line: str) -> int:
 
 
 class _Scanner:
-    """Each rule reads from a line on, adds its blocks, and gives the number of lines it took."""
+    """Each rule starts at a line, adds its blocks, and returns the number of lines it consumed."""
 
     def __init__(self, document: Document, start: int, end: int) -> None:
         self._document, self._text = document, document.text
@@ -68,8 +68,8 @@ class _Scanner:
     def blocks(self) -> list[Block]:
         number = 0
         while number < len(self._lines):
-            taken = self._fenced(number) or self._piped(number) or self._heading(number)
-            number += taken or self._unfenced(number) or self._plain(number)
+            taken = self._fenced_code(number) or self._pipe_table(number) or self._heading(number)
+            number += taken or self._unfenced_code(number) or self._plain(number)
         return self._blocks
 
     def _add(self, first: int, count: int, kind: BlockKind, parent: int = 0) -> int:
@@ -77,8 +77,8 @@ class _Scanner:
         self._blocks.append(Block(start, end, kind, parent))
         return count
 
-    def _touches(self, number: int) -> bool:
-        """Whether there is such a line, with no blank one above it."""
+    def _adjoins_previous(self, number: int) -> bool:
+        """Whether line `number` exists and follows another with no blank line between."""
         if not 0 < number < len(self._lines):
             return False
         above, line = self._lines[number - 1 : number + 1]
@@ -86,18 +86,20 @@ class _Scanner:
 
     def _below(self, number: int) -> Iterator[str]:
         """The rest of a line's paragraph."""
-        while self._touches(number := number + 1) and self._lines[number][0] != "+":
+        while self._adjoins_previous(number := number + 1) and self._lines[number][0] != "+":
             yield self._lines[number][0]
 
-    def _fenced(self, number: int) -> int:
+    def _fenced_code(self, number: int) -> int:
         opening = FENCE.fullmatch(self._lines[number][0])
         if not opening or not next(self._below(number), ""):
             return 0
-        above = self._lines[number - 1][0] if self._touches(number) else ""
+        above = self._lines[number - 1][0] if self._adjoins_previous(number) else ""
         if above and not (opening[2] or above.endswith(":") or _ASCIIDOC_MARK.fullmatch(above)):
             return 0
-        # Dashes also part the sections of a text, so they need a lead-in or a prompt.
-        introduced = self._lead().endswith(":") or _PROMPT.match(self._lines[number + 1][0])
+        # Dashes also separate sections, so as a code fence they need a lead-in or a prompt.
+        introduced = self._previous_text().endswith(":") or _SHELL_PROMPT.match(
+            self._lines[number + 1][0]
+        )
         if opening[1][0] in "-." and not (introduced or above or self._is_synopsis()):
             return 0
         for last in range(number + 2, len(self._lines)):
@@ -105,7 +107,7 @@ class _Scanner:
                 return self._add(number, last - number + 1, "code")
         return 0
 
-    def _piped(self, number: int) -> int:
+    def _pipe_table(self, number: int) -> int:
         head, below = self._lines[number], self._below(number)
         if "|" not in head[0] or not TABLE_RULE.fullmatch(next(below, "")):
             return 0
@@ -120,17 +122,17 @@ class _Scanner:
             return 1 + self._add(number, 1, "heading")
         return self._add(number, 1, "heading") if _HEADING.match(line) else 0
 
-    def _unfenced(self, number: int) -> int:
+    def _unfenced_code(self, number: int) -> int:
         """Code that a prompt, a style, a heading or its indentation sets apart."""
         line = self._lines[number][0]
         above = self._lines[number - 1][0] if number else ""
         if not self._blocks or LIST_MARKER.match(line) or _ASCIIDOC_MARK.fullmatch(line):
             return 0
-        introduced = self._lead().endswith(":") and self._blocks[-1].kind != "term"
-        lead_indent = _indent(self._lead().rpartition("\n")[2])
-        indented = introduced and _indent(line) >= lead_indent + 2
+        introduced = self._previous_text().endswith(":") and self._blocks[-1].kind != "term"
+        previous_indent = _indent(self._previous_text().rpartition("\n")[2])
+        indented = introduced and _indent(line) >= previous_indent + 2
         styled = above != "+" and _ASCIIDOC_MARK.fullmatch(above)
-        prompted = _PROMPT.match(line) and (introduced or not self._touches(number))
+        prompted = _SHELL_PROMPT.match(line) and (introduced or not self._adjoins_previous(number))
         if not (indented or styled or prompted or self._is_synopsis()):
             return 0
         lines = [line, *takewhile(lambda x: _indent(x) >= _indent(line), self._below(number))]
@@ -145,8 +147,8 @@ class _Scanner:
             count += 1
         return self._add(number, count, "code")
 
-    def _lead(self) -> str:
-        """The end of the block before."""
+    def _previous_text(self) -> str:
+        """The last characters of the previous block."""
         if not self._blocks:
             return ""
         last = self._blocks[-1]
@@ -154,7 +156,7 @@ class _Scanner:
 
     def _is_synopsis(self) -> bool:
         under_heading = bool(self._blocks) and self._blocks[-1].kind == "heading"
-        return under_heading and bool(_SYNOPSIS.fullmatch(self._lead()))
+        return under_heading and bool(_SYNOPSIS.fullmatch(self._previous_text()))
 
     def _plain(self, number: int) -> int:
         line = self._lines[number]
@@ -178,18 +180,20 @@ class _Scanner:
         return self._blocks[-1].parent if in_list else start
 
     def _continues(self, number: int) -> bool:
-        if not self._touches(number) or not self._blocks:
+        if not self._adjoins_previous(number) or not self._blocks:
             return False
         last, line = self._blocks[-1], self._lines[number][0]
         if last.end != self._lines[number - 1].end():
             return False
         if last.kind == "item":
-            is_wrapped = len(self._lead()) > 60 and not ENDS_SENTENCE.search(self._lead())
+            is_wrapped = len(self._previous_text()) > 60 and not ENDS_SENTENCE.search(
+                self._previous_text()
+            )
             return line[0].isspace() or line[0].islower() or is_wrapped
         return last.kind == "paragraph"
 
     def _spaced_row(self, number: int) -> bool:
-        """Adds the line if it is a label and figures, with only spaces between them."""
+        """Adds the line as a row if it is a label and numbers, separated only by spaces."""
         line = self._lines[number]
         start, end = line.span()
         if len(line[0]) > _LONGEST_ROW or not re.search(r"\d", line[0]):
@@ -203,7 +207,11 @@ class _Scanner:
             end = start + run_on.end()
         # A label that begins in lower case began on the line above.
         wrapped = line[0].lstrip()[0].islower() and self._blocks
-        if wrapped and self._blocks[-1].kind == "paragraph" and len(self._lead()) < _LONGEST_ROW:
+        if (
+            wrapped
+            and self._blocks[-1].kind == "paragraph"
+            and len(self._previous_text()) < _LONGEST_ROW
+        ):
             above = self._blocks.pop()
             start = max(above.start, self._lines[number - 1].start())
             if above.start < start:

@@ -18,9 +18,9 @@ from trec_rag.core.records.retrieval import LaneResult, Passage, SearchResult
 from trec_rag.core.storage.hashing import key_of
 from trec_rag.core.text import requests
 from trec_rag.core.text.lexical import particulars, terms
-from trec_rag.evidence_bundle.coverage import main_points, summary_length
-from trec_rag.evidence_bundle.quotes import CandidateQuote, QuoteFinder, leans_on_previous
-from trec_rag.evidence_bundle.ranking import WEIGHTS, LaneRanking, is_open, select_quotes
+from trec_rag.evidence_bundle.coverage import summary_length, summary_rows
+from trec_rag.evidence_bundle.quotes import CandidateQuote, QuoteFinder, depends_on_previous
+from trec_rag.evidence_bundle.ranking import WEIGHTS, LaneRanking, is_open_ended, select_quotes
 from trec_rag.ranking import quality
 from trec_rag.ranking.calibration import calibrate
 from trec_rag.runner.stage import Stage
@@ -54,14 +54,14 @@ def gather(
         if not quotes:
             group = Group(lane=result.lane, findings=(), searched=_searched(result, [], corpus))
         elif result.is_summary:
-            chosen = [_Scored(quotes[row]) for row in main_points(quotes, budget)]
+            chosen = [_Scored(quotes[row]) for row in summary_rows(quotes, budget)]
             answering = len(chosen) if sets_length else summary_length(quotes)
             findings = tuple(_findings(chosen, embedder).values())
             group = Group(lane=result.lane, findings=findings, answering=answering)
         else:
             shortlist = SHORTLIST_PER_SPAN * budget
             ranking = LaneRanking(result, found, scorer, calibrated, reader, shortlist)
-            wants_many = sets_length or is_open(ranking, has_facets)
+            wants_many = sets_length or is_open_ended(ranking, has_facets)
             rows, answering = select_quotes(ranking, wants_many, budget, embedder)
             group = _group(ranking, rows, answering, corpus, embedder)
         groups.append(group)
@@ -98,9 +98,9 @@ def _group(
     result = ranking.result
     scores = ranking.passage_logits, ranking.logits, ranking.lead_scores
     chosen = [_Scored(ranking.quotes[n], *(each[n].round(3) for each in scores)) for n in rows]
-    by_place = _findings(chosen, embedder)
-    findings = tuple(by_place.values())
-    answering = sum(place < answering for place in by_place) if ranking.is_answered else 0
+    by_index = _findings(chosen, embedder)
+    findings = tuple(by_index.values())
+    answering = sum(index < answering for index in by_index) if ranking.is_answered else 0
     missing = ranking.missing_names + ranking.missing_years
     searched = _searched(result, missing, corpus) if missing or not answering else None
     return Group(lane=result.lane, findings=findings, answering=answering, searched=searched)
@@ -117,10 +117,10 @@ def _searched(result: LaneResult, missing_names: list[str], corpus: Corpus) -> S
 
 
 def _findings(chosen: list[_Scored], embedder: Embedder) -> dict[int, Finding]:
-    """By their place in `chosen`. A quote that an earlier one has brought along is left out."""
+    """The findings, by index in `chosen`. A quote that overlaps an earlier span is left out."""
     clusters = _cluster([quote.candidate.text for quote, *_ in chosen], embedder)
     findings: dict[int, Finding] = {}
-    for place, (quote, passage_logit, logit, score) in enumerate(chosen):
+    for index, (quote, passage_logit, logit, score) in enumerate(chosen):
         earlier = [found.span for found in findings.values()]
         document, candidate = quote.document, quote.candidate
         span = document.span(candidate.start, candidate.end)
@@ -128,11 +128,11 @@ def _findings(chosen: list[_Scored], embedder: Embedder) -> dict[int, Finding]:
         if any(span.overlaps(each) for each in earlier):
             continue
         if candidate.form == "sentence":
-            # It brings along the sentences that it leans on, unless they are quoted already.
+            # The span grows to include the sentences it depends on, unless they are quoted already.
             if context and not any(context[0].overlaps(each) for each in earlier):
                 span = document.span(context[0].start, span.end)
-            context = _heading_meant(document, span)
-        findings[place] = Finding(
+            context = _antecedent_heading(document, span)
+        findings[index] = Finding(
             span=span,
             form=candidate.form,
             context=context,
@@ -140,18 +140,18 @@ def _findings(chosen: list[_Scored], embedder: Embedder) -> dict[int, Finding]:
             passage_logit=passage_logit,
             logit=logit,
             score=score,
-            cluster=clusters[place],
-            standalone=not leans_on_previous(span.sentence),
+            cluster=clusters[index],
+            standalone=not depends_on_previous(span.sentence),
         )
     return findings
 
 
-def _heading_meant(document: Document, span: Span) -> tuple[Span, ...]:
-    """Directly under a heading, 'This hook…' means the heading."""
+def _antecedent_heading(document: Document, span: Span) -> tuple[Span, ...]:
+    """The heading, if the span directly follows it and refers to it, as in 'This hook…'."""
     section = document.section_at(span.start)
     above = document.text[section.start : span.start]
     follows = section.heading and above.strip("#=-~^ \n") == section.heading
-    if not follows or section.is_term or not leans_on_previous(span.sentence):
+    if not follows or section.is_term or not depends_on_previous(span.sentence):
         return ()
     start = section.start + above.index(section.heading)
     return (document.span(start, start + len(section.heading)),)

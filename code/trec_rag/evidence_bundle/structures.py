@@ -1,7 +1,7 @@
-"""The lists, table rows, code and definitions that a passage touches, as exact spans.
+"""The lists, table rows, code and definitions that overlap a passage, as exact spans.
 
-A lead-in that ends in a colon opens the span of its list or code. Any other lead-in, and that of a
-later part, is the candidate's context. `core.text.layout` relies on this to lay a quote out.
+A lead-in that ends in a colon is included in the first span of its list or code. Otherwise, and for
+later spans, it is the candidate's context. `core.text.layout` relies on this to lay a quote out.
 """
 
 import re
@@ -31,8 +31,8 @@ _LONGEST_LEAD_IN = 600
 # Longer lists and code are cut. A longer row or item is left to be quoted by its sentences.
 _MOST_WORDS = 120
 _MOST_HEAD_WORDS = 70
-# A definition is quoted until it has said this much, since it may open with a mere caveat.
-_OPENING_WORDS = 20
+# A definition is quoted to at least this many words if it can be, since it may open with a caveat.
+_DEFINITION_WORDS = 20
 # A line of a table that has more words than this is prose.
 _MOST_LABEL_WORDS = 30
 
@@ -48,12 +48,12 @@ _CAPTION = re.compile(r"\W*Table\b", re.IGNORECASE)
 class Candidate(NamedTuple):
     start: int
     end: int
-    # As the scorer reads it: on one line, with its context.
+    # The text that the scorer reads: on one line, with its context.
     text: str
     form: Form = "sentence"
-    # What it must be read under, though not next to it: a row's caption and column heads.
+    # Other text that is needed to understand it, such as a row's caption and column headers.
     context: tuple[Range, ...] = ()
-    # It needs no earlier text to be understood.
+    # Whether it can be understood without the preceding text.
     standalone: bool = True
 
 
@@ -62,7 +62,7 @@ def structures_in(document: Document, start: int, end: int) -> list[Candidate]:
     blocks = blocks_between(document, start - _REACH, end + _REACH)
     found: list[Candidate] = []
     for index, block in enumerate(blocks):
-        # A list or code is touched by its lead-in too, and a definition by its description.
+        # A passage may hold only the lead-in of a list or code, or the description in a definition.
         near = block.start < end + _LONGEST_LEAD_IN and start - _LONGEST_LEAD_IN < block.end
         if block.kind == "row" and block.start < end and start < block.end:
             found += _row(document, blocks, index)
@@ -86,17 +86,17 @@ def _list(document: Document, items: list[Block], above: list[Block]) -> Iterato
         return
     if sum(_is_link(document, item) for item in items) > len(items) / 2:
         return
-    # Where nothing announces them, short items are a menu, and long ones numbered paragraphs.
+    # Without an introduction, short items are a menu, and long ones are numbered paragraphs.
     announced = above[-1].kind == "heading" or ENDS_LEAD_IN.search(_text(document, lead_in))
     mean_words = _words(document, (items[0].start, items[-1].end)) / len(items)
     if not announced and not 4 <= mean_words <= _MOST_LABEL_WORDS:
         return
-    for part in _parts(document, items):
-        yield _introduced(document, "list", part, lead_in, first=part[0] == items[0].parent)
+    for part in _packed(document, items):
+        yield _with_lead_in(document, "list", part, lead_in, first=part[0] == items[0].parent)
 
 
 def _is_link(document: Document, item: Block) -> bool:
-    # The readers of HTML and Markdown mark links as not prose; that of PDFs marks any short line.
+    # The HTML and Markdown parsers mark links as non-prose. The PDF parser marks any short line.
     if not document.page_starts and not is_prose(document, item.start):
         return bool(re.search(r"[^\W\d_]", _text(document, item)))
     text = LIST_MARKER.sub("", _text(document, item), count=1)
@@ -117,10 +117,10 @@ def _code(
         high = found if (found := text.find("\n\n", end + _REACH, high)) >= 0 else high
         paragraphs = re.compile(r"(?:^.*\S.*\n?)+", re.MULTILINE).finditer(text, low, high)
         pieces = [(each.start(), each.start() + len(each[0].rstrip())) for each in paragraphs]
-        parts = list(_parts(document, pieces))
+        parts = list(_packed(document, pieces))
     for part in parts:
         if re.search(r"\w", text[part[0] : part[1]]):
-            yield _introduced(document, "code", part, lead_in, first=part[0] == block.start)
+            yield _with_lead_in(document, "code", part, lead_in, first=part[0] == block.start)
 
 
 def _definition(document: Document, terms: Block, below: list[Block]) -> Iterator[Candidate]:
@@ -129,7 +129,7 @@ def _definition(document: Document, terms: Block, below: list[Block]) -> Iterato
         if document.section_at(block.start) != section or not is_prose(document, block.start):
             break
         for _, stop in sentence_ranges(document.text[block.start : block.end]):
-            if _words(document, (terms.end, end)) >= _OPENING_WORDS:
+            if _words(document, (terms.end, end)) >= _DEFINITION_WORDS:
                 break
             sentence = (end, block.start + stop)
             if end > terms.end and ENDS_LEAD_IN.search(_text(document, sentence)):
@@ -155,7 +155,7 @@ def _row(document: Document, blocks: list[Block], index: int) -> Iterator[Candid
 
 
 def _marked_context(document: Document, blocks: list[Block], row: Block) -> list[Range] | None:
-    """The caption and heads of a row whose table has markup. None if it is no row of data."""
+    """The caption and headers of a row in a table with markup, or None if it is not a data row."""
     cells = delimited_cells(document.text[row.start : row.end])
     if sum(map(bool, cells)) < 2:
         return None
@@ -163,10 +163,10 @@ def _marked_context(document: Document, blocks: list[Block], row: Block) -> list
     if row.parent < blocks[0].start:
         near = blocks_between(document, row.parent, row.parent + _REACH)
     table = [each for each in near if each.kind in ("head", "row") and each.parent == row.parent]
-    # A head that is repeated further down takes the place of the first.
+    # A header that is repeated further down replaces the first.
     upper = sorted({each for each in (*table, *blocks) if each.parent == row.parent and each < row})
     runs = [list(run) for kind, run in groupby(upper, key=lambda x: x.kind) if kind == "head"]
-    wide = [run for run in runs if any(_is_wide(document, each) for each in run)]
+    wide = [run for run in runs if any(_has_several_cells(document, each) for each in run)]
     heads = wide[-1] if wide else table[:1] if _opens_with_head(document, table) else []
     if row in heads or (len(table) == 1 and "\n\n" in document.text[row.start : row.end]):
         return None
@@ -174,8 +174,8 @@ def _marked_context(document: Document, blocks: list[Block], row: Block) -> list
     return [*caption, *(head[:2] for head in heads)]
 
 
-def _is_wide(document: Document, head: Block) -> bool:
-    """False of a title that stands alone in its row."""
+def _has_several_cells(document: Document, head: Block) -> bool:
+    """Whether the header row has text beyond its first cell, unlike a title."""
     return any(delimited_cells(document.text[head.start : head.end])[1:])
 
 
@@ -186,9 +186,9 @@ def _opens_with_head(document: Document, table: list[Block]) -> bool:
         return False
     if any(cell.endswith((".", ":")) for cell in first):
         return False
-    # Two columns are as often names and their values, with no head.
-    counted = all(re.match(r"\W*\d", cells[-1]) for cells in rest)
-    return len(first) > 2 or (counted and not re.match(r"\W*\d", first[-1]))
+    # Two columns are often just names and their values, with no header.
+    ends_in_numbers = all(re.match(r"\W*\d", cells[-1]) for cells in rest)
+    return len(first) > 2 or (ends_in_numbers and not re.match(r"\W*\d", first[-1]))
 
 
 def _caption(document: Document, above: list[Block]) -> list[Range]:
@@ -207,38 +207,38 @@ def _caption(document: Document, above: list[Block]) -> list[Range]:
 
 
 def _spaced_context(document: Document, blocks: list[Block], index: int) -> list[Range] | None:
-    """The caption, heads and subheading of a row of figures in a table that has no markup.
+    """The caption, headers and subheading of a row of numbers in a table that has no markup.
 
-    Going up from the row, each run of other lines is either a subheading, or the table's head if it
+    Going up from the row, each group of non-row lines is a subheading, or the table's header if it
     names periods or units, follows prose, or changes the number of columns.
     """
     label, _ = label_and_figures(_text(document, blocks[index]))
-    rows = _rows_ending(document, blocks, index + 1)
+    rows = _rows_above(document, blocks, index + 1)
     columns = mode(len(figures) for _, figures in rows)
     # A subheading holds until a total, which is the last row under it.
     subheading: list[Block] = []
-    is_open = not any(_TOTAL.match(above) for above, _ in rows[1:])
+    needs_subheading = not any(_TOTAL.match(above) for above, _ in rows[1:])
     top = index + 1
     while True:
         top -= len(rows)
         run = list(takewhile(partial(_is_label, document), reversed(blocks[:top])))[::-1]
         top -= len(run)
-        rows = _rows_ending(document, blocks, top)
+        rows = _rows_above(document, blocks, top)
         if not rows or _is_head(document, run):
             break
         if len(run) > 1 and all(len(figures) != columns for _, figures in rows):
             break
-        if is_open:
-            subheading, is_open = run[-1:], False
+        if needs_subheading:
+            subheading, needs_subheading = run[-1:], False
     neighbours = [*blocks[max(0, index - 2) : index], *blocks[index + 1 : index + 3]]
     is_alone = all(block.kind != "row" for block in neighbours)
     if not label or (is_alone and not _is_head(document, run)):
         return None
-    # What ends the page before is no part of the caption.
+    # Text at the end of the previous page is not part of the caption.
     if run and _page(document, run[0]) < _page(document, run[-1]):
         run, top = [x for x in run if _page(document, x) == _page(document, run[-1])], 0
     heads, opening = _without_subheadings(document, run, columns)
-    if is_open:
+    if needs_subheading:
         subheading = opening[-1:]
     while heads and _words(document, (heads[0].start, heads[-1].end)) > _MOST_HEAD_WORDS:
         heads = heads[1:]
@@ -256,14 +256,14 @@ def _page(document: Document, block: Block) -> int:
     return bisect_right(document.page_starts, block.start)
 
 
-def _rows_ending(document: Document, blocks: list[Block], end: int) -> list[tuple[str, list[str]]]:
-    """The label and figures of each row directly above this block, the nearest first."""
+def _rows_above(document: Document, blocks: list[Block], end: int) -> list[tuple[str, list[str]]]:
+    """The label and numbers of each consecutive row above `blocks[end]`, the nearest first."""
     rows = takewhile(lambda block: block.kind == "row", reversed(blocks[:end]))
     return [label_and_figures(_text(document, row)) for row in rows]
 
 
 def _is_label(document: Document, block: Block) -> bool:
-    """True of what may stand in a table beside its rows: a title, a head or a subheading."""
+    """Whether the block may be a table's title, header or subheading."""
     if block.kind not in ("paragraph", "heading"):
         return False
     text = _text(document, block)
@@ -285,7 +285,7 @@ def _is_head(document: Document, run: list[Block]) -> bool:
 def _without_subheadings(
     document: Document, run: list[Block], columns: int
 ) -> tuple[list[Block], list[Block]]:
-    """Parts a head from the lines under it that concern only the first rows."""
+    """Splits lines into the header and the subheadings below it, which apply to the first rows."""
     end = len(run)
     years = sum(len(YEAR.findall(_text(document, block))) for block in run)
     while end > 1:
@@ -298,7 +298,7 @@ def _without_subheadings(
 
 
 def _joined_dates(document: Document, heads: list[Block]) -> list[Range]:
-    """A PDF gives each head of two lines as a paragraph. Dates side by side are one line again."""
+    """Joins adjacent date headers into one range, since a PDF may give each as a paragraph."""
     ranges: list[Range] = []
     for dates, group in groupby(heads, lambda x: bool(ONLY_DATES.fullmatch(_text(document, x)))):
         run = list(group)
@@ -307,7 +307,7 @@ def _joined_dates(document: Document, heads: list[Block]) -> list[Range]:
 
 
 def _blocks_above(document: Document, blocks: list[Block], offset: int) -> list[Block]:
-    """Those just before a table or list, which may have begun long before the passage."""
+    """The blocks just before a table or list, which may have begun long before the passage."""
     low = offset - 2 * _LONGEST_LEAD_IN
     if low < blocks[0].start:
         blocks = blocks_between(document, low, offset)
@@ -329,7 +329,7 @@ def _lead_in(document: Document, above: Sequence[Block]) -> Range | None:
     return sentence if re.search(r"\w", _text(document, sentence)) else None
 
 
-def _introduced(
+def _with_lead_in(
     document: Document, form: Form, part: Range, lead_in: Range | None, first: bool
 ) -> Candidate:
     context = (lead_in,) if lead_in else ()
@@ -346,7 +346,7 @@ def _candidate(
 
 
 def _bare_span(document: Document, start: int, end: int) -> Span:
-    """With only what its layout depends on: a hash and a line number take a pass over the text."""
+    """A span with only what layout needs, since a hash and a line number cost a pass over text."""
     section = document.section_at(start)
     place = Place(file=document.file, term=section.heading if section.is_term else "")
     quote = document.text[start:end]
@@ -355,7 +355,7 @@ def _bare_span(document: Document, start: int, end: int) -> Span:
     )
 
 
-def _parts(document: Document, pieces: Sequence[Range | Block]) -> Iterator[Range]:
+def _packed(document: Document, pieces: Sequence[Range | Block]) -> Iterator[Range]:
     """Neighbouring pieces, packed greedily into parts of at most `_MOST_WORDS`."""
     start = end = words = 0
     for piece in pieces:

@@ -34,11 +34,11 @@ STAGE = Stage("handoff", _project, version=1)
 @dataclass(frozen=True)
 class HandoffFile:
     handoffs: dict[str, Handoff] = field(default_factory=dict)
-    # Of each topic's JSON as it is stored. The record, written again, may have gained fields.
+    # The hash of each topic's JSON as stored. Serializing the record again might add new fields.
     digests: dict[str, str] = field(default_factory=dict)
 
     def is_source_of(self, answers: Manifest) -> bool:
-        """Answers for a subset of the topics may come from the handoff of them all."""
+        """Whether the answers were written from this handoff, or from a subset of its topics."""
         digests = [self.digests[id] for id in answers.topics if id in self.digests]
         return handoff_digest(digests) == answers.settings.get("handoff")
 

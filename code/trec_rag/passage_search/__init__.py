@@ -1,1 +1,1 @@
-"""Lanes become scored passages."""
+"""Retrieving each lane's documents and scoring their passages."""

@@ -1,8 +1,8 @@
 """Passage search: retrieve each lane's documents, cut them, and rerank the promising passages.
 
 A lane has a budget of cross-encoder calls. BM25 picks the first passages to score. Maximal marginal
-relevance takes examples from the best, and pseudo-relevance feedback on those picks the rest. The
-ranking is a weighted sum of the z-scores of the logits and of the words' match.
+relevance takes examples from the best, and pseudo-relevance feedback on them picks the rest. The
+ranking is a weighted sum of the z-scores of the logit and of the lexical match.
 """
 
 import sys
@@ -36,19 +36,20 @@ from trec_rag.ranking.subjects import find_names, subject_share, without_file_na
 from trec_rag.ranking.term_matrix import Scores, maximal_marginal_relevance, standardized
 from trec_rag.runner.stage import Stage
 
-# What a passage loses for each doubling of the better ones in its document.
-_CROWDING = 0.15
-# Of the budget: for scoring against the facet alone, and for passages like the best ones.
+# A passage's priority falls by this much times log2 of its rank within its document.
+_SAME_DOCUMENT_PENALTY = 0.15
+# The shares of the budget for scoring against the facet alone, and for the feedback round.
 _FACET_SHARE, _FEEDBACK_SHARE = 0.25, 0.25
 _MOST_FOR_FACET, _EXAMPLES = 50, 10
-# What it is worth to be about the lane's subject: against a full match of its words when passages
-# are picked, and in standard deviations when they are ranked. The right year adds a share of that.
-_SUBJECT_PICKED, _SUBJECT_RANKED, _YEAR_SHARE = 2.0, 2.0, 0.25
-# In calibrated logits: what a full match of the facet's words is worth before the facet is scored
-# and after, and how far an example may trail the best.
-_WORDS_BEFORE, _WORDS_AFTER, _WITHIN = 33.0, 5.0, 8.0
-# From the first cosine to an earlier example each unit costs logits, and the second is a copy.
-_ALIKE, _COPY, _ALIKE_COST = 0.3, 0.6, 12.0
+# The bonus for being about the lane's subject: where a full lexical match is 1 when passages are
+# picked, and in standard deviations when they are ranked. The right year adds a share of the bonus.
+_SUBJECT_PICK_BONUS, _SUBJECT_RANK_BONUS, _YEAR_SHARE = 2.0, 2.0, 0.25
+# In calibrated logits: the bonus for a full lexical match with the facet, before and after passages
+# are scored against the facet, and how far a feedback example may trail the best one.
+_MATCH_BONUS_BEFORE, _MATCH_BONUS_AFTER, _EXAMPLE_MARGIN = 33.0, 5.0, 8.0
+# An example's penalty is `_MMR_PENALTY` logits for each unit of cosine to an earlier example above
+# `_SIMILAR`. From `_DUPLICATE` on, it is excluded.
+_SIMILAR, _DUPLICATE, _MMR_PENALTY = 0.3, 0.6, 12.0
 
 
 def retrieve(
@@ -73,7 +74,7 @@ def retrieve(
 
 def _queries(lane: Lane, sources: tuple[str, ...]) -> tuple[str, ...]:
     if lane.id == NARRATIVE_LANE:
-        # The empty query gives a local corpus's documents.
+        # A local corpus answers the empty query by listing its documents.
         return ("" if asks_for_summary(lane.text) else lane.text,)
     keywords = lane.queries if "keywords" in sources else ()
     return keywords or ((lane.text,) if "subnarrative" in sources else ())
@@ -144,11 +145,11 @@ def _score(
     budget: int | None,
     weight: float,
 ) -> LaneResult:
-    """Without the ranking of its documents."""
+    """Scores a lane's passages. The caller fills in `kept` and the document `ranking`."""
     result = partial(LaneResult, lane=lane, kept=0, considered=len(documents), ranking=())
     if not any(len(pool.rows[id]) for id in documents):
         return result(scored=(), examples=())
-    if central := _central(_to_summarize(lane, documents, pool), pool):
+    if central := _central_passages(_to_summarize(lane, documents, pool), pool):
         return result(scored=central, examples=(central[0].id,), is_summary=True)
     reranker = _Reranker(lane, documents, pool, scorer, weight)
     scored, examples = reranker.rerank(budget or sys.maxsize)
@@ -158,7 +159,7 @@ def _score(
 
 
 class _Reranker:
-    """`weight` is the cross-encoder's against the words': at 0 or 1, only one of them counts."""
+    """Scores one lane. The cross-encoder has `weight`, and the lexical match 1 - `weight`."""
 
     def __init__(
         self,
@@ -181,7 +182,6 @@ class _Reranker:
             text, facet = (without_file_names(x, self.names, considered) for x in (text, facet))
         self._facet_match = share_of_best(pool.term_matrix.bm25(facet))
         self._match = (share_of_best(pool.term_matrix.bm25(text)) + self._facet_match) / 2
-        # Of each row of the pool that has been scored.
         self._logit_of: dict[int, float] = {}
 
     def rerank(self, budget: int) -> tuple[tuple[Passage, ...], tuple[str, ...]]:
@@ -192,31 +192,31 @@ class _Reranker:
             if self._facet != self._text:
                 for_facet = min(int(budget * _FACET_SHARE), _MOST_FOR_FACET)
         self._score_best(self._match, 1.0, budget - for_facet - for_feedback)
-        examples, words = self._find_examples(for_facet), self._match
+        examples, lexical = self._find_examples(for_facet), self._match
         if self._fuses:
             feedback = share_of_best(self._pool.feedback_scores(examples, self._pool))
             self._score_best(feedback + self._match / 2, 0.5, for_feedback)
-            words = self._match + feedback
-        scores = zip(self._logit_of.items(), self._final_scores(words).tolist(), strict=True)
+            lexical = self._match + feedback
+        scores = zip(self._logit_of.items(), self._final_scores(lexical).tolist(), strict=True)
         chunks = self._pool.chunks
         passages = [Passage(*chunks[row], logit, score) for (row, logit), score in scores]
         rank = {id: number for number, id in enumerate(self._documents)}
         passages.sort(key=lambda each: (-each.score, rank[each.document_id], each.id))
         return tuple(passages), examples
 
-    def _final_scores(self, words: Scores) -> Scores:
+    def _final_scores(self, lexical: Scores) -> Scores:
         rows, logits = self._scored()
         if self._weight == 1:
             return logits
-        # Passages were picked by their words, so those have had much of their say already.
+        # The lexical match has already picked the passages, so the logit gets extra weight here.
         weight = 1.25 * self._weight
-        fused = weight * standardized(logits) + (1 - weight) * standardized(words[rows])
+        fused = weight * standardized(logits) + (1 - weight) * standardized(lexical[rows])
         chunks = self._pool.chunks
-        subject = [self._subject(chunks[row].document_id, self._pool.text(row)) for row in rows]
-        scores: Scores = fused + _SUBJECT_RANKED * (np.array(subject) - max(subject))
+        subject = [self._aboutness(chunks[row].document_id, self._pool.text(row)) for row in rows]
+        scores: Scores = fused + _SUBJECT_RANK_BONUS * (np.array(subject) - max(subject))
         return scores.round(4)
 
-    def _subject(self, document_id: str, passage: str = "") -> float:
+    def _aboutness(self, document_id: str, passage: str = "") -> float:
         if not self._fuses:
             return 0.0
         year = year_share(self._text, self._pool.documents[document_id])
@@ -226,33 +226,35 @@ class _Reranker:
         rows, raw = self._scored()
         logits = self.calibration(raw)
         if budget:
-            # Asked with the subject, the scorer likes any passage that names the subject.
-            rows = rows[_best(logits + _WORDS_BEFORE * self._facet_match[rows], budget)]
+            # Use the facet alone: given the subject, the scorer likes any passage that names it.
+            rows = rows[_top(logits + _MATCH_BONUS_BEFORE * self._facet_match[rows], budget)]
             logits = self.calibration(self._logits(self._facet, rows))
-        merit = logits + _WORDS_AFTER * self._facet_match[rows]
-        near = _best(merit, _MOST_FOR_FACET)
-        rows, merit, vectors = rows[near], merit[near], self._pool.vectors[rows[near]]
+        relevance = logits + _MATCH_BONUS_AFTER * self._facet_match[rows]
+        near = _top(relevance, _MOST_FOR_FACET)
+        rows, relevance, vectors = rows[near], relevance[near], self._pool.vectors[rows[near]]
         # Copies of one passage would make a feedback query that only further copies match.
         cosines = (vectors @ vectors.T).toarray()
-        costs = np.where(cosines < _COPY, _ALIKE_COST * np.maximum(cosines - _ALIKE, 0), np.inf)
-        chosen = maximal_marginal_relevance(merit, costs, _EXAMPLES).items()
-        least = merit[0] - _WITHIN
-        return tuple(self._pool.chunks[rows[n]].id for n, worth in chosen if worth >= least)
+        costs = np.where(
+            cosines < _DUPLICATE, _MMR_PENALTY * np.maximum(cosines - _SIMILAR, 0), np.inf
+        )
+        chosen = maximal_marginal_relevance(relevance, costs, _EXAMPLES).items()
+        least = relevance[0] - _EXAMPLE_MARGIN
+        return tuple(self._pool.chunks[rows[n]].id for n, mmr in chosen if mmr >= least)
 
     def _scored(self) -> tuple[Rows, Scores]:
         return np.array(list(self._logit_of)), np.array(list(self._logit_of.values()))
 
-    def _score_best(self, scores: Scores, trust: float, most: int) -> None:
-        """Scores the most promising of the other passages. `trust` weighs their documents' BM25."""
+    def _score_best(self, scores: Scores, document_weight: float, most: int) -> None:
+        """Scores the best `most` unscored passages, by `scores` and their document's BM25."""
         rows = [self._pool.rows[id] for id in self._documents]
-        promise = [
+        priority = [
             scores[own]
-            + trust * score
-            + _SUBJECT_PICKED * self._subject(id)
-            - _CROWDING * np.log2(1 + np.argsort(_best(scores[own])))
+            + document_weight * score
+            + _SUBJECT_PICK_BONUS * self._aboutness(id)
+            - _SAME_DOCUMENT_PENALTY * np.log2(1 + np.argsort(_top(scores[own])))
             for own, (id, score) in zip(rows, self._documents.items(), strict=True)
         ]
-        ordered = np.concatenate(rows)[_best(np.concatenate(promise))]
+        ordered = np.concatenate(rows)[_top(np.concatenate(priority))]
         new = ordered[~np.isin(ordered, list(self._logit_of))][:most]
         self._logit_of |= zip(new.tolist(), self._logits(self._text, new).tolist(), strict=True)
 
@@ -262,12 +264,12 @@ class _Reranker:
         return self._scorer.score([(query, self._pool.text(row)) for row in rows]).astype(float)
 
 
-def _best(scores: Scores, most: int | None = None) -> Rows:
+def _top(scores: Scores, most: int | None = None) -> Rows:
     return np.argsort(-scores.round(4), kind="stable")[:most]
 
 
 def _to_summarize(lane: Lane, documents: dict[str, float], pool: PassagePool) -> set[str]:
-    """If the lane asks for a summary, the documents whose title or file has its subject."""
+    """If the lane asks for a summary, the documents whose title or file name has its subject."""
     if (subject := summary_subject(lane.text)) is None:
         return set()
     found = (pool.documents[id] for id in documents)
@@ -275,8 +277,8 @@ def _to_summarize(lane: Lane, documents: dict[str, float], pool: PassagePool) ->
     return {id for id, label in labels.items() if subject.issubset(terms(label))}
 
 
-def _central(documents: set[str], pool: PassagePool) -> tuple[Passage, ...]:
-    """By their cosine to their whole document. Its opening counts for up to twice as much."""
+def _central_passages(documents: set[str], pool: PassagePool) -> tuple[Passage, ...]:
+    """Ranks passages by cosine to their whole document. Early ones are boosted up to twofold."""
     if not documents:
         return ()
     passages, wholes = [], pool.document_vectors()
@@ -294,7 +296,7 @@ def _central(documents: set[str], pool: PassagePool) -> tuple[Passage, ...]:
 def _rank_documents(
     retrieved: dict[str, float], scored: tuple[Passage, ...], weight: float
 ) -> tuple[tuple[str, float], ...]:
-    """By BM25 and the best passage's logit. An unscored document gets the lowest logit."""
+    """Ranks by BM25 and the best passage's logit. An unscored document gets the lowest logit."""
     if not scored:
         return ()
     best: dict[str, float] = {}

@@ -1,1 +1,1 @@
-"""A narrative becomes lanes."""
+"""Planning: splitting a narrative into lanes."""

@@ -1,7 +1,7 @@
 """Shallow parsing by rule: a sentence's words, noun phrases, clauses and list items.
 
 It cuts at punctuation and closed-class words. Every piece is a range of the narrative, so nothing
-is reworded. In doubt, a piece stays whole.
+is reworded. Where the rules are unsure, they do not cut.
 """
 
 import re
@@ -17,7 +17,7 @@ def _words(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-PERSONS = _words("i we you")
+I_WE_YOU = _words("i we you")
 ANAPHORS = _words("it its they them their this these those he she his her him")
 WH_WORDS = _words("what how why whether who whom which when where")
 _AUXILIARIES = _words("is are was were do does did can could should would will has have must might")
@@ -28,14 +28,14 @@ _SUBORDINATORS = _words("if before after without while because so when unless")
 FOCUSERS = _words("especially particularly specifically")
 EXEMPLIFIERS = _words("including like")
 _ADVERBS = _words("also then so first finally maybe please even additionally")
-_LINKS = _CONJUNCTIONS | FOCUSERS | _ADVERBS
+_LINKING_WORDS = _CONJUNCTIONS | FOCUSERS | _ADVERBS
 
-# The words for the act of asking, which are no part of what is asked about.
+# These words express the request itself, and say nothing about its subject.
 WISHES = _words(
     "want need like wish hope hoping try trying seeking looking interested curious keen wondering "
     "help helpful aim interest goal task mind worried"
 )
-_VERBS = _words(
+_REQUEST_VERBS = _words(
     "know understand understanding learn learning explore exploring grasp researching studying "
     "explain describe discuss tell give provide write writing include includes cover address "
     "detail outline summarize analyze consider mention talk"
@@ -44,32 +44,34 @@ GENRES = _words(
     "report post posts article essay overview analysis summary information response brief guide "
     "memo paper"
 )
-ASKING = WISHES | _VERBS | GENRES
-COMMANDS = _VERBS | _words(
+ASKING = WISHES | _REQUEST_VERBS | GENRES
+COMMANDS = _REQUEST_VERBS | _words(
     "want compare connect suggest recommend identify evaluate assess justify flag focus"
 )
 
 # Light verbs, adverbs and quantifiers, which no key phrase needs.
-_LIGHT = _words(
+_LIGHT_WORDS = _words(
     "say says saying keep keeps get gets getting make makes making take takes come came go goes "
     "seem seems feel feels see think ask asks asking use using put give gives help helps "
     "helping want wants worry considering planning preparing deciding debating "
     "reviewing pitching still already instead later now today away often sometimes always "
     "well maybe one ones few many lot every thing things kind kinds people main key"
 )
-_SUBJECTS = PERSONS | _words("they he she who can could should would will must might may")
+_SUBJECTS = I_WE_YOU | _words("they he she who can could should would will must might may")
 _BE = _words("am is are was were be being been i we keep keeps")
 _MODALS = _words("can could would will")
 
 # Most function words cannot open an item of a list.
 _MAY_OPEN_ITEM = DETERMINERS | _words("and or more other just even our my having being")
-_NO_ITEM = (FUNCTION_WORDS - _MAY_OPEN_ITEM) | EXEMPLIFIERS | FOCUSERS | _words("e.g. i.e. eg")
+_OPENS_NO_ITEM = (
+    (FUNCTION_WORDS - _MAY_OPEN_ITEM) | EXEMPLIFIERS | FOCUSERS | _words("e.g. i.e. eg")
+)
 
-# A frame is what leads into a request: 'I would like to know'. 'Compare' and 'connect' say how
-# their objects relate, so they are no part of one.
+# A frame is the lead-in of a request: 'I would like to know'. 'Compare' and 'connect' say how
+# their objects relate, so they are kept with the request.
 _FRAME_VERBS = COMMANDS - {"want", "compare", "connect"}
 _ENDS_FRAME = _words("me us you more about on of in into for to with")
-_TELLING = _words("explains explaining describes describing discusses discussing")
+_EXPLAINING_VERBS = _words("explains explaining describes describing discusses discussing")
 # In tokens.
 _LONGEST_FRAME, _LONGEST_ITEM = 14, 12
 
@@ -85,7 +87,7 @@ _TOKEN = re.compile(
 
 
 class Token(NamedTuple):
-    """A word in lower case and without its clitic, a mark, or all that brackets or quotes hold."""
+    """A lowercased word without its clitic, a punctuation mark, or a bracketed or quoted text."""
 
     word: str
     start: int
@@ -100,7 +102,7 @@ def tokens(text: str, start: int, end: int) -> list[Token]:
     found = []
     for match in _TOKEN.finditer(text, start, end):
         word = re.sub(r"(?<=\w)['’](?:s|m|d|re|ve|ll)$", "", match[0])
-        # 'US', 'WHO' and the 'D' of a vitamin are no function words.
+        # Capitals are kept, so that 'US', 'WHO' and the 'D' of a vitamin are not function words.
         word = word if word.isupper() and word not in ("I", "A") else word.lower()
         found.append(Token(_SYNONYMS.get(word, word), *match.span(), match[0][0].isupper()))
     return found
@@ -111,7 +113,7 @@ def range_of(words: Tokens) -> Range:
 
 
 def is_lexical(token: Token) -> bool:
-    is_closed_class = token.word in FUNCTION_WORDS or token.word in _LINKS | EXEMPLIFIERS
+    is_closed_class = token.word in FUNCTION_WORDS or token.word in _LINKING_WORDS | EXEMPLIFIERS
     return not is_closed_class and any(map(str.isalnum, token.word))
 
 
@@ -121,7 +123,7 @@ def content(words: Tokens) -> list[str]:
 
 
 def noun_phrases(words: Tokens) -> list[Tokens]:
-    """Likely noun phrases: runs of content words, less those that stand where a verb does."""
+    """Likely noun phrases: sequences of content words, without those in a verb's position."""
     words = [token for token in words if not _ADVERB_OR_NEGATION.fullmatch(token.word)]
     padded = ["", *(token.word for token in words), ""]
     runs: list[list[Token]] = [[]]
@@ -137,10 +139,10 @@ def noun_phrases(words: Tokens) -> list[Tokens]:
         )
         is_name = token.is_capitalized and token is not words[0]
         is_word = is_lexical(token) and word[0].isalnum()
-        if not is_word or (not is_name and (is_verb or word in _LIGHT)):
+        if not is_word or (not is_name and (is_verb or word in _LIGHT_WORDS)):
             runs.append([])
         elif run and token.start - run[-1].end > 2:
-            # An adverb stood between them.
+            # A removed adverb separated this word from the previous one.
             runs.append([token])
         else:
             run.append(token)
@@ -148,8 +150,8 @@ def noun_phrases(words: Tokens) -> list[Tokens]:
 
 
 def trimmed(words: Tokens) -> Tokens:
-    """Without the conjunctions and marks that joined it to its neighbours."""
-    while words and words[0].word in _LINKS | EXEMPLIFIERS | set(",:;—-"):
+    """Strips linking words and punctuation from both ends."""
+    while words and words[0].word in _LINKING_WORDS | EXEMPLIFIERS | set(",:;—-"):
         words = words[1:]
     while words and words[-1].word in _CONJUNCTIONS | FOCUSERS | set(",:;—-.!?"):
         words = words[:-1]
@@ -185,12 +187,12 @@ def clauses(sentence: Tokens) -> list[Tokens]:
             continue
         # 'If it fails, what then?' is one clause.
         is_lead = sentence[-1].word == "?" or before[0].word in _SUBORDINATORS | PREPOSITIONS
-        is_own = before[0].word in PERSONS
-        asks = any(map(opens_question, segments(before))) or (is_own and has(before, ASKING))
+        is_personal = before[0].word in I_WE_YOU
+        asks = any(map(opens_question, segments(before))) or (is_personal and has(before, ASKING))
         if found or asks or not is_lead:
             found.append(before)
             start = place
-        elif is_own or _addresses_reader(after):
+        elif is_personal or _addresses_reader(after):
             start = place
     return [_unframed(each) for each in (*found, sentence[start:]) if content(each)]
 
@@ -207,7 +209,7 @@ def _starts_clause(before: Tokens, after: Tokens) -> bool:
         # In 'when and how it fails', the two share their clause.
         return before[-1].word not in WH_WORDS
     if first in _AUXILIARIES:
-        return second in PERSONS | ANAPHORS | {"there"} and "or" not in joint
+        return second in I_WE_YOU | ANAPHORS | {"there"} and "or" not in joint
     if first in COMMANDS and (not opens_question(before) or _addresses_reader(before)):
         return joint >= {",", "and"} or second in FUNCTION_WORDS
     if first in ("its", "their"):
@@ -222,14 +224,14 @@ def _is_aside(words: Tokens) -> bool:
 
 
 def _unframed(words: Tokens) -> Tokens:
-    """'I would like to know how it works' gives 'how it works'."""
+    """Strips the frame: 'I would like to know how it works' gives 'how it works'."""
     words = trimmed(words)
     parts = segments(words)[: None if has(words[:1], PREPOSITIONS) else 1]
     if any(opens_question(each) and not _addresses_reader(each) for each in parts):
         return words
-    # What a piece of writing is to tell: 'a guide for beginners that explains how it works'.
+    # Keep only the subject of a requested text: 'a guide for beginners that explains how it works'.
     for place, (token, following) in enumerate(pairwise(words), 1):
-        tells = token.word in _TELLING
+        tells = token.word in _EXPLAINING_VERBS
         asks = following.word in WH_WORDS and (tells or token.word in ("on", "about", "of"))
         if (asks and has(words[:place], GENRES)) or (tells and words[place - 2].word in GENRES):
             return words[place:] if content(words[place:]) else words
@@ -247,12 +249,12 @@ def _unframed(words: Tokens) -> Tokens:
     if not cut and _addresses_reader(words) and has(words[2:4], COMMANDS):
         cut = 2
     rest = words[cut:]
-    # 'Justify your answer' and 'explain to children' are no facets without their verb.
+    # 'Justify your answer' and 'explain to children' make no sense without their verb.
     if has_verb and has(rest[:1], ["your", "to"]):
         return words
     while cut and has(rest[:1], _ENDS_FRAME):
         rest = rest[1:]
-    # 'Explain and compare' shares its object, and 'this outline should' has none.
+    # Do not cut 'explain and compare' (a shared object) or 'this outline should' (no object).
     is_whole = content(rest) and rest[0].word not in _CONJUNCTIONS | _AUXILIARIES | {","}
     return trimmed(rest) if is_whole else words
 
@@ -263,14 +265,14 @@ def _addresses_reader(words: Tokens) -> bool:
 
 
 def is_indirect(sentence: Tokens) -> bool:
-    """Whether it asks as 'Can you tell me how it works?' does."""
+    """Whether the sentence is an indirect request, like 'Can you tell me how it works?'"""
     return any(map(_addresses_reader, segments(sentence)))
 
 
-def enumeration(clause: Tokens, goes_on: bool) -> Enumeration:
-    """A clause's longest list. The first item keeps a stem that cannot be cut from it.
+def enumeration(clause: Tokens, continues: bool) -> Enumeration:
+    """Splits a clause's longest list. If the stem's end is unclear, the first item includes it.
 
-    A list `goes_on` if the next clause may be its last item: 'costs, risks, and what to do'.
+    A list `continues` if the next clause may be its last item: 'costs, risks, and what to do'.
     """
     whole = Enumeration([], [clause])
     first, *rest = max(reversed(_series(clause)), key=len, default=[clause])
@@ -284,17 +286,17 @@ def enumeration(clause: Tokens, goes_on: bool) -> Enumeration:
     last = trimmed([*rest[-1], *tail]) if content(tail) else _last_item(rest[-1])
     if rest[-1][0].word not in _CONJUNCTIONS and not tail:
         joints = [n for n, token in enumerate(last[:-1]) if token.word in ("and", "or")]
-        if len(joints) == 1 and not goes_on:
+        if len(joints) == 1 and not continues:
             if any(has(each, ["and", "or"]) for each in (first[-3:], *middle)):
                 return whole
             # No comma comes before the last item: 'products, risks and revenue'.
             middle, last = [*middle, last[: joints[0]]], last[joints[0] + 1 :]
     if not middle and last[0].word in ("the", "any"):
         return Enumeration([], [first, last])
-    if not middle and not goes_on:
+    if not middle and not continues:
         return whole
     sizes = [len(each) for each in middle or [last]]
-    # In 'work with rest, study with play', each item has the preposition, so it opens no list.
+    # A preposition that is in every item ('work with rest, study with play') is not the stem's end.
     inner = {word for word in PREPOSITIONS if all(has(each, [word]) for each in (*middle, last))}
     start = _first_item(first, max(sizes), inner)
     stem = first[: start or -min(sizes)]
@@ -304,7 +306,7 @@ def enumeration(clause: Tokens, goes_on: bool) -> Enumeration:
         return Enumeration(stem, [first[start:], *middle, last])
     if start and stem[-1].word not in PREPOSITIONS:
         return Enumeration(stem, [trimmed(stem[:-1]), first[start:], *middle, last])
-    # Cut short, a relation or a choice would be left with one side.
+    # Splitting a comparison or a choice would leave each item with only one side of it.
     is_choice = ("whether", "to") in pairwise(token.word for token in stem[-3:])
     if is_choice or has(first, ["between", "among", "compare"]):
         return whole
@@ -312,7 +314,7 @@ def enumeration(clause: Tokens, goes_on: bool) -> Enumeration:
 
 
 def lists(sentence: Tokens) -> list[Tokens]:
-    """The stretches that list three things or more, each whole."""
+    """The sentence's lists of three or more items, each as one sequence of tokens."""
     found = []
     for first, *rest in _series(sentence):
         if len(rest) < 2 and not (rest and has(rest[0][1:3], ["and", "or"])):
@@ -326,17 +328,17 @@ def lists(sentence: Tokens) -> list[Tokens]:
 
 
 def _series(clause: Tokens) -> list[list[Tokens]]:
-    """Each list's comma-separated parts, of which the first has all that precedes."""
+    """Each list's comma-separated parts. The first part includes all the words before the list."""
     found: list[list[Tokens]] = []
     is_open = False
     for segment in segments(clause):
         item, closes = _last_item(segment), segment[0].word in _CONJUNCTIONS
-        goes_on = is_open and content(item) and not has([segment[0], item[0]], _NO_ITEM)
-        goes_on = goes_on and (closes or len(item) <= _LONGEST_ITEM)
-        if goes_on:
+        continues = is_open and content(item) and not has([segment[0], item[0]], _OPENS_NO_ITEM)
+        continues = continues and (closes or len(item) <= _LONGEST_ITEM)
+        if continues:
             found[-1].append(segment)
-        if closes or not goes_on:
-            # What follows an aside, such as ', like wind and rain,' goes on with the clause.
+        if closes or not continues:
+            # The words after an aside, such as ', like wind and rain,' continue the clause.
             is_aside = segment[0].word in ("like", "from")
             is_open = not (is_aside and has(segment, ["and", "to", "through"]))
             found.append([clause[: clause.index(segment[-1]) + 1]])
@@ -350,18 +352,18 @@ def _first_item(words: Tokens, size: int, inner: Iterable[str] = ()) -> int | No
         (PREPOSITIONS - {"of", "to", *inner}, size + 2),
     ):
         for place in reversed(range(max(1, len(words) - longest), len(words))):
-            if words[place - 1].word in openers and words[place].word not in _NO_ITEM:
+            if words[place - 1].word in openers and words[place].word not in _OPENS_NO_ITEM:
                 return place
     # The object of 'we weigh' or of 'Compare'.
     for place in range(max(1, len(words) - size - 1), len(words)):
-        is_asked = place > 1 and words[place - 2].word in PERSONS and words[0].word in WH_WORDS
+        is_asked = place > 1 and words[place - 2].word in I_WE_YOU and words[0].word in WH_WORDS
         if is_asked or (place == 1 and words[0].word in COMMANDS):
-            return place if words[place].word not in _NO_ITEM else None
+            return place if words[place].word not in _OPENS_NO_ITEM else None
     return None
 
 
 def _last_item(words: Tokens) -> Tokens:
-    """Without a subordinate clause, which belongs to the whole list."""
+    """The item without a trailing subordinate clause, which applies to the whole list."""
     words = trimmed(words)
     for place, (before, token) in enumerate(pairwise(words), 1):
         if token.word in _SUBORDINATORS - {"after"} | {"—"}:
@@ -376,11 +378,11 @@ def _is_subject(before: Tokens) -> bool:
         return len(before) < 8
     words = [token for token in before if token.word not in _AUXILIARIES]
     near = words[-5:] if has(words[-1:], ["like"]) else words[-3:]
-    return has(near, ["how", "why", "whether"]) and not has(near, PERSONS | {"it", "they"})
+    return has(near, ["how", "why", "whether"]) and not has(near, I_WE_YOU | {"it", "they"})
 
 
 def _shares_ending(others: list[Tokens], last: Tokens) -> bool:
-    """Whether the last item goes on with a noun or a verb that completes the others too."""
+    """Whether the last item ends with a noun or a verb that completes the other items too."""
     are_words = all(len(each) == 1 for each in others)
     adjectives = others if are_words and len(last) > 1 else others[-1:]
     if any(len(each) == 1 and _ADJECTIVE.fullmatch(each[0].word) for each in adjectives):

@@ -1,4 +1,4 @@
-"""What a narrative asks for, as stretches of its text, and the phrases that name its subject.
+"""A narrative's facets, as ranges of its text, and the key phrases that name its subject.
 
 A facet is a clause or a list item of a request. Key phrases are extracted by embedding: the noun
 phrases that lie closest to the whole text are taken greedily.
@@ -27,17 +27,17 @@ _NAME_WORD = re.compile(
     r"(?:[.:]\w+|[- ](?:\d{1,3}|[B-HJ-Z])\b(?![-,.&]\w))*)"
 )
 _MID_SENTENCE = re.compile(r"(?:[\w,][^.?!:\n]{0,3}|(?:[A-Z]|vs)\. )(?<!\s[-*•] )\Z")
-# Of a key phrase, in words.
-_LONGEST = 4
+_PHRASE_WORDS = 4
 _MOST_CANDIDATES = 60
-# A further phrase must bring the subject this much closer to the text, by cosine.
-_WORTH_ADDING = 0.06
-# Head starts, by cosine: a word that is in every sentence, context over a question, and a name.
-_RECURRENCE, _CONTEXT, _PROPER_NAME = 0.15, 0.12, 0.04
+# A further key phrase must raise the cosine to the whole text by this much, over `most` - 1.
+_LEAST_GAIN = 0.06
+# Bonuses added to a phrase's cosine: for a term that recurs in every sentence, for being from the
+# context or repeated, and for being a name.
+_RECURRENCE_BONUS, _CONTEXT_BONUS, _NAME_BONUS = 0.15, 0.12, 0.04
 
-_LENGTH = re.compile(r"(?i),? (?:in|within|using|under)(?: \w+){0,3} [\d,–-]+ words\W*$")
-# Below this cosine, a question that refers to nothing earlier is about something else.
-_UNRELATED = 0.25
+_WORD_LIMIT = re.compile(r"(?i),? (?:in|within|using|under)(?: \w+){0,3} [\d,–-]+ words\W*$")
+# Below this cosine to the subject, a question with no anaphor is taken to be about something else.
+_RELATED_COSINE = 0.25
 _MOST_NAMES = 5
 
 
@@ -63,11 +63,11 @@ class Narrative:
         self.text, self._embedder = text, embedder
         parts = list(sentences(text))
         self.is_one_sentence = len(parts) == 1
-        self._titles = {range_of(s.words): _title_topic(s.words) for s in parts if s.is_title}
+        self._titles = {range_of(s.words): _title_subject(s.words) for s in parts if s.is_title}
         found = list(zip(parts, roles(parts, embedder), strict=True))
         requests = [each for each, role in found if role is Role.REQUEST]
         self.background = [range_of(each.words) for each, role in found if role is Role.BACKGROUND]
-        # All but the instructions on form.
+        # Every sentence except the instructions on the answer's form.
         self.on_subject = [range_of(each.words) for each, role in found if role is not Role.FORM]
         # After a request that has its own subject, background only defines terms.
         last = max((range_of(each.words) for each in requests), default=(0, 0))
@@ -92,7 +92,7 @@ class Narrative:
 
     @cached_property
     def background_lists(self) -> list[Range]:
-        """The things that the background lists, which a request may only call 'these'."""
+        """The lists in the background, which a request may refer to only as 'these'."""
         return [
             range_of(words)
             for each in self.background
@@ -101,13 +101,13 @@ class Narrative:
         ]
 
     def key_phrases(self, facet: FacetSpan) -> list[str]:
-        """What the facet lacks to stand alone."""
+        """The phrases that the facet needs in order to stand alone."""
         subject = [] if self._has_own_subject(facet) else self._subject
         wanted = [*subject, *self._antecedent(facet), *facet.context]
         return missing_phrases(wanted, self.quote(facet.start, facet.end))
 
     def _antecedent(self, facet: FacetSpan) -> list[str]:
-        """What an 'it' or a 'this' refers to, if the clause before has left the subject."""
+        """What an 'it' or a 'this' refers to, if the previous clause is not about the subject."""
         earlier = [each.clause for each in self.facets if each.clause < facet.clause]
         if not earlier or not has(tokens(self.text, *facet.clause)[:4], clauses.ANAPHORS):
             return []
@@ -119,7 +119,7 @@ class Narrative:
 
     @cached_property
     def _subject(self) -> list[str]:
-        """Each further phrase blurs the facet, so there are few."""
+        """The phrases that name the subject. They are few, since each one dilutes a query."""
         if self._titles:
             return [self.quote(*min(self._titles.values()))]
         background = [self.quote(*_after_asker(tokens(self.text, *each))) for each in self._context]
@@ -137,7 +137,7 @@ class Narrative:
 
     @cached_property
     def _subject_names(self) -> list[str]:
-        """The first names that are no examples, those that recur, and a list to be compared."""
+        """The earliest names other than examples, recurring names, and a list of compared names."""
         lists = self.background_lists
         listed = self.names(*lists)
         compared = [each for each in lists if len(self.names(each)) > self.text.count(",", *each)]
@@ -149,7 +149,7 @@ class Narrative:
             if first and number:
                 # Past the first sentence, a name may be beside the point.
                 whole, *vectors = self._embedder.embed([self.text, *first])
-                close = (vector @ whole >= _UNRELATED for vector in vectors)
+                close = (vector @ whole >= _RELATED_COSINE for vector in vectors)
                 first = [n for n, c in zip(first, close, strict=True) if c or n[-1].isdigit()]
             if first:
                 break
@@ -158,7 +158,7 @@ class Narrative:
         return [*list(dict.fromkeys(first + recurring))[:_MOST_NAMES], *self.names(*compared[:1])]
 
     def _has_own_subject(self, facet: FacetSpan) -> bool:
-        """In a row of questions, one may be about something else."""
+        """Whether the facet, in a series of questions, has a different subject from the others."""
         words = tokens(self.text, *facet.clause)
         if not self._only_questions or not self._subject or has(words, clauses.ANAPHORS):
             return False
@@ -171,7 +171,7 @@ class Narrative:
             return True
         clause = self.quote(*facet.clause)
         vector, subject = self._embedder.embed([clause, ", ".join(self._subject)])
-        return not shared and len(set(terms(clause))) >= 3 and vector @ subject < _UNRELATED
+        return not shared and len(set(terms(clause))) >= 3 and vector @ subject < _RELATED_COSINE
 
     def _is_name(self, item: Tokens) -> bool:
         return not missing_phrases(
@@ -180,7 +180,7 @@ class Narrative:
 
     def _facets(self, sentence: NarrativeSentence) -> Iterator[FacetSpan]:
         place = range_of(sentence.words)
-        length = _LENGTH.search(self.text, *place)
+        length = _WORD_LIMIT.search(self.text, *place)
         words = tokens(self.text, place[0], length.start()) if length else sentence.words
         is_indirect = clauses.is_indirect(words)
         found = clauses.clauses(words)
@@ -210,8 +210,8 @@ def key_phrases(
 ) -> list[str]:
     """Greedy selection of the phrases whose embeddings' sum comes closest to the whole text's.
 
-    They are from the context, or said more than once, or from the first question. Without a
-    context that question is a facet like the others, so it gives at most the first phrase.
+    A candidate is from the context or the first question, or is repeated. Without a context, the
+    first question is a facet like the others, so only the first phrase may come from it alone.
     """
     sentences = [*context, *questions]
     counts = Counter(term for sentence in sentences for term in set(terms(sentence)))
@@ -223,23 +223,23 @@ def key_phrases(
         if min(counts[term] for term in terms(phrase)) > 1
     ]
     # A question about "the moon's phases" may be followed by one about its orbit.
-    # The items of a list are facets, and no subject.
+    # The items of a list are facets, so they are not candidates for the subject.
     lead = re.split("[,:]", "".join(questions[:1]))[0] if context else "".join(questions[:1])
     opening = _candidates(re.sub(r"(?<=\w)['’]s? ", ", ", lead))
-    head_starts = dict.fromkeys(opening, 0.0) | dict.fromkeys(shared, _CONTEXT)
-    for phrase in head_starts:
+    bonuses = dict.fromkeys(opening, 0.0) | dict.fromkeys(shared, _CONTEXT_BONUS)
+    for phrase in bonuses:
         recurrence = max(counts[term] for term in terms(phrase)) / len(sentences)
-        head_starts[phrase] += _RECURRENCE * recurrence
+        bonuses[phrase] += _RECURRENCE_BONUS * recurrence
         if _NAME.fullmatch(" " + phrase, 1):
-            head_starts[phrase] += _PROPER_NAME
-    phrases = sorted(head_starts, key=lambda phrase: -head_starts[phrase])[:_MOST_CANDIDATES]
+            bonuses[phrase] += _NAME_BONUS
+    phrases = sorted(bonuses, key=lambda phrase: -bonuses[phrase])[:_MOST_CANDIDATES]
     if not phrases:
         return []
     whole_text, *each = embedder.embed([" ".join(sentences), *sentences[:32]])
     target = 0.25 * whole_text + np.mean(each, axis=0)
     target /= np.linalg.norm(target)
     vectors = embedder.embed(phrases)
-    chosen = [int((vectors @ target + [head_starts[phrase] for phrase in phrases]).argmax())]
+    chosen = [int((vectors @ target + [bonuses[phrase] for phrase in phrases]).argmax())]
     is_asked = bool(context) and "".join(questions[:1]).endswith("?")
     while len(chosen) < most:
         so_far = vectors[chosen].sum(axis=0)
@@ -249,29 +249,31 @@ def key_phrases(
         known = {term for number in chosen for term in terms(phrases[number])}
         eligible = [(is_asked or p in shared) and known.isdisjoint(terms(p)) for p in phrases]
         gains = np.where(eligible, gains, 0)
-        if gains.max() < _WORTH_ADDING / (most - 1):
+        if gains.max() < _LEAST_GAIN / (most - 1):
             break
         chosen.append(int(gains.argmax()))
     return [phrases[number] for number in chosen]
 
 
 def _candidates(text: str, inner: bool = False) -> Iterator[str]:
-    """Names, and the ends of runs of content words, where English puts the noun."""
+    """Candidate key phrases: names, and the ends of noun phrases (every n-gram, if `inner`)."""
     for phrase in noun_phrases(tokens(text, 0, len(text))):
         run = [text[token.start : token.end] for token in phrase]
-        # 'A 500-word essay' is a form, and no subject.
+        # 'A 500-word essay' describes the answer's form, not its subject.
         if any(word.endswith("-word") for word in run):
             continue
         size = len(run)
-        cuts = [(a, b) for a, b in combinations(range(size + 1), 2) if b - a <= _LONGEST]
-        ends = [(start, size) for start in (0, size - 2) if 0 <= start >= size - _LONGEST]
+        cuts = [(a, b) for a, b in combinations(range(size + 1), 2) if b - a <= _PHRASE_WORDS]
+        ends = [(start, size) for start in (0, size - 2) if 0 <= start >= size - _PHRASE_WORDS]
         found = [" ".join(run[start:end]) for start, end in (cuts if inner else ends)]
-        found += [name for name in _NAME.findall(" ".join(run)) if len(name.split()) <= _LONGEST]
+        found += [
+            name for name in _NAME.findall(" ".join(run)) if len(name.split()) <= _PHRASE_WORDS
+        ]
         yield from (re.sub("['’]s?$", "", phrase) for phrase in found if terms(phrase))
 
 
 def missing_phrases(wanted: Iterable[str], text: str) -> list[str]:
-    """The phrases that add a term to the text and to the longer phrases."""
+    """The phrases that have a term which neither the text nor a longer phrase has."""
     phrases, known, adding = list(dict.fromkeys(wanted)), set(terms(text)), set()
     for phrase in sorted(phrases, key=len, reverse=True):
         if not known.issuperset(terms(phrase)):
@@ -281,7 +283,7 @@ def missing_phrases(wanted: Iterable[str], text: str) -> list[str]:
 
 
 def _names(text: str, start: int, end: int) -> list[Range]:
-    """The runs of capitalized words, and the years, in a stretch of a sentence."""
+    """The ranges of the years and the sequences of capitalized words in `text[start:end]`."""
     found: list[Range] = []
     for match in _NAME_WORD.finditer(text, start, end):
         word, (left, right) = match[0], match.span()
@@ -297,20 +299,20 @@ def _names(text: str, start: int, end: int) -> list[Range]:
 
 
 def _is_proper(word: str, text: str) -> bool:
-    """Whether it is capitalized within a sentence too, or owns something."""
+    """Whether the text also has the word capitalized in mid-sentence, or as a possessive."""
     return bool(re.search(rf"[a-z,] {re.escape(word)}\b|\b{re.escape(word)}['’]s ", text))
 
 
-def _title_topic(words: Tokens) -> Range:
+def _title_subject(words: Tokens) -> Range:
     """The object of a title's last preposition."""
     last = max(n for n, token in enumerate(words) if token.word in clauses.PREPOSITIONS)
     return range_of(next(iter(noun_phrases(words[last:])), words))
 
 
 def _after_asker(words: Tokens) -> Range:
-    """'I am on a school board that...' says who asks, which is not the subject."""
+    """Skips an opening that only says who is asking, such as 'I am on a school board'."""
     nouns = noun_phrases(words)
-    is_member = has(words[:1], clauses.PERSONS) and has(words[1:4], ["on", "for", "with"])
+    is_member = has(words[:1], clauses.I_WE_YOU) and has(words[1:4], ["on", "for", "with"])
     if len(nouns) > 2 and (is_member or has(words[:1], ["our"])):
         return nouns[0][-1].end, words[-1].end
     return range_of(words)

@@ -1,4 +1,4 @@
-"""A narrative's sentences, each a request, background, or an instruction on form.
+"""Classifies each sentence of a narrative as a request, background, or an instruction on form.
 
 Ridge regression on the embeddings of a sentence's opening, fitted on the packaged examples, guesses
 its role. Rules of grammar then check the guess.
@@ -45,23 +45,24 @@ class Role(StrEnum):
 _FOLDER = Path(__file__).with_name("examples")
 EXAMPLES = {role: (_FOLDER / f"{role}.txt").read_text("utf-8").splitlines() for role in Role}
 
-# In words. A whole sentence's embedding mostly shows its topic, and its opening what it does.
-_OPENINGS = (2, 5)
-_RIDGE = 0.5
-# To drop a request is worse than to keep an instruction, so opening and wording must both show one.
-_FORM = 1.45
-# A sentence with more terms that no instruction has is about a subject.
+# Prefix lengths in words. A whole sentence's embedding shows its subject, a prefix's its role.
+_OPENING_WORDS = (2, 5)
+_RIDGE_ALPHA = 0.5
+# The threshold for an instruction on form. It is high, so that the opening and the wording must
+# both suggest one: dropping a request is worse than keeping an instruction.
+_FORM_THRESHOLD = 1.45
+# With more terms than this that no example instruction has, a sentence is about a subject.
 _MOST_OTHER_TERMS = 10
 
 _ASIDE = re.compile(r" \([^()]*\)| before .*")
-# Of a list that has lost its line breaks.
+# A bullet or a number, in a list that may have lost its line breaks.
 _MARKER = re.compile(r"(?<!\S)(?:[-*•]|\(?(?:\d|[a-h]|i{1,3})\)|\d\.)\s+")
 
 
 class NarrativeSentence(NamedTuple):
     words: Tokens
     text: str
-    # Whether a bullet or a number leads it.
+    # Whether it follows a bullet or a list number.
     is_item: bool
 
     @property
@@ -70,7 +71,7 @@ class NarrativeSentence(NamedTuple):
 
     @property
     def is_title(self) -> bool:
-        """Whether it is in title case, where capitals show no names."""
+        """Whether the sentence is in title case, so that its capitals do not indicate names."""
         # It may follow a lead-in: 'I am reading this: ...'
         start = next((n for n, token in enumerate(self.words[:6]) if token.word == ":"), 0)
         capitals = [token.is_capitalized for token in self.words[start:] if content([token])]
@@ -79,8 +80,8 @@ class NarrativeSentence(NamedTuple):
 
 
 def sentences(text: str) -> Iterator[NarrativeSentence]:
-    """The sentences, cut again wherever one part may ask and the other not."""
-    # A dash marks an item only after a colon, and no marker comes alone.
+    """The sentences, split further wherever one part may be a request and the other not."""
+    # A dash marks an item only after a colon or '1. '. A single marker does not make a list.
     opening = min((text + "1. ").find("1. "), (text + ":").find(":"))
     markers = [m for m in _MARKER.finditer(text) if ")" in m[0] or m.start() >= opening]
     markers = markers if len(markers) > 1 else []
@@ -105,7 +106,7 @@ def sentences(text: str) -> Iterator[NarrativeSentence]:
 
 
 def _whole_sentences(text: str) -> list[Range]:
-    """A question runs on to its mark, past the dot of an abbreviation: 'Who was Mgr. Gilii?'"""
+    """Sentence ranges, rejoining a question split at an abbreviation: 'Who was Mgr. Gilii?'"""
     found: list[Range] = []
     for start, end in sentence_ranges(text):
         before, words = tokens(text, *found[-1]) if found else [], tokens(text, start, end)
@@ -119,27 +120,27 @@ def _whole_sentences(text: str) -> list[Range]:
 def roles(sentences: Sequence[NarrativeSentence], embedder: Embedder) -> list[Role]:
     if len(sentences) == 1 or all(each.is_question for each in sentences):
         return [Role.REQUEST] * len(sentences)
-    guesses = _guesses(sentences, embedder)
-    found = [_checked(each, guess) for each, guess in zip(sentences, guesses, strict=True)]
-    # 'It should cover costs' asks only where something else does.
+    guesses = _guess_roles(sentences, embedder)
+    found = [_corrected_role(each, guess) for each, guess in zip(sentences, guesses, strict=True)]
+    # 'It should cover costs' is a request only if some other sentence clearly is one.
     unsure = Role.REQUEST if Role.REQUEST in found else Role.BACKGROUND
     roles = [role or unsure for role in found]
-    if _announces(sentences[0].words) and Role.REQUEST in roles[1:]:
+    if _only_names_subject(sentences[0].words) and Role.REQUEST in roles[1:]:
         roles[0] = Role.BACKGROUND
     is_asked_for = False
     for number, sentence in enumerate(sentences):
         if sentence.is_item and is_asked_for and roles[number] is Role.BACKGROUND:
             roles[number] = Role.REQUEST
         if sentence.text.endswith(":"):
-            # A request that leads into a list is made by the items, and gives their subject.
+            # If a request introduces a list, the items are the requests and it is their background.
             is_asked_for = roles[number] is not Role.BACKGROUND
             if roles[number] is Role.REQUEST:
                 roles[number] = Role.BACKGROUND
     return roles
 
 
-def _checked(sentence: NarrativeSentence, guess: Role) -> Role | None:
-    """A request must have the form of one. None is for what only may be one."""
+def _corrected_role(sentence: NarrativeSentence, guess: Role) -> Role | None:
+    """Corrects the guessed role by rules of grammar. None means that it may be a request."""
     words = trimmed(sentence.words)
     if sentence.is_question:
         return Role.REQUEST
@@ -161,15 +162,15 @@ def _checked(sentence: NarrativeSentence, guess: Role) -> Role | None:
 
 
 def _is_imperative(words: Tokens) -> bool:
-    """Whether it opens with a bare verb and its object."""
+    """Whether the words open with a bare verb and its object."""
     if not has(words[1:2], DETERMINERS | WH_WORDS | {"your"}):
         return False
     verb = words[0]
     return (is_lexical(verb) or verb.word == "do") and not verb.word.endswith(("ing", "ed", "s"))
 
 
-def _announces(words: Tokens) -> bool:
-    """Whether it only names a subject, as 'I am studying tidal power' does."""
+def _only_names_subject(words: Tokens) -> bool:
+    """Whether the sentence only names a subject, as 'I am studying tidal power' does."""
     is_progressive = words[0].word == "i" and any(each.word.endswith("ing") for each in words[1:3])
     # 'For a school project' gives only the occasion.
     pairs = enumerate(pairwise(token.word for token in words))
@@ -178,8 +179,8 @@ def _announces(words: Tokens) -> bool:
     return is_progressive and len(content(subject)) < 3
 
 
-def _guesses(sentences: Sequence[NarrativeSentence], embedder: Embedder) -> list[Role]:
-    # An aside, or the occasion for it, does not change what a sentence does.
+def _guess_roles(sentences: Sequence[NarrativeSentence], embedder: Embedder) -> list[Role]:
+    # A parenthesis, or a phrase that starts with 'before', does not change a sentence's role.
     texts = [_ASIDE.sub("", each.text) for each in sentences]
     examples = EXAMPLES[Role.FORM]
     vocabulary = set(terms(" ".join(examples)))
@@ -198,7 +199,7 @@ def _guesses(sentences: Sequence[NarrativeSentence], embedder: Embedder) -> list
         pairs = pairwise(token.word for token in sentence.words)
         asks_more = asks_more or any(a in GENRES and b in ("on", "about") for a, b in pairs)
         asks_more = asks_more or len(set(terms(text)) - vocabulary) > _MOST_OTHER_TERMS
-        if form + cosine + share >= _FORM and not asks_more:
+        if form + cosine + share >= _FORM_THRESHOLD and not asks_more:
             found.append(Role.FORM)
         else:
             found.append(Role.REQUEST if request + form > background else Role.BACKGROUND)
@@ -207,13 +208,13 @@ def _guesses(sentences: Sequence[NarrativeSentence], embedder: Embedder) -> list
 
 def _ridge_scores(sentences: Sequence[str], embedder: Embedder) -> Floats:
     """Each role's score, by ridge regression on the embeddings of the first few words."""
-    known = _openings([text for role in Role for text in EXAMPLES[role]], embedder)
+    known = _embed_openings([text for role in Role for text in EXAMPLES[role]], embedder)
     labels = np.repeat(np.eye(len(Role)), [len(EXAMPLES[role]) for role in Role], axis=0)
-    weights = known.T @ np.linalg.solve(known @ known.T + _RIDGE * np.eye(len(known)), labels)
-    scores: Floats = _openings(sentences, embedder) @ weights
+    weights = known.T @ np.linalg.solve(known @ known.T + _RIDGE_ALPHA * np.eye(len(known)), labels)
+    scores: Floats = _embed_openings(sentences, embedder) @ weights
     return scores
 
 
-def _openings(sentences: Sequence[str], embedder: Embedder) -> Floats:
-    texts = [" ".join(sentence.split()[:size]) for size in _OPENINGS for sentence in sentences]
-    return np.hstack(np.split(embedder.embed(texts), len(_OPENINGS)))
+def _embed_openings(sentences: Sequence[str], embedder: Embedder) -> Floats:
+    texts = [" ".join(sentence.split()[:size]) for size in _OPENING_WORDS for sentence in sentences]
+    return np.hstack(np.split(embedder.embed(texts), len(_OPENING_WORDS)))

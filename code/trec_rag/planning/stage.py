@@ -15,10 +15,10 @@ from trec_rag.runner.stage import Stage
 
 _SHORT_QUESTION_WORDS = 12
 _HEADING_CHARACTERS = 140
-# An account, which states much and asks little, is searched in parts of about this size.
+# A narrative that is mostly background is searched in parts of about this many words.
 _PART_WORDS = 60
-# A narrative that asks for something is an account only with more background than this.
-_ACCOUNT_WORDS = 200
+# A narrative with a request counts as mostly background only above this many words of background.
+_BACKGROUND_WORDS = 200
 
 
 def plan(topic: Topic, embedder: Embedder, *, strategy: str, maximum_subnarratives: int) -> Plan:
@@ -37,8 +37,8 @@ def _subnarratives(narrative: Narrative, most: int, embedder: Embedder) -> list[
     if narrative.is_one_sentence and len(facets) < 2:
         return []
     parts = []
-    if _is_account(narrative):
-        # In its middle, what looks like a request is reported speech.
+    if _is_mostly_background(narrative):
+        # In the middle of the background, what looks like a request is reported speech.
         ends = narrative.background[0][0], narrative.background[-1][0]
         facets = [each for each in facets if each.is_question or not ends[0] < each.start < ends[1]]
         parts = _parts(narrative, most - len(facets))
@@ -78,14 +78,14 @@ def _sentences(text: str) -> list[str]:
     return [text[start:end] for start, end in sentence_ranges(text)]
 
 
-def _is_account(narrative: Narrative) -> bool:
+def _is_mostly_background(narrative: Narrative) -> bool:
     words = sum(len(narrative.quote(*each).split()) for each in narrative.background)
-    least = max(_ACCOUNT_WORDS, 0.8 * len(narrative.text.split())) if narrative.facets else 0
+    least = max(_BACKGROUND_WORDS, 0.8 * len(narrative.text.split())) if narrative.facets else 0
     return words > least
 
 
 def _parts(narrative: Narrative, most: int) -> list[str]:
-    """An account's runs of sentences."""
+    """Cuts the narrative into at most `most` parts of consecutive sentences."""
     ranges = sentence_ranges(narrative.text)
     count = min(most, round(len(narrative.text.split()) / _PART_WORDS), len(ranges))
     if count < 2:
@@ -95,7 +95,7 @@ def _parts(narrative: Narrative, most: int) -> list[str]:
 
 
 def _grouped(facets: list[FacetSpan], most: int) -> list[list[FacetSpan]]:
-    """Neighbours share a lane, the shortest first: within lists, then sentences, then across."""
+    """Merges adjacent facets into `most` groups: within lists, then sentences, shortest first."""
 
     def cost(place: int) -> tuple[bool, bool, int]:
         left, right = groups[place][0], groups[place + 1][-1]
@@ -115,7 +115,7 @@ def _title(narrative: Narrative, group: list[FacetSpan]) -> str:
 
 def heading_for(name: str) -> str:
     if len(name) > _HEADING_CHARACTERS:
-        # It ends between two phrases, and not inside one.
+        # Cut between two phrases, not inside one.
         words = tokens(name, 0, len(name))
         ends = [a.end for a, b in pairwise(words) if is_lexical(a) and not is_lexical(b)]
         fitting = [end for end in ends if _HEADING_CHARACTERS // 2 < end <= _HEADING_CHARACTERS]

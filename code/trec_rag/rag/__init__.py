@@ -1,1 +1,1 @@
-"""A handoff becomes a cited answer."""
+"""Writing a cited answer from a handoff."""

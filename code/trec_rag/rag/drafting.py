@@ -46,7 +46,7 @@ def first_draft(
     headings: bool,
     brief: Mapping[str, object],
 ) -> tuple[Draft, int]:
-    """The draft, and the writer calls that it took. With no draft at all, an outage is raised."""
+    """The draft and its number of writer calls. An outage raises if there is no draft yet."""
     sources = Sources(handoff)
     if not sources.passages:
         return Draft(sentences=(extractive.not_found(handoff.groups[0]),), by_model=False), 0
@@ -92,7 +92,7 @@ def _sentences(
     sentences = with_kinds(
         [each for line, cited in lines if (each := sources.sentence(line, cited, shown)).text]
     )
-    # A statement is made once. Headings and table heads may recur.
+    # Repeated statements are dropped. Headings and table headers may recur.
     unique = {(s.text, s.kind == "statement" or n): s for n, s in enumerate(sentences)}
     unanswered = [name for name in written.unanswered if name.strip() not in shown]
     return compose(unique.values(), unanswered, headings)
@@ -101,7 +101,7 @@ def _sentences(
 def compose(
     written: Iterable[Sentence], unanswered: Iterable[str], headings: bool
 ) -> list[Sentence]:
-    """A model's sentences, with its headings if any are wanted, and then what it left open."""
+    """The model's sentences, with headings only if wanted, then a gap for each unanswered part."""
     body = [each for each in written if headings or each.kind != "heading"]
     names = dict.fromkeys(" ".join(name.split()[:_LONGEST_GAP_WORDS]) for name in unanswered)
     gaps = [Sentence(kind="gap", text=f"The corpus has no evidence on: {n}") for n in names if n]
@@ -124,7 +124,7 @@ class Sources:
 
     def __init__(self, handoff: Handoff) -> None:
         self._handoff = handoff
-        # The lanes take turns, so that any first part holds the best of each.
+        # The lanes are interleaved, so that any prefix of the list has the best passages of each.
         turns = zip_longest(*(_passage_ids(group) for group in handoff.groups))
         ids = dict.fromkeys(id for turn in turns for id in turn if id)
         self._handles = {id: f"P{number}" for number, id in enumerate(ids, 1)}
@@ -138,7 +138,7 @@ class Sources:
         return [self._by_span[span.id] for span in spans]
 
     def fit(self, handles: Iterable[str], room: int) -> dict[str, dict[str, str]]:
-        """The passages for a prompt, in order until the room is used. There is always one."""
+        """The passages for a prompt, in order, up to a size in bytes. The first is always taken."""
         shown: dict[str, dict[str, str]] = {}
         for handle in dict.fromkeys(handles):
             span = self.passages[handle]
@@ -151,7 +151,7 @@ class Sources:
         return shown
 
     def claims(self, room: int) -> list[object]:
-        """The claims that a model wrote, vital ones first. Quoted ones only repeat the passages."""
+        """The claims that a model wrote, vital first. Extractive ones only repeat the passages."""
         findings = (found for group in self._handoff.groups for found in group.findings)
         passage_of = {found.span.id: self._handles[found.passage_id] for found in findings}
         written = [claim for claim in self._handoff.claims if claim.importance]
@@ -164,12 +164,12 @@ class Sources:
         return rows
 
     def sentence(self, text: str, evidence: Iterable[str], shown: Collection[str]) -> Sentence:
-        """A handle that the model was not shown cites nothing."""
+        """Builds a cited sentence, ignoring any handle that the model was not shown."""
         handles = [handle for handle in dict.fromkeys(evidence) if handle in shown]
         cited = [self.passages[handle] for handle in handles]
         plain = " ".join(text.split())
         for typed in _TYPED_HANDLES.findall(plain):
-            # '(P450)' may be the sentence's own.
+            # '(P450)' may be part of the sentence, and not a handle.
             if "[" in typed or set(re.findall(r"P\d+", typed)) <= set(handles):
                 plain = plain.replace(typed, "")
         return Sentence(text=plain, citations=tuple(cited[: limits.CITATIONS_PER_SENTENCE]))

@@ -1,7 +1,7 @@
 """The extractive writer: the facets take turns to quote their evidence, best first.
 
 It is round-robin selection under a word limit. A quote that repeats an earlier one, by its terms or
-its embedding, is skipped. What the evidence leaves open is stated in a gap.
+its embedding, is skipped. A gap is a sentence that says what the evidence leaves unanswered.
 """
 
 import re
@@ -18,15 +18,15 @@ from trec_rag.rag.shape import word_count
 from trec_rag.ranking.calibration import UNRELATED
 from trec_rag.runner.stage import Stage
 
-# These keep the whole message within the least word limit.
+# These keep the 'Not found' message within the smallest word limit that is allowed.
 _QUOTED_WORDS, _MOST_NAMED = 14, 2
 
 # A statement repeats another from this cosine, or with this share of its terms in the other.
 _SAME_MEANING, _SAME_TERMS = 0.84, 0.7
 # A facet counts as answered if another facet quotes one of this many of its best findings.
-_NEAREST = 3
+_TOP_FINDINGS = 3
 # Up to this many statements stay in the order of their scores.
-_FEW = 3
+_MOST_IN_SCORE_ORDER = 3
 _NAME_OR_YEAR = re.compile(r"(?<=\s)[A-Z\d]\w+")
 _UNNAMED = "The passages that were found do not name {}."
 _GAPS_HEADING = Sentence(kind="heading", text="Not answered")
@@ -78,7 +78,7 @@ def write(handoff: Handoff, embedder: Embedder, *, maximum_words: int, headings:
             sentences += [*section.heading, *_reading_order(section.chosen)]
 
     gaps = _gaps([each for each in unanswered if not _is_quoted(each, chosen)], most_words, headed)
-    # Fewer gaps may be spelled out at greater length than there is room for.
+    # Fewer gaps may take more words, if they are no longer condensed, and so exceed the limit.
     sentences += min(gaps, all_gaps, key=word_count)
     quoted = " ".join(each.sentence.markdown for each in chosen)
     sentences += [gap for name, gap in unnamed.items() if name.split()[-1] not in quoted]
@@ -87,7 +87,7 @@ def write(handoff: Handoff, embedder: Embedder, *, maximum_words: int, headings:
 
 def _answering(group: Group) -> list[Finding]:
     if group.answering is None:
-        # Evidence that was not judged, such as an agent's, counts unless it is far off.
+        # Evidence that was not judged, such as an agent's, counts unless its logit is very low.
         return [found for found in group.findings if found.passage_logit > UNRELATED / 2]
     return list(group.findings[: group.answering])
 
@@ -107,7 +107,7 @@ def _section(group: Group, headed: bool, embedder: Embedder) -> _Section:
 
 
 def _round_robin(sections: list[_Section], words_left: int, most: int | None) -> list[_Statement]:
-    """Each section gets its best statements before any gets its worst."""
+    """The sections take turns to add their best remaining statement that fits and is new."""
     chosen: list[_Statement] = []
     turns = list(sections)
     while turns and len(chosen) != most:
@@ -134,29 +134,32 @@ def _repeats(new: _Statement, old: _Statement) -> bool:
     shared = len(new.terms & old.terms)
     if shared < _SAME_TERMS * len(new.terms) and new.vector @ old.vector < _SAME_MEANING:
         return False
-    # However alike they are, a new name or figure, or a denial, is another fact.
-    (denies, figures), (denied, given) = particulars(ours.quote), particulars(theirs.quote)
+    # However similar they are, a new name or number, or a difference in negation, is another fact.
+    (negated, numbers), (was_negated, old_numbers) = (
+        particulars(ours.quote),
+        particulars(theirs.quote),
+    )
     names = terms(" ".join(word for word in ours.quote.split()[1:] if word[0].isupper()))
-    return denies == denied and figures <= given and old.terms.issuperset(names)
+    return negated == was_negated and numbers <= old_numbers and old.terms.issuperset(names)
 
 
 def _reading_order(chosen: list[_Statement]) -> list[Sentence]:
-    """The best first. Among many, each passage's stand together, in the source's order."""
-    if len(chosen) <= _FEW and all(each.finding.standalone for each in chosen[1:]):
+    """The best first. Unless they are few and stand alone, they are then grouped by passage."""
+    if len(chosen) <= _MOST_IN_SCORE_ORDER and all(each.finding.standalone for each in chosen[1:]):
         return [each.sentence for each in chosen]
     passages = [each.finding.passage_id for each in chosen]
     lead = chosen[0].finding
 
-    def place(statement: _Statement) -> tuple[int, bool, int]:
+    def sort_key(statement: _Statement) -> tuple[int, bool, int]:
         found = statement.finding
         precedes_lead = found.passage_id == lead.passage_id and found.span.start < lead.span.start
         return passages.index(found.passage_id), precedes_lead, found.span.start
 
-    return [each.sentence for each in sorted(chosen, key=place)]
+    return [each.sentence for each in sorted(chosen, key=sort_key)]
 
 
 def _gaps(unanswered: list[Group], most_words: int, headed: bool) -> list[Sentence]:
-    """They take at most a third of the words."""
+    """The gaps for unanswered facets, condensed if they would take over a third of the words."""
     gaps = list({gap.text: gap for gap in map(not_found, unanswered)}.values())
     if 3 * word_count(gaps) > most_words:
         names = "; ".join(group.lane.heading for group in unanswered)
@@ -186,8 +189,8 @@ def not_found(group: Group) -> Sentence:
 
 
 def _is_quoted(group: Group, chosen: list[_Statement]) -> bool:
-    """Whether the answer has, under other facets, what may well answer this one."""
-    nearest, asked = group.findings[:_NEAREST], set(terms(group.lane.facet))
+    """Whether a statement chosen for another facet probably answers this facet too."""
+    nearest, asked = group.findings[:_TOP_FINDINGS], set(terms(group.lane.facet))
     names_all = not (group.searched and group.searched.missing_names)
     return any(
         asked <= each.terms

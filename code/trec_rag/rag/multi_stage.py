@@ -1,4 +1,4 @@
-"""A draft that a cheap model briefs and audits, and that changes only by screened edits."""
+"""A draft for which a cheap model lists requirements, finds problems and screens the edits."""
 
 from collections.abc import Iterable, Mapping
 from itertools import chain
@@ -123,7 +123,7 @@ class _Revision:
     def _ask(
         self, chat: Chat, prompt: str, data: Mapping[str, object], cited: Iterable[str], of: type[M]
     ) -> tuple[M, list[str]]:
-        """The reply, and the handles of those `cited` passages that there was room to show."""
+        """The reply, and the handles of those `cited` passages that fitted in the prompt."""
         data = {**self._context, **data}
         passages = self._sources.fit(cited, chat.room - size_of(data))
         shown = list(passages)
@@ -151,7 +151,7 @@ class _Revision:
             return False
         if edit.action == "replace":
             return edit.item > 0 and items[edit.item - 1].kind in ("statement", "gap")
-        # Nothing may come between a table's two head rows.
+        # Nothing may come between a table's header row and the rule below it.
         neighbours = items[max(0, edit.item - 1) : edit.item + 1]
         return [each.kind for each in neighbours] != ["layout", "layout"]
 
@@ -165,7 +165,7 @@ class _Revision:
         return [edit for n, edit in enumerate(edits, 1) if n in passed and cited[n - 1][0] in shown]
 
     def _apply(self, edits: list[_Proposal]) -> Draft:
-        # Each item's slot holds it and what is inserted after it, so that numbers do not shift.
+        # Each slot holds an item and what is inserted after it, so that item numbers do not shift.
         slots = [[], *([each] for each in self._draft.sentences)]
         words_left, changes = self._words_left, []
         for edit, new in edits:

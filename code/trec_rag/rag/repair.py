@@ -1,7 +1,7 @@
 """Verify and repair: from a model's draft to the answer.
 
-The local verifier judges each citation, and BM25 over the handoff finds better ones. Doubtful
-sentences go back to the writer in one call. Hopeless ones are removed.
+The local verifier judges each citation, and BM25 over the handoff finds better ones. Sentences that
+lack full support go back to the writer in one call. Those with almost no support are removed.
 """
 
 from collections.abc import Sequence
@@ -72,8 +72,8 @@ def finish(
 class _Checked(NamedTuple):
     sentence: Sentence
     support: Support
-    # The passages that might bear it out, its own first.
-    leads: list[Span]
+    # The passages that might support the sentence, starting with those that it cites.
+    candidates: list[Span]
 
 
 class _Repairer:
@@ -92,16 +92,18 @@ class _Repairer:
         ]
 
     def consult(self, writer: Writer) -> None:
-        """Puts the doubtful sentences to the writer in one call, the weakest first to get room."""
+        """Asks the writer to repair sentences without full support, the weakest if not all fit."""
         checked = self._checked
-        doubtful = [n for n, each in checked.items() if each.support.label != "FS" and each.leads]
+        doubtful = [
+            n for n, each in checked.items() if each.support.label != "FS" and each.candidates
+        ]
         if not doubtful:
             return
         doubtful.sort(key=lambda n: _rank(checked[n].support), reverse=True)
-        leads = {n: self._sources.handles(checked[n].leads) for n in doubtful}
-        rows = {n: {"text": checked[n].sentence.text, "passages": leads[n]} for n in doubtful}
-        shown = self._sources.fit(chain(*leads.values()), writer.room - size_of(rows))
-        asked = [n for n in sorted(doubtful) if leads[n][0] in shown]
+        candidates = {n: self._sources.handles(checked[n].candidates) for n in doubtful}
+        rows = {n: {"text": checked[n].sentence.text, "passages": candidates[n]} for n in doubtful}
+        shown = self._sources.fit(chain(*candidates.values()), writer.room - size_of(rows))
+        asked = [n for n in sorted(doubtful) if candidates[n][0] in shown]
         data = {"sentences": {str(n + 1): rows[n] for n in asked}, "passages": shown}
         reply = writer.ask(PROMPTS("repair", "sentences"), data, Repairs, {"evidence": list(shown)})
         repairs = {each.sentence - 1: each for each in reply.repairs if each.sentence - 1 in asked}
@@ -110,7 +112,9 @@ class _Repairer:
                 self._remove(number, "removed by the writer")
             else:
                 text = repair.text if repair.action == "rewrite" else checked[number].sentence.text
-                self._try(number, self._sources.sentence(text, repair.evidence, shown))
+                self._replace_if_better(
+                    number, self._sources.sentence(text, repair.evidence, shown)
+                )
 
     def finish(self) -> tuple[Sentence, ...]:
         for number in [n for n, found in self._checked.items() if found.support.hopeless]:
@@ -121,8 +125,8 @@ class _Repairer:
             if n in self._checked or each.kind != "statement"
         )
 
-    def _try(self, number: int, new: Sentence) -> None:
-        """Takes the writer's new sentence only if it is better supported, and no repeat."""
+    def _replace_if_better(self, number: int, new: Sentence) -> None:
+        """Takes the new sentence if it is no repeat, and is better supported or the old uncited."""
         old, support, _ = self._checked[number]
         is_same = (new.text, new.citations) == (old.text, old.citations)
         if is_same or not (new.text and new.citations):
@@ -145,10 +149,10 @@ class _CitationChecker:
 
     @cached_property
     def _term_matrix(self) -> TermMatrix:
-        return TermMatrix(map(_as_read, self._passages))
+        return TermMatrix(map(_verifier_text, self._passages))
 
     def check(self, sentences: Sequence[Sentence]) -> list[_Checked]:
-        """Citations go strongest first. If none is full, the rest of the handoff is tried."""
+        """Sorts citations by support. If none gives full support, other passages are tried."""
         own = self._judge(sentences, [list(each.citations) for each in sentences])
         others = [
             [] if any(support.label == "FS" for _, support in found) else self._alternatives(each)
@@ -158,14 +162,17 @@ class _CitationChecker:
         return [_decide(*each) for each in judged]
 
     def narrowed(self, sentence: Sentence) -> Sentence:
-        """Cites a span within a passage where that span alone bears the sentence out."""
+        """Replaces a cited passage by a span in it, if that span alone supports the sentence."""
         wanted, spans = set(terms(sentence.text)), self._handoff.spans.values()
         citations = []
         for passage in sentence.citations:
             needed = wanted & set(terms(passage.quote))
             enough = [s for s in spans if passage.holds(s) and needed <= set(terms(s.in_context))]
             best = min(enough, key=lambda span: len(span.quote), default=None)
-            if best and self._verifier.verify([(sentence.text, _as_read(best))])[0].label == "FS":
+            if (
+                best
+                and self._verifier.verify([(sentence.text, _verifier_text(best))])[0].label == "FS"
+            ):
                 passage = best
             citations.append(passage)
         return sentence.model_copy(update={"citations": tuple(citations)})
@@ -177,7 +184,7 @@ class _CitationChecker:
 
     def _judge(self, sentences: Sequence[Sentence], spans: list[list[Span]]) -> list[_Judged]:
         rows = zip(sentences, spans, strict=True)
-        pairs = [(sentence.text, _as_read(span)) for sentence, own in rows for span in own]
+        pairs = [(sentence.text, _verifier_text(span)) for sentence, own in rows for span in own]
         supports = iter(self._verifier.verify(pairs) if pairs else [])
         return [[(span, next(supports)) for span in own] for own in spans]
 
@@ -191,15 +198,15 @@ def _decide(sentence: Sentence, own: _Judged, others: _Judged) -> _Checked:
     cited = ranked[:1] + [each for each in ranked[1:] if each[1].label != "NS"]
     citations = tuple(span for span, _ in cited[: limits.CITATIONS_PER_SENTENCE])
     checked = sentence.model_copy(update={"citations": citations, "support": best.label})
-    leads = [*citations, *(span for span, _ in others[:1])]
-    return _Checked(checked, best._replace(hopeless=hopeless), leads)
+    candidates = [*citations, *(span for span, _ in others[:1])]
+    return _Checked(checked, best._replace(hopeless=hopeless), candidates)
 
 
 def _rank(support: Support) -> tuple[int, float]:
     return _STRONGEST_FIRST[support.label], -support.strength
 
 
-def _as_read(span: Span) -> str:
+def _verifier_text(span: Span) -> str:
     return "\n".join(filter(None, [span.title, span.in_context]))
 
 

@@ -15,12 +15,12 @@ _WEAKEST_FIRST = {"NS": 0, "PS": 1, "FS": 2, None: 2}
 
 
 def word_count(sentences: Sequence[Sentence]) -> int:
-    """As the track counts, Markdown's marks included, and with a head for every row."""
+    """Counts words as the track does, including Markdown marks and each quoted row's header."""
     return sum(len(each.markdown.split()) for each in sentences)
 
 
 def with_kinds(sentences: Sequence[Sentence]) -> list[Sentence]:
-    """Headings and table heads are known by their form, and not by what the model calls them."""
+    """Marks headings and table headers, which are recognized by their Markdown syntax."""
     marked = []
     for each, following in zip(sentences, [*sentences[1:], None], strict=False):
         heading = _HEADING.fullmatch(each.text)
@@ -34,7 +34,7 @@ def with_kinds(sentences: Sequence[Sentence]) -> list[Sentence]:
 
 
 def cut_to(sentences: Sequence[Sentence], most_words: int) -> tuple[list[Sentence], list[Change]]:
-    """Drops whole sentences: the least supported, from the end of the longest section."""
+    """Drops sentences to fit: the least supported first, from the end of the longest section."""
     remaining, changes = _pruned(sentences), []
     while word_count(remaining) > most_words:
         depth, order = 0, []
@@ -48,7 +48,7 @@ def cut_to(sentences: Sequence[Sentence], most_words: int) -> tuple[list[Sentenc
 
 
 def _pruned(sentences: Sequence[Sentence]) -> list[Sentence]:
-    """Without the headings and table heads that have nothing left under them. A title stays."""
+    """Drops the headings and table headers that have nothing left under them. A title stays."""
     remaining: list[Sentence] = []
     for number, each in reversed(list(enumerate(sentences))):
         below = remaining[-1] if remaining else None

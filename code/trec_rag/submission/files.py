@@ -32,7 +32,7 @@ def write_retrieval_files(
 
 
 def _write_archive(path: Path, bodies: Mapping[str, str], corpus: Corpus) -> None:
-    # With no time and no system of its own, the same documents give the same bytes.
+    # With a fixed timestamp and operating system, the same documents give the same bytes.
     member = zipfile.ZipInfo(path.stem)
     member.compress_type, member.create_system = zipfile.ZIP_DEFLATED, 3
     member.external_attr = 0o644 << 16

@@ -19,7 +19,7 @@ State = Literal["unchanged", "changed", "missing"]
 
 
 class Entry(Record):
-    # From the ledger's folder, so that the two can be moved together.
+    # The path is relative to the ledger's folder, so that the two can be moved together.
     path: str
     sha256: str
     run_id: str | None
@@ -44,7 +44,7 @@ def record(ledger: Path, files: Sequence[Path], note: str = "") -> list[Entry]:
 
 
 def check(ledger: Path) -> dict[str, State]:
-    """How each path compares with its latest entry."""
+    """Whether each recorded file still has the hash of its latest entry."""
     latest = {entry.path: entry.sha256 for entry in read_entries(ledger)}
     folder = ledger.resolve().parent
     return {path: _state(folder / path, digest) for path, digest in latest.items()}

@@ -1,4 +1,4 @@
-"""Choosing a topic's documents, at a depth of its own, and ordering them.
+"""Selecting a topic's documents, whose number varies by topic, and ordering them.
 
 `usefulness` has the default rule. This module has the reference recipe's: a document is admitted if
 its score is an outlier in some lane, by the median absolute deviation, and ordered by percentiles.
@@ -20,8 +20,8 @@ from trec_rag.submission import usefulness
 
 _SortKeys = dict[str, tuple[float, ...]]
 
-# Of a document's four best passages.
-_WEIGHTS = (0.55, 0.25, 0.13, 0.07)
+# The weights of a document's four best passages in its score.
+_PASSAGE_WEIGHTS = (0.55, 0.25, 0.13, 0.07)
 # 2.5 standard deviations, as the median absolute deviation estimates them.
 _MAD_MULTIPLE = 2.5 * 1.4826
 # Of a document's outlying passages in one lane, this many count towards its breadth.
@@ -100,18 +100,18 @@ def admit(search: SearchResult) -> dict[str, str]:
     return admitted
 
 
-def sort_keys(search: SearchResult, crossed: Sequence[Sequence[Passage]]) -> dict[str, _SortKeys]:
-    """What each ordering sorts by, high first. `crossed` has the documents' passages by lane."""
-    narrative, *others = [_percentiles(document_scores(passages)) for passages in crossed]
+def sort_keys(search: SearchResult, by_lane: Sequence[Sequence[Passage]]) -> dict[str, _SortKeys]:
+    """Each ordering's sort keys, highest first. `by_lane` has each lane's scored passages."""
+    narrative, *others = [_percentiles(document_scores(passages)) for passages in by_lane]
     combo = {}
     for id, own in narrative.items():
         best = sorted((lane[id] for lane in others), reverse=True)[:2] or [own]
         combo[id] = round(0.5 * own + 0.5 * (0.7 * best[0] + 0.3 * best[-1]), 9)
     strong = defaultdict(list)
-    for result, passages in zip(search.lanes[1:], crossed[1:], strict=True):
+    for result, passages in zip(search.lanes[1:], by_lane[1:], strict=True):
         threshold = _outlier_threshold([passage.logit for passage in result.scored or passages])
         for id, own_strong in _by_document(p for p in passages if p.logit >= threshold).items():
-            strong[id].append(len(_distinct(own_strong, _MOST_STRONG)))
+            strong[id].append(len(_best_disjoint(own_strong, _MOST_STRONG)))
     return {
         "narrative": {id: (narrative[id],) for id in combo},
         "combo": {id: (combo[id],) for id in combo},
@@ -122,23 +122,23 @@ def sort_keys(search: SearchResult, crossed: Sequence[Sequence[Passage]]) -> dic
 def _cross_scored(
     search: SearchResult, pool: PassagePool, scorer: Scorer, whole: bool
 ) -> list[list[Passage]]:
-    """For each lane, the documents' passages: all, or those that some lane scored."""
+    """Scores the passages for every lane: all if `whole`, else those that some lane scored."""
     scored = {passage.id for lane in search.lanes for passage in lane.scored}
     rows: list[int] = []
     for own in (own.tolist() for own in pool.rows.values()):
         rows += [row for row in own if whole or pool.chunks[row].id in scored] or own[:1]
-    crossed = []
+    by_lane = []
     for result in search.lanes:
         logits = scorer.score([(result.lane.text, pool.text(row)) for row in rows]).tolist()
-        crossed.append([Passage(*pool.chunks[r], s, s) for r, s in zip(rows, logits, strict=True)])
-    return crossed
+        by_lane.append([Passage(*pool.chunks[r], s, s) for r, s in zip(rows, logits, strict=True)])
+    return by_lane
 
 
 def document_scores(passages: Iterable[Passage]) -> dict[str, float]:
     scores = {}
     for id, own in _by_document(passages).items():
-        best = [passage.logit for passage in _distinct(own, len(_WEIGHTS))]
-        scores[id] = float(np.average(best, weights=_WEIGHTS[: len(best)]))
+        best = [passage.logit for passage in _best_disjoint(own, len(_PASSAGE_WEIGHTS))]
+        scores[id] = float(np.average(best, weights=_PASSAGE_WEIGHTS[: len(best)]))
     return scores
 
 
@@ -149,8 +149,8 @@ def _by_document(passages: Iterable[Passage]) -> dict[str, list[Passage]]:
     return grouped
 
 
-def _distinct(passages: Iterable[Passage], most: int) -> list[Passage]:
-    """The best passages of one document, less any that overlaps a better one."""
+def _best_disjoint(passages: Iterable[Passage], most: int) -> list[Passage]:
+    """The best passages of one document, except any that overlaps a better one."""
     apart: list[Passage] = []
     for passage in sorted(passages, key=lambda each: (-each.logit, each.id)):
         if len(apart) < most and all(
@@ -161,14 +161,14 @@ def _distinct(passages: Iterable[Passage], most: int) -> list[Passage]:
 
 
 def _outlier_threshold(scores: Sequence[float]) -> float:
-    """The least score that stands out from these."""
+    """The lowest score that counts as an outlier among `scores`."""
     median = np.median(scores)
     deviation = np.median(np.abs(np.array(scores) - median))
     return float(median + _MAD_MULTIPLE * deviation if deviation else np.nextafter(median, np.inf))
 
 
 def _percentiles(scores: Mapping[str, float]) -> dict[str, float]:
-    """From 0 for the worst to 1 for the best. Ties share the middle of their places."""
+    """Percentile ranks, from 0 for the worst to 1 for the best. Ties get their mean rank."""
     values = np.array(list(scores.values()))
     ordered = np.sort(values)
     places = (np.searchsorted(ordered, values) + np.searchsorted(ordered, values, "right") - 1) / 2

@@ -1,6 +1,6 @@
-"""The default selection: each document's chance of being useful, and an order that covers most.
+"""The default selection: each document's probability of being useful, and an order by coverage.
 
-The chance is a logistic regression on three features. None of them asks whether a document stands
+This chance is a logistic regression on three features. None of them asks whether a document stands
 out from the rest, so all of a topic's documents may be useful. The likely ones are put in order by
 greedy weighted set cover over stems: a stem weighs more the more passages on a facet use it.
 """
@@ -22,45 +22,46 @@ from trec_rag.ranking.calibration import UNRELATED, Calibration
 from trec_rag.ranking.passage_pool import PassagePool, Rows
 from trec_rag.ranking.term_matrix import Matrix, Scores
 
-# A lane says nothing about a document that it did not score, but that it is like its weaker ones.
-_WEAK_PERCENTILE = 10
+# A document that a lane did not score, or scored lower, gets this percentile of the lane's scores.
+_FLOOR_PERCENTILE = 10
 _NEIGHBOURS, _NEIGHBOURS_WEIGHT = 10, 0.65
 # Neighbours are sought among this many of the best, which bounds the memory.
 _MOST_COMPARED = 1000
-# Relevance falls by e for this many standard deviations of the lanes' score.
-_SPREAD = 2.0
+# Relevance falls by a factor of e for this many standard deviations of the fused score.
+_RELEVANCE_SCALE = 2.0
 
 # Fitted by code/benchmarks/quality/fit_usefulness.py.
 WEIGHTS_FILE = Path(__file__).with_name("usefulness_weights.json")
 _WEIGHTS = json.loads(WEIGHTS_FILE.read_bytes())
 WEIGHTS_VERSION = key_of(_WEIGHTS, quality.VERSION)
-# A document gains little by being more like the examples than they are like each other.
+# Similarity is capped: being more like the examples than they are like each other adds little.
 _MOST_LIKENESS = 1.2
-# A passage is on its facet in part from the first logit, and wholly from the second.
+# Between these logits, the floor of a passage's feedback score rises from 0 to 1.
 _SURE_LOGITS = 2.0, 10.0
-# Reading goes on down the lanes until fewer than this share of a block are useful.
-_LEAST_YIELD = 0.05
-# Even certain spam keeps this share, so that the best of it can be told from the rest.
+# Deeper blocks of the rankings are read until less than this share of a block is useful.
+_LEAST_USEFUL_SHARE = 0.05
+# Even certain spam keeps this share of its chance, so that spam can still be ranked.
 _LEAST_DISCOUNT = 0.1
 
 _STEMS = 300
-# A passage speaks to a facet from the first feedback score, and wholly from the second.
-_PARTLY, _WHOLLY = 0.2, 0.65
-# The more facets a question has, the more a new point counts against relevance, up to this many.
+# Between these feedback scores, a passage's weight for a facet rises from 0 to 1.
+_FEEDBACK_LOW, _FEEDBACK_HIGH = 0.2, 0.65
+# The more facets a topic has, up to this many, the more coverage counts against relevance.
 _MANY_FACETS = 3
 
-# This many are put in order one by one. Past them little is left to add, and chance decides.
+# Set cover orders this many documents. Later gains are tiny, so the rest are sorted by chance.
 _MOST_COVERING = 50
-# Of the ten most relevant, those with this much relevance, unless their chance is a small fraction.
-_BEST, _NEAR_BEST, _FAR_BELOW = 10, 0.3, 25
-# The lean selection ends with the last document that adds this share.
-_LITTLE = 0.002
+# The ten most relevant documents are selected even if unlikely, given this much relevance and at
+# least 1/25 of the highest chance among them.
+_TOP_DOCUMENTS, _TOP_RELEVANCE, _TOP_CHANCE_RATIO = 10, 0.3, 25
+# The lean selection ends with the last document that adds this share of the stems' weight.
+_LEAN_GAIN = 0.002
 
 
 class Choice(NamedTuple):
-    # Of each document that was read.
+    # The probability of being useful, for each document that was read.
     chances: dict[str, float]
-    # All of those, the selected ones first.
+    # All the documents that were read, the selected ones first.
     order: list[str]
     selected: int
     spam: frozenset[str] = frozenset()
@@ -86,28 +87,28 @@ def choose(documents: "TopicDocuments", least_chance: float, lean: bool) -> Choi
     head, undiscounted = blocks[0]
     chance, discounts = np.array([chances[id] for id in head]), documents.discounts(head)
     # A vague question gets low logits everywhere. The best documents are still the ones to read.
-    best = np.argsort(-documents.relevance, kind="stable")[:_BEST]
-    near_best = documents.relevance[best] >= _NEAR_BEST
-    near_best &= undiscounted[best] >= undiscounted[best].max() / _FAR_BELOW
-    # That holds for spam only if the topic has nothing better.
+    best = np.argsort(-documents.relevance, kind="stable")[:_TOP_DOCUMENTS]
+    near_best = documents.relevance[best] >= _TOP_RELEVANCE
+    near_best &= undiscounted[best] >= undiscounted[best].max() / _TOP_CHANCE_RATIO
+    # Spam is selected in this way only if no document is likely to be useful.
     if likely:
         near_best &= discounts[best] == 1
-    among = np.union1d(np.flatnonzero(chance >= least_chance), best[near_best])
-    steps = _set_cover(documents, chance, documents.relevance * discounts, among)
+    candidates = np.union1d(np.flatnonzero(chance >= least_chance), best[near_best])
+    steps = _set_cover(documents, chance, documents.relevance * discounts, candidates)
     gains = {head[number]: gain for number, gain in islice(steps, _MOST_COVERING)}
 
     order = dict.fromkeys([*gains, *sorted(chances, key=lambda id: -chances[id])])
     selected = len(likely.union(gains))
     if lean:
-        selected = max((n for n, id in enumerate(gains, 1) if gains[id] >= _LITTLE), default=1)
+        selected = max((n for n, id in enumerate(gains, 1) if gains[id] >= _LEAN_GAIN), default=1)
     spam = frozenset(id for id in chances if documents.quality[id] < quality.SPAM_BELOW)
     return Choice(chances, list(order), selected, spam)
 
 
 class UsefulnessFeatures(NamedTuple):
-    """Each has a value for every document of a pool."""
+    """Each feature has a value for every document of a pool."""
 
-    # The mean feedback score of its two best passages, each for its closest facet.
+    # The mean feedback score of the document's two best passages, each for its closest facet.
     likeness: Scores
     # The calibrated logit of its best passage, for any facet.
     logit: Scores
@@ -121,7 +122,7 @@ class UsefulnessFeatures(NamedTuple):
 
 
 class TopicDocuments:
-    """A topic's documents, read by their words alone, so that it takes no model."""
+    """A topic's documents and their features, from terms and existing scores. No model is run."""
 
     def __init__(self, search: SearchResult, corpus: Corpus, size: int, overlap: int) -> None:
         self._bodies, self._corpus, self._chunking = search.bodies, corpus, (size, overlap)
@@ -129,7 +130,7 @@ class TopicDocuments:
         # Where there are facets, a document that only names the subject serves none.
         self._facets = [own for own in self._lanes if own.lane.id != NARRATIVE_LANE] or self._lanes
         self._depth = max(lane.considered for lane in self._lanes)
-        # Of each document that has been read.
+        # The page quality of each document that has been read.
         self.quality: dict[str, float] = {}
         scored = [passage.document_id for lane in self._lanes for passage in lane.scored]
         self.head = self._read(scored + self._down_to(self._depth), None)
@@ -139,12 +140,12 @@ class TopicDocuments:
         self.relevance, self.feedback = self._relevance.head, self._feedback(self.head)
 
     def blocks(self, least_chance: float) -> Iterator[tuple[list[str], UsefulnessFeatures]]:
-        """The head, then ever deeper blocks, for as long as they hold useful documents."""
+        """Yields the head (the scoring candidates), then deeper blocks while they are useful."""
         features = self._features(self.head, self.feedback, self.relevance)
         yield list(self.head.rows), features
         seen, depth = set(self.head.rows), self._depth
         deepest = max(len(lane.ranking) for lane in self._lanes)
-        while (features.chance >= least_chance).mean() >= _LEAST_YIELD and depth < deepest:
+        while (features.chance >= least_chance).mean() >= _LEAST_USEFUL_SHARE and depth < deepest:
             depth *= 2
             if unread := [id for id in self._down_to(depth) if id not in seen]:
                 pool = self._read(unread, self.head)
@@ -168,10 +169,10 @@ class TopicDocuments:
         return [id for lane in self._lanes for id, _ in lane.ranking[:depth]]
 
     def _feedback(self, pool: PassagePool) -> Scores:
-        """A row for each facet and a column for each passage."""
+        """Feedback scores, with a row for each facet and a column for each passage."""
         rows = np.array([self.head.feedback_scores(lane.examples, pool) for lane in self._facets])
         for row, lane in zip(rows, self._facets, strict=True):
-            # With no subject added to flatter it, a high logit vouches for a passage in any words.
+            # If no key phrases inflate it, a high logit shows relevance even without shared terms.
             if pool is self.head and lane.lane.facet == lane.lane.text:
                 scored = [pool.row_of[passage.id] for passage in lane.scored]
                 sure = np.interp(_calibrated_logits(lane), _SURE_LOGITS, (0, 1))
@@ -189,7 +190,7 @@ class TopicDocuments:
 
 
 class _Relevance:
-    """From 1 for the best of the head, the documents that were candidates for scoring, to 0.
+    """Each document's relevance, from 0 to 1 for the best of the head (the scoring candidates).
 
     It is the lanes' fused score, smoothed over each document's nearest neighbours in the head.
     """
@@ -199,7 +200,7 @@ class _Relevance:
         scores = self._fused(head)
         self._best, self._deviation = float(scores.max()), float(scores.std()) or 1.0
         rows = np.argsort(-scores, kind="stable")[:_MOST_COMPARED]
-        own = self._against_best(scores)
+        own = self._relative_to_best(scores)
         self._vectors, self._own = vectors[rows], own[rows]
         cosines = (vectors @ self._vectors.T).toarray()
         # No document is its own neighbour.
@@ -210,13 +211,13 @@ class _Relevance:
 
     def of(self, ids: Sequence[str], vectors: Matrix) -> Scores:
         cosines = (vectors @ self._vectors.T).toarray()
-        return self._with_neighbours(self._against_best(self._fused(ids)), cosines) / self._top
+        return self._with_neighbours(self._relative_to_best(self._fused(ids)), cosines) / self._top
 
     def _fused(self, ids: Sequence[str]) -> Scores:
         return _across_lanes(np.array([_lane_scores(own, ids) for own in self._lanes]))
 
-    def _against_best(self, fused: Scores) -> Scores:
-        return np.exp((fused - self._best) / self._deviation / _SPREAD)
+    def _relative_to_best(self, fused: Scores) -> Scores:
+        return np.exp((fused - self._best) / self._deviation / _RELEVANCE_SCALE)
 
     def _with_neighbours(self, own: Scores, cosines: Scores) -> Scores:
         # In a small corpus the ten nearest would be all the others.
@@ -229,7 +230,7 @@ class _Relevance:
 
 
 def fused_scores(lanes: Sequence[LaneResult], ids: Sequence[str]) -> Scores:
-    """The lanes' own scores, with nothing added. What a lane did not retrieve stands last."""
+    """Fuses the lanes' scores, unsmoothed. A document that a lane lacks gets its lowest score."""
     rankings = [dict(lane.ranking) for lane in lanes]
     floors = [min(ranking.values(), default=0.0) for ranking in rankings]
     rows = [[own.get(id, low) for id in ids] for own, low in zip(rankings, floors, strict=True)]
@@ -251,46 +252,46 @@ def _best_logits(lane: LaneResult, ids: Sequence[str]) -> Scores:
     logits = _calibrated_logits(lane).tolist()
     pairs = sorted(zip(logits, (each.document_id for each in lane.scored), strict=True))
     best = {id: logit for logit, id in pairs}
-    # It takes several scored documents to vouch for the others.
-    return _or_weak(best, [*best.values(), UNRELATED], ids)
+    # UNRELATED is added so that a few high logits do not lift all the unscored documents.
+    return _with_floor(best, [*best.values(), UNRELATED], ids)
 
 
 def _lane_scores(lane: LaneResult, ids: Sequence[str]) -> Scores:
     scores = dict(lane.ranking)
-    return _or_weak(scores, [scores[id] for id in {p.document_id for p in lane.scored}], ids)
+    return _with_floor(scores, [scores[id] for id in {p.document_id for p in lane.scored}], ids)
 
 
-def _or_weak(scores: dict[str, float], scored: list[float], ids: Sequence[str]) -> Scores:
-    weak = np.percentile(scored, _WEAK_PERCENTILE)
-    return np.array([max(weak, scores.get(id, weak)) for id in ids])
+def _with_floor(scores: dict[str, float], scored: list[float], ids: Sequence[str]) -> Scores:
+    floor = np.percentile(scored, _FLOOR_PERCENTILE)
+    return np.array([max(floor, scores.get(id, floor)) for id in ids])
 
 
 def _set_cover(
-    documents: TopicDocuments, chance: Scores, relevance: Scores, among: Rows
+    documents: TopicDocuments, chance: Scores, relevance: Scores, candidates: Rows
 ) -> Iterator[tuple[int, float]]:
-    """Documents of the head by number, each with the share of all stems' weight that it adds."""
-    weights, covers = _stems(documents.head, documents.feedback, chance)
-    covers, relevance = covers[among], relevance[among]
+    """Yields head indices in greedy order, each with the share of stem weight that it adds."""
+    weights, covers = _stem_coverage(documents.head, documents.feedback, chance)
+    covers, relevance = covers[candidates], relevance[candidates]
     breadth = min(1, len(documents.feedback) / _MANY_FACETS) ** 2
-    waiting = np.ones(len(among), dtype=bool)
-    while waiting.any():
+    remaining = np.ones(len(candidates), dtype=bool)
+    while remaining.any():
         gains = covers @ weights
-        worth = ((gains + 1e-6) ** breadth * relevance).round(9)
-        best = int(np.where(waiting, worth, -1).argmax())
-        yield int(among[best]), float(gains[best])
-        weights, waiting[best] = weights * (1 - covers[best]), False
+        priority = ((gains + 1e-6) ** breadth * relevance).round(9)
+        best = int(np.where(remaining, priority, -1).argmax())
+        yield int(candidates[best]), float(gains[best])
+        weights, remaining[best] = weights * (1 - covers[best]), False
 
 
-def _stems(pool: PassagePool, feedback: Scores, chance: Scores) -> tuple[Scores, Scores]:
+def _stem_coverage(pool: PassagePool, feedback: Scores, chance: Scores) -> tuple[Scores, Scores]:
     """The weight of each facet's stems, and how far each document covers each of them."""
     owners = np.repeat(np.arange(len(pool.rows)), list(map(len, pool.rows.values())))
     all_weights, all_covers = [], []
-    for speaks in np.clip((feedback - _PARTLY) / (_WHOLLY - _PARTLY), 0, 1):
-        weights = np.sqrt((speaks * chance[owners]) @ pool.vectors)
+    for on_facet in np.clip((feedback - _FEEDBACK_LOW) / (_FEEDBACK_HIGH - _FEEDBACK_LOW), 0, 1):
+        weights = np.sqrt((on_facet * chance[owners]) @ pool.vectors)
         stems = np.argsort(-weights, kind="stable")[:_STEMS]
         passages, columns = pool.vectors[:, stems].nonzero()
         covers = np.zeros((len(pool.rows), len(stems)))
-        np.maximum.at(covers, (owners[passages], columns), speaks[passages])
+        np.maximum.at(covers, (owners[passages], columns), on_facet[passages])
         all_weights.append(weights[stems] / (weights[stems].sum() or 1))
         all_covers.append(covers)
     return np.concatenate(all_weights) / len(feedback), np.hstack(all_covers)

@@ -40,7 +40,7 @@ class Fault(NamedTuple):
 
 
 class Validation(NamedTuple):
-    # None if the file holds no text to tell by.
+    # None if the file has no text from which to tell its kind.
     kind: Kind | None
     faults: list[Fault]
 
@@ -58,7 +58,7 @@ def validate(path: Path, topics: Sequence[Topic], any_docid: bool = False) -> Va
     lines, faults = _decode(content)
     if not lines:
         return Validation(None, faults or [Fault(None, "error", "the file is empty")])
-    # By the majority, so that one broken line does not turn every other into a fault.
+    # The majority of lines decides the kind, so that one broken line does not fail all the others.
     like_json = sum(text.lstrip()[:1] in '{}[]"' for _, text in lines)
     kind: Kind = "answers" if 2 * like_json >= len(lines) else "run"
     rules = _answer_faults if kind == "answers" else _run_faults
@@ -134,7 +134,7 @@ def _run_faults(
             yield Fault(line, "error", f"{docid!r} is already ranked on line {first}")
         yield from ranking.add_rank(line, rank)
         yield from ranking.add_score(line, score)
-    # The track states its limit on the length for answers only.
+    # The track limits the length of a run id only in answer files.
     yield from _run_id_faults(run_id_lines, too_long="warning")
     yield from _coverage_faults(topic_lines, topic_ids)
 
@@ -208,7 +208,7 @@ def _answer_faults(
 
 
 def _parse_row(text: str) -> dict[str, Any]:
-    """Raises ValueError, with the reason."""
+    """Parses one JSON object, or raises ValueError with the reason."""
     if has_too_many_values(text):
         raise ValueError(f"over {limits.JSON_VALUES:,} JSON values")
     try:
@@ -321,7 +321,7 @@ def _docid_faults(line: int, docid: str, any_docid: bool) -> Iterator[Fault]:
 
 
 def _run_id_faults(first_lines: dict[str, int], too_long: Severity) -> Iterator[Fault]:
-    """`first_lines` has the line on which each run id first stands."""
+    """`first_lines` maps each run id to the line on which it first appears."""
     first, most = next(iter(first_lines), None), limits.RUN_ID_CHARACTERS
     for run_id, line in first_lines.items():
         if run_id != first:
@@ -334,7 +334,7 @@ def _run_id_faults(first_lines: dict[str, int], too_long: Severity) -> Iterator[
 
 
 def _coverage_faults(first_lines: dict[str, int], topic_ids: Collection[str]) -> Iterator[Fault]:
-    """`first_lines` has the line on which each topic first stands."""
+    """`first_lines` maps each topic id to the line on which it first appears."""
     for id, line in first_lines.items():
         if id not in topic_ids:
             yield Fault(line, "error", f"the topic {id!r} is not in the topics file")
