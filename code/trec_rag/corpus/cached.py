@@ -13,19 +13,20 @@ from trec_rag.core.storage import origins
 from trec_rag.core.storage.cache import Cache
 from trec_rag.core.storage.hashing import key_of, sha256
 
-# Raise it when the same text and index come to give other suggestions.
+# Raise this when a code change gives different suggestions for the same text and index.
 _SPELLING_VERSION = 1
 
 
 class Backend(Service, Protocol):
-    """A body is a `Document` as JSON. Making a backend opens no socket and builds nothing."""
+    """A search backend. A body is a `Document` as JSON. The constructor opens no socket and
+    builds no index."""
 
     @property
     def seconds_per_search(self) -> float:
-        """The pause that it keeps between searches."""
+        """The minimum interval between two searches."""
 
     def prepare(self, on_progress: Callable[[int], None]) -> list[str]:
-        """Check it and bring it up to date, before any work. Gives notes for the user."""
+        """Check and update the index before any search, and return notes for the user."""
 
     def search(
         self, query: str, depth: int, topic: Topic | None
@@ -38,10 +39,10 @@ class Backend(Service, Protocol):
 
 @runtime_checkable
 class Restating(Protocol):
-    """A backend whose results are not decided by the query as it was given."""
+    """A backend that rewrites queries, or whose results also depend on the topic."""
 
     def restate(self, query: str, topic: Topic | None) -> tuple[str, Topic | None]:
-        """The query to search for, and the topic if the results depend on it."""
+        """Return the query to search for, and the topic if the results depend on it."""
 
 
 class CachedCorpus:

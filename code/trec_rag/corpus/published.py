@@ -64,7 +64,7 @@ class PublishedRun:
             )
         ranking = self._rankings[topic.id]
         if query.split() == topic.narrative.split():
-            scores = _positive(ranking)
+            scores = _positive_scores(ranking)
         else:
             matches = zip(ranking, self._term_matrix(topic.id).bm25(query).tolist(), strict=True)
             scores = {id: round(score, 6) for id, score in matches if score > 0}
@@ -86,25 +86,25 @@ class PublishedRun:
         self.prepare(lambda _: None)
         keys, store = [self._keys[id] for id in ids], self._cache.store("bodies")
         if len(found := store.get(keys)) < len(keys):
-            # The cache has lost some since the archive was unpacked.
+            # The cache has lost some bodies since the archive was unpacked.
             self._unpack(lambda _: None)
             found = store.get(keys)
         return {id: found[self._keys[id]] for id in ids}
 
     def _unpack(self, on_progress: Callable[[int], None]) -> bytes:
-        """Put the run's documents among the cache's bodies. Gives each one's key, as JSON."""
+        """Cache the bodies of the run's documents, and return a JSON map from id to cache key."""
         wanted = {id for ranking in self._rankings.values() for id in ranking}
         keys: dict[str, str] = {}
-        waiting: dict[str, bytes] = {}
+        pending: dict[str, bytes] = {}
         for id, fields in read_archive(self._archive):
             if id in wanted and id not in keys and (body := body_of(id, fields)):
                 keys[id] = sha256(body)
-                waiting[keys[id]] = body
-            if len(waiting) == _BODIES_AT_ONCE:
-                self._cache.add("bodies", waiting)
-                waiting = {}
+                pending[keys[id]] = body
+            if len(pending) == _BODIES_AT_ONCE:
+                self._cache.add("bodies", pending)
+                pending = {}
                 on_progress(len(keys))
-        self._cache.add("bodies", waiting)
+        self._cache.add("bodies", pending)
         if self.identity["retrieval.corpus"] != f"sha256:{file_sha256(self._archive)}":
             raise InputError(f"{self._archive} changed while it was being read. Run this again.")
         if missing := sorted(wanted - keys.keys()):
@@ -116,7 +116,7 @@ class PublishedRun:
 
 
 def read_archive(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each document's id and fields. Several topics may hold the same document."""
+    """Yield each document's id and fields. A document may recur under several topics."""
     if path.suffix.lower() == ".zip":
         rows = _zipped_rows(path)
     else:
@@ -133,7 +133,7 @@ def _zipped_rows(path: Path) -> Iterator[tuple[str, Any]]:
     where = str(path)
     try:
         with zipfile.ZipFile(path) as archive:
-            # macOS adds a hidden twin of each file.
+            # macOS adds a hidden metadata file for each file.
             names = [name for name in archive.namelist() if not Path(name).name.startswith(".")]
             if not (members := [name for name in names if name.lower().endswith(".jsonl")]):
                 raise Unreadable("holds no .jsonl file", path)
@@ -156,8 +156,8 @@ def _zipped_rows(path: Path) -> Iterator[tuple[str, Any]]:
         raise Unreadable(f"not a readable ZIP file ({error}); download it again", path) from None
 
 
-def _positive(ranking: dict[str, float]) -> dict[str, float]:
-    """Scores are later divided by the best, so logits and constants give way to ranks."""
+def _positive_scores(ranking: dict[str, float]) -> dict[str, float]:
+    """Replace scores by reversed ranks unless they are positive and varied (for max scaling)."""
     if 0 < min(ranking.values()) < max(ranking.values()):
         return ranking
-    return {id: float(len(ranking) - place) for place, id in enumerate(ranking)}
+    return {id: float(len(ranking) - rank) for rank, id in enumerate(ranking)}

@@ -23,7 +23,7 @@ REJECTIONS_FILE = "rejected-replies.sqlite3"
 
 
 class Call(Record):
-    """What the spending log's lines for one call come to."""
+    """One call, merged from its lines in the spending log."""
 
     version: Literal[1] = 1
     call: str
@@ -38,7 +38,7 @@ class Call(Record):
 
 
 class Budget:
-    """A call reserves its worst case on disk before it is sent, and then settles at its cost.
+    """A call reserves its maximum cost on disk before it is sent, then records its actual cost.
 
     A reservation that a killed process left counts as spent: the provider may have billed it.
     """
@@ -50,7 +50,7 @@ class Budget:
 
     @cached_property
     def _amounts(self) -> dict[str, float]:
-        """Read on first use, when the experiment is locked and no other process adds to it."""
+        """Each call's cost. It is read on first use, when the experiment's lock is held."""
         return {call.call: call.usd for call in self.calls()}
 
     def calls(self) -> list[Call]:
@@ -62,7 +62,7 @@ class Budget:
         return [Call.model_validate(row) for row in rows.values()]
 
     def absorb(self, calls: Iterable[Call]) -> None:
-        """Add another machine's calls. Each counts once, however often it arrives."""
+        """Add another machine's calls. Each counts once, however often it is added."""
         with self._changed:
             known = {call.call: call.state for call in self.calls()}
             for call in calls:
@@ -84,7 +84,7 @@ class Budget:
                         f"The next call could cost ${usd:.4f}, and ${self.spent:.4f} of "
                         f"execution.max_cost_usd (${self.cap:g}) is spent. Raise it to go on."
                     )
-                # Calls under way seldom use all that they reserved.
+                # Wait for calls in flight, which seldom cost all that they reserved.
                 self._changed.wait()
             call = uuid.uuid4().hex[:16]
             self._write(call, usd, state="reserved", model=model, work=usage.current().label)
@@ -98,7 +98,7 @@ class Budget:
             self._write(call, usd, state="settled")
 
     def reject(self, key: str, error: BadReply) -> None:
-        """An unusable reply is not cached, but this experiment will not buy it again."""
+        """Record an unusable reply. It is not cached, but this experiment will not pay again."""
         if self._path:
             with closing(Store(self._path.with_name(REJECTIONS_FILE))) as store:
                 store.put({key: json.dumps([isinstance(error, Declined), str(error)]).encode()})
@@ -113,7 +113,7 @@ class Budget:
     def _write(self, call: str, usd: float, **details: str) -> None:
         if self._path:
             with self._path.open("a", encoding="utf-8") as file:
-                # The line break comes first, so that a line cut short spoils no other.
+                # The line break comes first, so that a truncated line cannot corrupt the next.
                 file.write("\n" + json.dumps({"version": 1, "call": call, "usd": usd, **details}))
                 file.flush()
                 os.fsync(file.fileno())

@@ -34,8 +34,8 @@ if TYPE_CHECKING:
     from trec_rag.llm.endpoint import ChatEndpoint
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 120.0
-# The least that a prompt and a reply can do with.
-_LEAST_PROMPT_TOKENS, _LEAST_REPLY_TOKENS = 1700, 256
+# The smallest usable sizes of a prompt and a reply.
+_MIN_PROMPT_TOKENS, _MIN_REPLY_TOKENS = 1700, 256
 
 
 class Completion(NamedTuple):
@@ -58,7 +58,7 @@ class Caller:
 
     @cached_property
     def model_info(self) -> ModelInfo:
-        """Asked afresh, since prices change, and remembered for replays."""
+        """The model's context size and prices. They are fetched anew, and cached for replays."""
         config, store = self._config, self._cache.store("models")
         key = key_of(config.base_url, config.model_name)
         unknown = None in dict(ModelInfo().under(config)).values()
@@ -70,44 +70,44 @@ class Caller:
 
     @property
     def reply_tokens(self) -> int:
-        """`max_tokens`, or a third of a context in which that would leave no room for a prompt."""
-        context, most = self.model_info.context_tokens, self._config.max_tokens
-        if not context or context - most >= _LEAST_PROMPT_TOKENS:
-            return most
-        if context < _LEAST_PROMPT_TOKENS + _LEAST_REPLY_TOKENS:
+        """The reply limit: `max_tokens`, or up to a third of a context too small for that."""
+        context, limit = self.model_info.context_tokens, self._config.max_tokens
+        if not context or context - limit >= _MIN_PROMPT_TOKENS:
+            return limit
+        if context < _MIN_PROMPT_TOKENS + _MIN_REPLY_TOKENS:
             raise InputError(
                 f"{self._block}.model has {context:,} tokens of context, too few for a prompt and "
                 f"a reply. Give it 2,048 or more, on its server or in {self._block}.context_tokens."
             )
-        return min(context // 3, context - _LEAST_PROMPT_TOKENS)
+        return min(context // 3, context - _MIN_PROMPT_TOKENS)
 
     def call(self, request: Request, span: tracing.TraceSpan) -> Completion:
-        most = first = self.reply_tokens
+        limit = first_limit = self.reply_tokens
         with self._counted(span):
             for attempt in retrying(self._config, self._block):
                 with attempt, self._slots:
-                    choice, was_cut = self._exchange(request, most)
+                    choice, was_cut = self._exchange(request, limit)
                     if reason := choice.get("finish_reason"):
                         span.set({"llm.finish_reason": str(reason)})
                     if reason != "length":
                         return Completion(choice["message"], was_cut)
-                    # The same request would stop at the same place, so it gets more room, once.
-                    larger = 2 * first
+                    # The same request would be cut off again, so the limit is raised, once.
+                    larger = 2 * first_limit
                     if context := self.model_info.context_tokens:
                         larger = min(larger, context - size_of(request) // 4)
                     number = attempt.retry_state.attempt_number
-                    if larger > most and number < self._config.transport_max_attempts:
-                        most = larger
+                    if larger > limit and number < self._config.transport_max_attempts:
+                        limit = larger
                         raise Transient("the reply was cut off", wait=0)
-        cause = f"the reply was cut off at {most:,} tokens"
-        if was_cut or first < self._config.max_tokens:
+        cause = f"the reply was cut off at {limit:,} tokens"
+        if was_cut or first_limit < self._config.max_tokens:
             usage.current().provisional = True
             raise ContextTooSmall(f"{cause}; give {self._block}.model a larger context")
         raise Declined(f"{cause}; raise {self._block}.max_tokens")
 
     @contextmanager
     def _counted(self, span: tracing.TraceSpan) -> Iterator[None]:
-        """Count one call's usage apart, show it on the span, and then add it to the stage's."""
+        """Count one call's usage separately, set it on the trace span, and add it to the stage."""
         stage = usage.current()
         try:
             with usage.counting(stage.label) as call:
@@ -127,20 +127,20 @@ class Caller:
             read, written = counts["input_tokens"], counts["output_tokens"]
             tokens = {"prompt": read, "completion": written, "total": read + written}
             attributes |= {f"llm.token_count.{name}": count for name, count in tokens.items()}
-        # With no price known, a cost of nothing would be a guess.
+        # If no price is known, the cost is left out and not reported as zero.
         if counts["cost_usd"] or self.model_info.cost(0, 0) is not None:
             attributes["llm.cost.total"] = float(counts["cost_usd"])
         return attributes
 
-    def _exchange(self, request: Request, most: int) -> tuple[dict[str, Any], bool]:
-        """The server's choice, and whether it cut the prompt. A refusal uses up no attempt."""
-        asked = request | {"max_tokens": most}
+    def _exchange(self, request: Request, limit: int) -> tuple[dict[str, Any], bool]:
+        """Return the choice and whether the prompt was cut. Adapting to a refusal is no retry."""
+        asked = request | {"max_tokens": limit}
         if self.model_info.ignores_tools:
             asked = tools_as_json(asked)
         while True:
             sent = self._dialect.adapt(asked)
             try:
-                body = self._paid(sent, most)
+                body = self._send_within_budget(sent, limit)
                 choice = self._choice(body)
                 break
             except RequestRefused as refusal:
@@ -154,7 +154,7 @@ class Caller:
         return choice | {"message": message}, self._was_cut(sent, body)
 
     def _was_cut(self, sent: Request, body: dict[str, Any]) -> bool:
-        """By the count of prompt tokens, which is all that a server shows of it."""
+        """Guess from the reported prompt tokens whether the server truncated the prompt."""
         used = body.get("usage")
         if not (isinstance(used, dict) and (read := used.get("prompt_tokens"))):
             return False
@@ -164,8 +164,8 @@ class Caller:
         characters = len(re.sub(r"(.)\1{3,}", r"\1", text))
         # No tokenizer packs ordinary text more tightly than this.
         too_few = read + 100 < max(len(text.split()) * 0.9, characters / 8)
-        # A cut prompt fills the context or half of it, give or take a few kept tokens. That can be
-        # chance, so it counts only where asking again is free and the context size is assumed.
+        # A truncated prompt has about the context size or half of it: a power of two. That can be
+        # chance, so it counts only if asking again is free and the context size is assumed.
         at_a_limit = any(-2 <= read - 2**power <= 4 for power in range(11, 18))
         is_free = self.model_info.cuts_prompts or is_loopback(self._config.host)
         is_assumed = self._config.context_tokens or not self.model_info.context_tokens
@@ -179,9 +179,9 @@ class Caller:
         usage.current().provisional = True
         return True
 
-    def _paid(self, request: Request, most: int) -> dict[str, Any]:
+    def _send_within_budget(self, request: Request, limit: int) -> dict[str, Any]:
         # A token is at least a byte, so this is the worst case whatever the tokenizer.
-        cost = reserved = self.model_info.cost(size_of(request), most) or 0.0
+        cost = reserved = self.model_info.cost(size_of(request), limit) or 0.0
         call = self._budget.reserve(reserved, self._config.model_name)
         try:
             body = self._endpoint().complete(request)
@@ -196,7 +196,7 @@ class Caller:
             usage.count("cost_usd", cost)
 
     def _account(self, used: dict[str, Any], reserved: float) -> float:
-        """Count the tokens that the server reports, and give their cost."""
+        """Count the tokens that the server reports, and return their cost."""
         read = used.get("prompt_tokens") or 0
         # Gemini counts its thinking in the total alone, and bills it as output.
         written = max(used.get("completion_tokens") or 0, (used.get("total_tokens") or 0) - read)
@@ -227,7 +227,7 @@ class Caller:
 
 
 def lazy_endpoint(config: ChatConfig, block: str) -> Callable[[], "ChatEndpoint"]:
-    """The SDK is slow to import, and a replay does not need it."""
+    """Create the endpoint on first use: the SDK is slow to import, and replays do not need it."""
 
     @lru_cache
     def endpoint() -> "ChatEndpoint":

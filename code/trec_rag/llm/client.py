@@ -34,7 +34,7 @@ from trec_rag.llm.calls import Caller
 from trec_rag.llm.dialect import Request
 
 _INSTRUCTION_TOKENS = 1200
-# For a server that does not say how much it can read.
+# The prompt limit for a server that does not report its context size.
 _UNKNOWN_PROMPT_TOKENS = 12_000
 # The keys of a chat block that can change a reply.
 _REPLY_KEYS = (
@@ -54,7 +54,7 @@ class ChatClient:
     ) -> None:
         self._config, self._block, self._cache, self._budget = config, block, cache, budget
         self._caller = Caller(config, block, cache, budget, may_list)
-        self._under_way: dict[str, threading.Lock] = {}
+        self._in_flight: dict[str, threading.Lock] = {}
         if config.key_name:
             tracing.secret_variables.add(config.key_name)
 
@@ -66,7 +66,7 @@ class ChatClient:
         return {f"{self._block}.{key}": value for key, value in values.items()}
 
     def check(self) -> None:
-        """Refuse, before any work, what would fail or could not be capped."""
+        """Raise before any work if the API key is missing, or a cost cap is set with no price."""
         block = self._block
         read_key(self._config.key_name, f"{block}.model")
         if self._budget.cap is not None and self.most_usd_a_call is None:
@@ -157,7 +157,7 @@ class ChatClient:
         attributes: tracing.Attributes = {"llm.model_name": config.model_name, "cache.hit": False}
         # The same call from two threads is paid for once.
         with (
-            self._under_way.setdefault(key, threading.Lock()),
+            self._in_flight.setdefault(key, threading.Lock()),
             tracing.span(f"chat {self._block}", "LLM", attributes) as span,
         ):
             span.text(lambda: tracing.messages("input", messages))
@@ -168,20 +168,20 @@ class ChatClient:
             except _NotToBeCached as once:
                 message = json.loads(once.reply)
             if is_hit:
-                # With no tokens, nothing that sums or prices them counts this reply again.
+                # A cache hit reports no tokens, so that trace totals do not count the reply again.
                 span.set({"cache.hit": True, "llm.cost.total": 0.0})
             parsed = parse(message)
             span.text(lambda: tracing.messages("output", [{"role": "assistant", **message}]))
             return parsed
 
     def _key(self, request: Request) -> str:
-        """Paid replies are found by it, so it must stay the same for the same call."""
+        """Return the cache key. It must stay stable, or paid replies would no longer be found."""
         config = self._config
         request = request | {"messages": without_state(request["messages"])}
         if config.names_openrouter or config.host == "openrouter.ai":
             request = _for_openrouter(request)
         key = key_of(config.base_url, request, config.max_tokens, usage.current().attempt)
-        # Under the plain key, such a server's reply may date from before cuts were looked for.
+        # Under the plain key, this server's reply may predate the check for truncated prompts.
         if size_of(request["messages"]) > _NEVER_CUT_BYTES and self._caller.model_info.cuts_prompts:
             return key_of(key, "whole prompt")
         return key

@@ -1,4 +1,4 @@
-"""Adapting requests to a server that has said what it refuses.
+"""Adapting requests to the features that a chat server supports, as learned from its errors.
 
 Every request is made, and keyed in the cache, in one standard form. Only what is sent differs.
 """
@@ -26,7 +26,7 @@ def _no_reasoning_with_tools(request: Request) -> Request:
 
 
 def _any_json(request: Request) -> Request:
-    """The prompt shows the schema, and the reply is checked against it here."""
+    """Ask for any JSON object. The prompt shows the schema, and the client validates the reply."""
     if "response_format" not in request:
         return request
     return request | {"response_format": {"type": "json_object"}}
@@ -50,7 +50,7 @@ def _no_system_role(request: Request) -> Request:
 
 
 def tools_as_json(request: Request) -> Request:
-    """The model writes one call as its reply, and reads the results as the user's words."""
+    """Emulate tools: the model replies with one call as JSON, and results become user messages."""
     if "tools" not in request:
         return request
     options = [
@@ -72,7 +72,7 @@ def tools_as_json(request: Request) -> Request:
 
 
 def _alternating(messages: Sequence[Message]) -> list[Message]:
-    """Some chat templates refuse two messages in a row from one side."""
+    """Merge consecutive system or user messages, which some chat templates refuse."""
     joined: list[Message] = []
     for each in messages:
         if joined and joined[-1]["role"] == each["role"] in ("system", "user"):
@@ -82,7 +82,7 @@ def _alternating(messages: Sequence[Message]) -> list[Message]:
 
 
 class _Adaptation(NamedTuple):
-    # What a server's refusal says when this is the remedy.
+    # A regex for the server errors that this change fixes.
     pattern: str
     change: Callable[[Request], Request]
 
@@ -121,7 +121,7 @@ _ADAPTATIONS = (
 
 
 class Dialect:
-    """What one model's server has refused. It lasts for a run, since servers are reconfigured."""
+    """The adaptations that a model's server needs. They are not saved, since servers change."""
 
     def __init__(self) -> None:
         self.learned: frozenset[_Adaptation] = frozenset()
@@ -130,7 +130,7 @@ class Dialect:
         return _adapted(request, self.learned)
 
     def learn(self, refusal: str, request: Request, sent: Request) -> bool:
-        """Whether there is now another form of the request to send."""
+        """Learn from a refusal, and return whether there is another form of the request to try."""
         # Another thread may have met the same refusal first.
         if _adapted(request, learned := self.learned) != sent:
             return True
@@ -150,7 +150,7 @@ def _adapted(request: Request, learned: frozenset[_Adaptation]) -> Request:
 
 
 def as_asked(message: Message, request: Request, sent: Request) -> Message:
-    """The reply as it would have been to the standard request."""
+    """Convert an emulated tool call in a reply back to a native one."""
     if "tools" in request and "tools" not in sent:
         call = json_in(text_of(message)).get("call")
         if isinstance(call, dict):

@@ -29,7 +29,7 @@ class EndpointEmbedder:
     def embed(self, texts: Sequence[str]) -> Floats:
         keys = [key_of(self.identity, text) for text in texts]
         found: dict[str, bytes] = {}
-        # Each reply is kept as it comes, since it may have been paid for.
+        # Each batch is cached as it arrives, since it may have been paid for.
         for start in range(0, len(texts), _TEXTS_AT_ONCE):
             some = slice(start, start + _TEXTS_AT_ONCE)
             wanted = dict(zip(keys[some], texts[some], strict=True))

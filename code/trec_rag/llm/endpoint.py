@@ -62,7 +62,7 @@ class ChatEndpoint:
         response.stream = _Deadline(response.stream, time.monotonic() + self._seconds)
 
     def complete(self, request: dict[str, Any], route: str = "chat/completions") -> dict[str, Any]:
-        """The body of a 200 reply, which may still hold an error."""
+        """Return the body of a 200 reply, which may still hold an error."""
         usage.count("network_calls")
         try:
             text = self._client.post(route, body=request, cast_to=str)
@@ -80,7 +80,7 @@ class ChatEndpoint:
         return body
 
     def get(self, route: str) -> dict[str, Any]:
-        """Empty if the server has no such page."""
+        """Return a route's JSON object, or an empty dict if the request fails."""
         usage.count("network_calls")
         try:
             return self._parse(self._client.get(route, cast_to=str, options={"timeout": 20}))
@@ -89,7 +89,7 @@ class ChatEndpoint:
 
     def _parse(self, text: str) -> dict[str, Any]:
         try:
-            # Written out again first, since a server may escape characters of the key.
+            # Re-serialize before redacting, since a server may escape characters of the key.
             body = json.loads(self._redact(json.dumps(json.loads(text))))
         except ValueError:
             return {}
@@ -102,11 +102,11 @@ class ChatEndpoint:
         # Servers echo keys in errors. A local server's key may be a plain word, and no secret.
         if len(self._key) < 8:
             return text
-        return re.sub("".join(map(_however_escaped, self._key)), "[key]", text)
+        return re.sub("".join(map(_any_escaping, self._key)), "[key]", text)
 
 
 class _Deadline(httpx2.SyncByteStream):
-    """Servers keep a slow reply alive with white space, which would put off any read timeout."""
+    """A stream with a total time limit. Keep-alive white space would defeat a read timeout."""
 
     def __init__(self, stream: httpx2.SyncByteStream, deadline: float) -> None:
         self._stream, self._deadline = stream, deadline
@@ -121,8 +121,8 @@ class _Deadline(httpx2.SyncByteStream):
         self._stream.close()
 
 
-def _however_escaped(character: str) -> str:
-    """A pattern for it as it stands, or as a URL, HTML or JSON within JSON would write it."""
+def _any_escaping(character: str) -> str:
+    """Return a regex for a character, literal or escaped as in a URL, HTML or nested JSON."""
     if character.isalnum():
         return character
     code = f"(?i:{ord(character):02x})"

@@ -1,4 +1,4 @@
-"""The JSON schema that a reply is asked for in, and reading the reply that comes back."""
+"""Building the JSON schema for a reply, and parsing the reply."""
 
 import json
 import re
@@ -12,12 +12,12 @@ from trec_rag.core.formats.tables import well_formed
 
 # Bounds and defaults are refused by one server or another, so pydantic checks them instead.
 _PORTABLE = ("type", "enum", "description")
-_MOST_CHOICES = 500
+_MAX_CHOICES = 500
 
 _THINKING = re.compile(r"\A\s*<(think|thought)>.*?</\1>", re.DOTALL)
 _FENCED = re.compile(r"^```(?:json)?\s*(\{.*\})\s*```", re.DOTALL | re.MULTILINE)
-# The standard fields. Any other is the provider's, and goes back to it.
-_OF_A_MESSAGE = (
+# The standard fields. Any other is provider state, which is sent back in later turns.
+_MESSAGE_FIELDS = (
     "role",
     "content",
     "tool_calls",
@@ -26,13 +26,13 @@ _OF_A_MESSAGE = (
     "audio",
     "function_call",
 )
-_OF_A_CALL = ("id", "type", "function", "index")
+_TOOL_CALL_FIELDS = ("id", "type", "function", "index")
 
 
 def portable_schema(
     model: type[BaseModel], choices: Mapping[str, Sequence[str]] | None = None
 ) -> dict[str, Any]:
-    """Inlined, with every property required and no other allowed."""
+    """Return a model's schema with $refs inlined, all properties required and no others allowed."""
     whole = model.model_json_schema()
 
     def convert(node: dict[str, Any], name: str) -> dict[str, Any]:
@@ -45,7 +45,7 @@ def portable_schema(
             portable["anyOf"] = [convert(option, name) for option in node["anyOf"]]
         if "items" in node:
             portable["items"] = convert(node["items"], name)
-            if 0 < len(allowed := (choices or {}).get(name, ())) <= _MOST_CHOICES:
+            if 0 < len(allowed := (choices or {}).get(name, ())) <= _MAX_CHOICES:
                 portable["items"]["enum"] = list(allowed)
         if "properties" in node:
             properties = {key: convert(value, key) for key, value in node["properties"].items()}
@@ -84,22 +84,22 @@ def turn(message: Message) -> Reply:
                 well_formed(str(call.get("id") or "")),
                 well_formed(str(call["function"]["name"])),
                 call["function"].get("arguments") or "{}",
-                _state(call, _OF_A_CALL),
+                _provider_state(call, _TOOL_CALL_FIELDS),
             )
             for call in message.get("tool_calls") or []
         ]
     except (KeyError, TypeError, AttributeError):
         raise BadReply("a tool call has no name") from None
-    return Reply(text_of(message), tuple(calls), _state(message, _OF_A_MESSAGE))
+    return Reply(text_of(message), tuple(calls), _provider_state(message, _MESSAGE_FIELDS))
 
 
 def stored(message: Message) -> bytes:
-    said = {name: message.get(name) for name in ("content", "tool_calls")}
-    return json.dumps(said | _state(message, _OF_A_MESSAGE)).encode()
+    fields = {name: message.get(name) for name in ("content", "tool_calls")}
+    return json.dumps(fields | _provider_state(message, _MESSAGE_FIELDS)).encode()
 
 
 def text_of(message: Message) -> str:
-    """Some servers give the content in parts."""
+    """Return a message's text. Some servers give the content as a list of parts."""
     content = message.get("content") or ""
     if isinstance(content, list):
         content = "".join(str(part.get("text", "")) for part in content if isinstance(part, dict))
@@ -107,7 +107,7 @@ def text_of(message: Message) -> str:
 
 
 def json_in(text: str) -> dict[str, Any]:
-    """Empty if the text holds no JSON object."""
+    """Return the JSON object in a text, or an empty dict if there is none."""
     try:
         found = json.loads(_unwrapped(text))
     except (ValueError, RecursionError):
@@ -116,14 +116,14 @@ def json_in(text: str) -> dict[str, Any]:
 
 
 def _unwrapped(text: str) -> str:
-    """Where the server does not enforce a schema, models put words around their JSON."""
+    """Strip the reasoning, code fences or prose that models put around their JSON."""
     text = _THINKING.sub("", text)
     if fenced := _FENCED.search(text):
         return fenced[1]
     return text[max(text.find("{"), 0) : text.rfind("}") + 1 or None]
 
 
-def _state(fields: Message, standard: Collection[str]) -> dict[str, Any]:
+def _provider_state(fields: Message, standard: Collection[str]) -> dict[str, Any]:
     own = {
         name: value for name, value in fields.items() if name not in standard and value is not None
     }

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 _UNKNOWN_MODEL = re.compile(
     r"(?i)not a valid model|(?:unknown|invalid) model|model\b.{0,80}(?:not found|not exist)"
 )
-# Providers send these under several statuses, 400 among them, so their words decide.
+# Providers send these errors under several statuses, including 400, so the text decides.
 _BAD_KEY = re.compile(
     r"(?i)(?:valid|incorrect|missing) (?:x-)?api.?key"
     r"|api.?key.{0,12}(?:invalid|not valid|expired|not found)"
@@ -39,13 +39,13 @@ class ModelInfo(Record):
     context_tokens: int | None = None
     input_usd_per_million: NonNegativeFloat | None = None
     output_usd_per_million: NonNegativeFloat | None = None
-    # The server shortens a prompt that does not fit, where others refuse it.
+    # The server silently truncates a prompt that does not fit.
     cuts_prompts: bool = False
     # The server takes tools, but does not show them to this model.
     ignores_tools: bool = False
 
     def under(self, config: ChatConfig) -> "ModelInfo":
-        """With the values that the config sets in place of the server's."""
+        """Return a copy in which the config's values override the server's."""
         return self.model_copy(
             update=config.model_dump(include=set(ModelInfo.model_fields), exclude_none=True)
         )
@@ -59,12 +59,12 @@ class ModelInfo(Record):
 
 
 def served_info(endpoint: "ChatEndpoint", config: ChatConfig) -> ModelInfo | None:
-    """What the server says of the model. Ollama and llama.cpp say more outside the standard API."""
+    """Ask the server about the model. Ollama and llama.cpp say more on non-standard routes."""
     models, name = _rows(endpoint.get("models"), "data"), config.model_name
     owners = [entry.get("owned_by") for entry in models]
     root = config.base_url.removesuffix("/v1")
     if "library" in owners or (models and urlsplit(root).port == _OLLAMA_PORT):
-        # It gives the context size only of a loaded model, and an empty prompt loads one.
+        # Ollama reports the context size only of a loaded model, and an empty prompt loads it.
         with suppress(Transient, TrecRagError):
             endpoint.complete({"model": name, "stream": False}, f"{root}/api/generate")
         running = _rows(endpoint.get(f"{root}/api/ps"), "models")
@@ -82,7 +82,7 @@ def served_info(endpoint: "ChatEndpoint", config: ChatConfig) -> ModelInfo | Non
 
 
 def _listed_info(models: list[dict[str, Any]], name: str) -> ModelInfo | None:
-    """As OpenRouter, vLLM and llama.cpp list them. A server with one model takes any name."""
+    """Read an OpenRouter, vLLM or llama.cpp model list. A one-model server takes any name."""
     by_id = {entry.get("id"): entry for entry in models}
     entry = by_id.get(name) or by_id.get(name.partition(":")[0])
     if not entry and len(models) == 1 and "pricing" not in models[0]:
@@ -99,12 +99,12 @@ def _listed_info(models: list[dict[str, Any]], name: str) -> ModelInfo | None:
             output_usd_per_million=prices[1],
         )
     except (KeyError, TypeError, ValueError):
-        # Routers, whose price depends on the model that they pick, list a negative one.
+        # Prices may be missing, or negative for a router whose price depends on the model it picks.
         return ModelInfo(context_tokens=context if isinstance(context, int) else None)
 
 
 class Transient(Exception):
-    """Worth sending again, after `wait` seconds if the server said how long."""
+    """A failure that is worth retrying, after `wait` seconds if the server gave a delay."""
 
     def __init__(self, message: str, wait: float | None = None) -> None:
         super().__init__(message)
@@ -116,7 +116,7 @@ class Lost(Transient):
 
 
 class ContextTooSmall(Declined):
-    """It says nothing of what the model would reply once its server gives it more."""
+    """A small context cut the reply off. The same request may succeed with a larger context."""
 
     passing = True
 
@@ -132,7 +132,8 @@ class RequestRefused(ChatError):
 def classify(
     status: int, error: Any, retry_after: str | None, block: str
 ) -> Transient | TrecRagError:
-    """Every field of `error` is optional. Inside a 200 reply, its own code counts."""
+    """Map a server error, whose fields are all optional, to an exception. In a 200 reply, the
+    error's own code is used as the status."""
     fields = _mapping(error)
     metadata, availability = _mapping(fields.get("metadata")), _mapping(fields.get("availability"))
     if status == 200:
@@ -179,7 +180,7 @@ def classify(
 
 
 def _retry_delay(fields: dict[str, Any]) -> str | None:
-    """Google gives it among the error's details, as "41s"."""
+    """Return the retry delay that Google gives in an error's details, such as "41s"."""
     for detail in _rows(fields, "details"):
         if delay := detail.get("retryDelay"):
             return str(delay).removesuffix("s")

@@ -54,7 +54,7 @@ READER = ModelRef(
 
 
 def resolve(name: str, revision: str | None, cache: Cache, block: str = "passage") -> ModelRef:
-    """A branch or tag is pinned to the commit that it had when the cache first saw it."""
+    """Resolve a model name. A branch or tag stays at the commit that the cache first saw."""
     if (folder := Path(name).expanduser()).is_dir():
         return _from_folder(folder, cache, block)
     if name == SCORER.name and revision in (None, SCORER.revision):
@@ -81,11 +81,11 @@ def download(model: ModelRef, for_conversion: bool) -> Path:
 
         names = CONVERTED_FILES
         if not for_conversion:
-            # All but other engines' weights: without modules.json a causal reranker is misread.
+            # Get all but other formats' weights: without modules.json a causal reranker is misread.
             names = list_repo_files(model.name, revision=model.revision)
             unused = (".onnx", ".onnx_data", ".gguf", ".h5", ".msgpack", ".ot", ".xml")
-            twin = (".bin",) if any(name.endswith(".safetensors") for name in names) else ()
-            names = [name for name in names if not name.endswith(unused + twin)]
+            duplicates = (".bin",) if any(name.endswith(".safetensors") for name in names) else ()
+            names = [name for name in names if not name.endswith(unused + duplicates)]
         paths = {n: hf_hub_download(model.name, n, revision=model.revision) for n in names}
     return Path(paths["config.json"]).parent
 

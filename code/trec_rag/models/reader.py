@@ -12,7 +12,7 @@ from trec_rag.core.storage.hashing import key_of
 from trec_rag.models.engines.proof import BuiltInModel
 from trec_rag.models.hub import READER
 
-# In tokens, as the model was trained.
+# These limits are in tokens, and match the model's training.
 _LONGEST_QUESTION, _LONGEST_ANSWER = 64, 30
 
 
@@ -35,8 +35,8 @@ class CachedReader:
         encoder, inputs, firsts = self._model.encoder(), [], []
         usage.count("model_batches")
         for question, passage in pairs:
-            asked = encoder.tokens.offsets(question)[:_LONGEST_QUESTION]
-            question = question[: asked[-1][1]] if asked else ""
+            question_offsets = encoder.tokens.offsets(question)[:_LONGEST_QUESTION]
+            question = question[: question_offsets[-1][1]] if question_offsets else ""
             inputs.append((question, passage))
             # Of the template's tokens, only the last comes after the passage.
             firsts.append(len(encoder.tokens.offsets(question)) + encoder.template_tokens - 1)
@@ -45,13 +45,13 @@ class CachedReader:
             offsets = encoder.tokens.offsets(passage)[: encoder.window - first - 1]
             logits = output.reshape(-1, 2)
             # The model says "no answer" by pointing at the template's first token.
-            own = logits[first : first + len(offsets)] - logits[0]
-            made.append(np.hstack([np.reshape(offsets, (-1, 2)), own]).astype("<f4").tobytes())
+            scores = logits[first : first + len(offsets)] - logits[0]
+            made.append(np.hstack([np.reshape(offsets, (-1, 2)), scores]).astype("<f4").tobytes())
         return made
 
 
 def _extracts(entry: bytes) -> Extracts:
-    """An entry has a row for each token: its two offsets, and its start and end logits."""
+    """Decode a cache entry, which has two offsets and the start and end logits for each token."""
     lefts, rights, starts, ends = np.frombuffer(entry, "<f4").reshape(-1, 4).T
     if not len(lefts):
         return Extracts(lefts, rights, starts)

@@ -24,7 +24,7 @@ _WINDOW_OVERLAP = 0.125
 
 
 class Pin(Record):
-    """What a config's model and precision came to. An experiment keeps it."""
+    """The model and precision that a config resolved to. An experiment stores them."""
 
     model: hub.ModelRef
     precision: Precision
@@ -32,13 +32,13 @@ class Pin(Record):
 
 def pin_scorer(config: PassageConfig, cache: Cache) -> Pin:
     model = hub.resolve(config.model, config.revision, cache)
-    # Offline, the precision that counts is the one that the cache was last filled at.
+    # Offline, use the precision of the scores that were last written to the cache.
     key = _precision_key(model, config)
-    if cache.offline and (filled_at := cache.store("models").get([key]).get(key)):
-        return Pin.model_validate({"model": model, "precision": filled_at.decode()})
+    if cache.offline and (cached_precision := cache.store("models").get([key]).get(key)):
+        return Pin.model_validate({"model": model, "precision": cached_precision.decode()})
     precision = wanted_precision(model, config)
     if precision != "fp32" and not cache.offline:
-        # A model that cannot run here may have all its scores cached. If not, loading says why.
+        # A model that cannot run here may have all its scores cached. If not, `_load` raises.
         with suppress(TrecRagError):
             precision = scoring_engines(model, precision, config, cache).choose().precision
     return Pin(model=model, precision=precision)
@@ -95,7 +95,7 @@ class _Scorer(ABC):
             scores = np.frombuffer(b"".join(found[key] for key in keys), "<f4")
             if span.recorded:
                 span.set({"reranker.pairs_scored": len(computed), "cache.hit": not computed})
-                _show_best(span, pairs, scores)
+                _trace_top_passages(span, pairs, scores)
         return scores
 
     def engine(self) -> Engine:
@@ -120,7 +120,7 @@ class _Scorer(ABC):
 
 class CachedScorer(_Scorer):
     def __init__(self, pin: Pin | None, config: PassageConfig, cache: Cache) -> None:
-        """With no `pin`, it is pinned on first use, since a proof runs the model."""
+        """With no `pin`, resolve the model on first use, since verifying an engine runs it."""
         super().__init__(config, cache)
         self._given = pin
 
@@ -143,7 +143,7 @@ class CachedScorer(_Scorer):
         model, precision, config = self._pin.model, self._pin.precision, self._config
         engines = scoring_engines(model, precision, config, self._cache)
         if engines.choose().precision != precision:
-            # The pin is from elsewhere, and fp32 scores must not be kept under its name.
+            # The pin is from another machine, and fp32 scores must not be cached under its key.
             raise InputError(
                 f"New scores are needed in {precision}, which failed its proof on this machine "
                 "(see trec-rag doctor). Set passage.precision to fp32."
@@ -170,35 +170,35 @@ class JudgeScorer(_Scorer):
         return self._model.encoder()
 
 
-def _show_best(span: tracing.TraceSpan, pairs: Sequence[Pair], scores: Floats) -> None:
+def _trace_top_passages(span: tracing.TraceSpan, pairs: Sequence[Pair], scores: Floats) -> None:
     best, prefix = np.argsort(-scores)[: tracing.RESULTS_SHOWN], "reranker.output_documents"
     span.set(tracing.ranked(prefix, "score", scores[best].tolist()))
     span.text(lambda: tracing.ranked(prefix, "content", (pairs[n][1] for n in best)))
 
 
 def fit_window(pairs: Sequence[Pair], engine: Engine) -> list[list[Pair]]:
-    """Each pair as pairs that fit the model and that together hold all of the passage.
+    """Split each pair into pairs that fit the model's window and together cover the passage.
 
-    A query keeps its start, up to half of the window, so that it is the same for every passage.
+    A query is cut to at most half of the window, so that it is the same for every passage.
     """
-    room = engine.window - engine.template_tokens
+    limit = engine.window - engine.template_tokens
     # A token takes at least a byte, so most short pairs need not be counted.
     sizes = {pair: (len(pair[0].encode()), len(pair[1].encode())) for pair in pairs}
-    unsure = [pair for pair, (q, p) in sizes.items() if q + p + 2 > room or q >= room // 2]
-    tokens = engine.tokens.of(text for pair in unsure for text in pair)
+    to_count = [pair for pair, (q, p) in sizes.items() if q + p + 2 > limit or q >= limit // 2]
+    tokens = engine.tokens.of(text for pair in to_count for text in pair)
     offsets_of = functools.cache(engine.tokens.offsets)
     split = {}
-    for query, passage in unsure:
-        asked, read = len(tokens[query]), len(tokens[passage])
-        if asked + read > room or asked > room // 2:
-            query_tokens = min(asked, room // 2)
+    for query, passage in to_count:
+        asked, length = len(tokens[query]), len(tokens[passage])
+        if asked + length > limit or asked > limit // 2:
+            query_tokens = min(asked, limit // 2)
             head = query[: offsets_of(query)[query_tokens - 1][1]] if query_tokens else ""
             # Cutting inside a word can cost a few more tokens than were counted.
-            size = max(1, room - query_tokens - 4)
+            size = max(1, limit - query_tokens - 4)
             step, offsets = max(1, int(size * (1 - _WINDOW_OVERLAP))), offsets_of(passage)
             split[query, passage] = [
-                (head, passage[offsets[start][0] : offsets[min(start + size, read) - 1][1]])
-                for start in range(0, max(1, read - size + step), step)
-                if start < read
+                (head, passage[offsets[start][0] : offsets[min(start + size, length) - 1][1]])
+                for start in range(0, max(1, length - size + step), step)
+                if start < length
             ] or [(head, passage)]
     return [split.get(pair, [pair]) for pair in pairs]

@@ -28,7 +28,7 @@ from trec_rag.traces.recording import Destination, destination_of
 
 _REQUEST_BYTES = 2_000_000
 _REQUEST_SECONDS = 20
-# OpenTelemetry reads from OTEL_* variables whatever it is not given.
+# OpenTelemetry takes any setting that is not given here from OTEL_* variables.
 _BATCHING: dict[str, Any] = {
     "max_queue_size": sys.maxsize,
     "max_export_batch_size": 512,
@@ -43,7 +43,7 @@ logging.getLogger("opentelemetry").addHandler(logging.NullHandler())
 
 
 class Recorder(SpanProcessor):
-    """Spans are sent in the background, so that no worker ever waits for the collector."""
+    """Saves spans, and sends them in the background so that no worker waits for the collector."""
 
     def __init__(self, project: str, path: Path | None, destination: Destination | None) -> None:
         self.spans, self.write_failure = 0, ""
@@ -79,7 +79,7 @@ class Recorder(SpanProcessor):
         with self._lock:
             self._closed = True
         if self._file:
-            # Each line was flushed, so this can only repeat a failure that is known.
+            # Each line was flushed, so an error here only repeats a known write failure.
             with suppress(OSError):
                 self._file.close()
         if self._queue and self.exporter:
@@ -100,7 +100,7 @@ class Exported(BaseModel):
 
 
 def export_traces(paths: Sequence[Path], config: TelemetryConfig) -> Exported:
-    """Nothing is sent unless every file can be read."""
+    """Send saved traces to the collector. Nothing is sent unless every file can be read."""
     if not (destination := destination_of(config)):
         raise InputError("Name the collector: give --endpoint, or set PHOENIX_COLLECTOR_ENDPOINT.")
     notes: list[str] = []
@@ -116,14 +116,14 @@ def export_traces(paths: Sequence[Path], config: TelemetryConfig) -> Exported:
 
 
 class CountingExporter(SpanExporter):
-    """Phoenix's exporter, with a count of the spans that the collector said it had taken."""
+    """Phoenix's exporter, with a count of the spans that the collector accepted."""
 
     def __init__(self, destination: Destination) -> None:
         self.accepted, self.failure = 0, ""
         self._session = _Session()
         self._exporter = HTTPSpanExporter(
             endpoint=destination.url,
-            # Without this header, it would look for a key in the environment and in .env.phoenix.
+            # Without this header, Phoenix would look for a key in the environment and .env.phoenix.
             headers={"authorization": destination.key and f"Bearer {destination.key}"},
             timeout=_REQUEST_SECONDS,
             compression=Compression.NoCompression,
@@ -135,7 +135,7 @@ class CountingExporter(SpanExporter):
         self._session.cert = None
 
     def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
-        """It stops at the first request that fails."""
+        """Send spans in batches, and stop at the first request that fails."""
         with self._session as session:
             for batch in _batches(spans):
                 if self._exporter.export(batch) is SpanExportResult.FAILURE:
@@ -152,13 +152,13 @@ class CountingExporter(SpanExporter):
 
 
 class _Session(requests.Session):
-    """Left alone, the exporter takes headers and proxies from the environment, and counts a
-    redirect, a login page or a partial rejection as success."""
+    """Stops the exporter from taking headers and proxies from the environment, and from counting
+    a redirect, a login page or a partial rejection as success."""
 
     def __init__(self) -> None:
         super().__init__()
         self.trust_env = False
-        # Of the last request. The exporter passes on neither an answer nor an error.
+        # The outcome of the last request, since the exporter returns neither response nor error.
         self.rejected, self.failure = 0, ""
 
     def request(self, method: str, url: str, **given: Any) -> requests.Response:  # type: ignore[override]

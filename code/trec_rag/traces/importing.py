@@ -1,7 +1,7 @@
-"""From the events of the Pi coding agent (`pi --mode json`) to a trace file.
+"""Converting the events of the Pi coding agent (`pi --mode json`) to a trace file.
 
-Pi notes when a model call begins and when a tool's result is ready, and no other end of either.
-So those spans have no length, and `pi.time_is` says which moment they stand at.
+Pi records only the start time of a model call and the end time of a tool call. So those spans have
+zero duration, and `pi.time_is` says which moment their timestamp marks.
 """
 
 from collections.abc import Iterator, Sequence
@@ -36,7 +36,7 @@ _REMEDY = "give what 'pi --mode json' printed, such as piika's raw-events/"
 
 _FAILED_STOPS = ("error", "aborted", "length")
 _UNFINISHED = ("unfinished", "the events end before this did")
-# These repeat what other events say.
+# These event types only repeat other events.
 _REPEATS = ("turn_start", "turn_end", "tool_execution_update")
 
 _EVENT_FOLDERS = ("raw-events", "merged/raw-events")
@@ -67,7 +67,7 @@ def import_events(
         topic = path.name[: path.name.lower().rfind(file_kind(path))]
         run = well_formed(run_id or _run_of(path))
         for header, events in _sessions(path, done.notes):
-            # The same import gives the same ids, so a collector that gets it twice keeps it once.
+            # Ids are deterministic, so that a collector can deduplicate a repeated import.
             key = key_of(well_formed(header.id), header.milliseconds, project, run, with_text)
             if key in seen:
                 done.notes.append(f"{path} repeats a session, which was imported once.")
@@ -85,7 +85,7 @@ def import_events(
 
 
 def _run_of(path: Path) -> str:
-    """The nearest folder whose name is the run's own."""
+    """Name the run after the nearest parent folder, skipping 'raw-events' and 'merged'."""
     names = (folder.name for folder in path.resolve().parents)
     return next((name for name in names if name not in ("raw-events", "merged", "")), "pi")
 
@@ -96,7 +96,7 @@ class PiRecord(BaseModel, alias_generator=to_camel, extra="allow"):
 
 
 class PiUsage(PiRecord):
-    # Without the tokens that were read from the provider's cache, or written to it.
+    # `input` excludes the tokens that were read from or written to the provider's cache.
     input: _Count = 0
     output: _Count = 0
     cache_read: _Count = 0
@@ -154,21 +154,21 @@ class PiHeader(PiRecord):
 
 
 def _sessions(path: Path, notes: list[str]) -> Iterator[tuple[PiHeader, list[PiEvent]]]:
-    """A file holds one, unless files were joined."""
+    """Yield each session's header and events. Only concatenated files have several sessions."""
     header: PiHeader | None = None
     events: list[PiEvent] = []
     for where, row in logged_rows(path, notes):
         try:
             event = PiEvent.model_validate(row)
-            begun = PiHeader.model_validate(row) if event.type == "session" else None
+            new_header = PiHeader.model_validate(row) if event.type == "session" else None
         except ValidationError as error:
             fault = error.errors()[0]
             key = ".".join(map(str, fault["loc"][:3]))
             raise Unreadable(f"not a Pi event ({key}: {fault['msg']}); {_REMEDY}", where) from None
-        if begun:
+        if new_header:
             if header:
                 yield header, events
-            header, events = begun, []
+            header, events = new_header, []
         elif not header:
             raise Unreadable(f"Pi's events begin with a 'session' line; {_REMEDY}", where)
         elif event.type == "message":
@@ -193,9 +193,9 @@ class _Step:
     start: int
     end: int
     attributes: dict[str, Any]
-    # Attributes that are recorded only with the user's text.
+    # Attributes that are recorded only if `telemetry.include_text` is set.
     text: dict[str, Any] = field(default_factory=dict)
-    # Its kind, and its message, which may quote text.
+    # The kind of failure and its message, which may quote the user's text.
     failure: tuple[str, str] | None = None
     children: list["_Step"] = field(default_factory=list)
 
@@ -211,7 +211,7 @@ class _Session:
         self._ended = False
 
     def steps(self, events: list[PiEvent]) -> _Step:
-        """The session's own step, with all others below it."""
+        """Return the session's root step, with all other steps below it."""
         for event in events:
             self._read(event)
         root = self._root
@@ -259,16 +259,16 @@ class _Session:
             self._root.text.setdefault("input.value", message.text)
         if tool := self._tools.pop(message.tool_call_id, None):
             for step in [tool, *tool.children]:
-                _place(step, message, "end")
+                _set_time(step, message, "end")
 
     def _call(self, message: PiMessage, finished: bool) -> _Step:
         # While a message streams, its stop reason is a placeholder.
         stop = message.stop_reason if finished else None
         attributes = {"llm.model_name": message.model, "llm.provider": message.provider}
         step = self._add(
-            "chat", "LLM", attributes | {"llm.finish_reason": stop} | _used(message.usage)
+            "chat", "LLM", attributes | {"llm.finish_reason": stop} | _usage(message.usage)
         )
-        _place(step, message, "start")
+        _set_time(step, message, "start")
         step.text = {
             **tracing.messages("input", map(_as_chat, self._new_input)),
             **tracing.messages("output", [_as_chat(message)]),
@@ -295,7 +295,7 @@ class _Session:
         return step
 
     def _other(self, event: PiEvent) -> None:
-        """Retries, compactions and whatever a later Pi adds."""
+        """Add a step for any other event, such as a retry or a compaction."""
         original = event.original()
         step = self._add(event.type, "CHAIN", _numbers("pi", original))
         step.text["pi.event"] = as_json(original)
@@ -324,13 +324,13 @@ def _end_tool(step: _Step, event: PiEvent) -> None:
         step.children.append(_Step("search", "RETRIEVER", step.start, step.end, attributes, text))
 
 
-def _place(step: _Step, message: PiMessage, moment: str) -> None:
+def _set_time(step: _Step, message: PiMessage, moment: str) -> None:
     if message.timestamp:
         step.start = step.end = message.timestamp
         step.attributes["pi.time_is"] = moment
 
 
-def _used(usage: PiUsage | None) -> dict[str, Any]:
+def _usage(usage: PiUsage | None) -> dict[str, Any]:
     if not usage:
         return {}
     attributes = _numbers("pi.usage", usage.original())
@@ -359,7 +359,7 @@ def _as_chat(message: PiMessage) -> dict[str, Any]:
 
 
 def _numbers(prefix: str, values: dict[str, Any], depth: int = 2) -> dict[str, Any]:
-    """The values that cannot be text."""
+    """Flatten the numeric values into attributes. Unlike strings, they cannot leak user text."""
     found = {}
     for key, value in values.items():
         if not (key.isascii() and key.isidentifier()):

@@ -1,4 +1,4 @@
-"""Spans without their secrets, and as the lines of a trace file, which are OTLP's JSON."""
+"""Scrubbing secrets from spans, and reading and writing trace files (lines of OTLP JSON)."""
 
 import base64
 import json
@@ -24,7 +24,7 @@ _ID_BYTES = {"traceId": 16, "spanId": 8, "parentSpanId": 8}
 
 
 class SpanCleaner:
-    """The only way from a span to a file or a collector, so that no secret gets round it."""
+    """Scrubs secrets. Every recorded or imported span passes through it before it is output."""
 
     def __init__(self, project: str) -> None:
         # Resource.create would add OTEL_RESOURCE_ATTRIBUTES.
@@ -58,7 +58,7 @@ def as_line(span: ReadableSpan) -> str:
 
 
 def read_trace(path: Path, project: str | None, notes: list[str]) -> Iterator[ReadableSpan]:
-    """With `project`, the spans are moved to it."""
+    """Yield a trace file's spans. `project`, if given, replaces their project name."""
     for where, row in logged_rows(path, notes):
         try:
             span = _decoded(row, {_PROJECT: project} if project else {})
@@ -73,7 +73,7 @@ def read_trace(path: Path, project: str | None, notes: list[str]) -> Iterator[Re
 
 
 def files_in(paths: Sequence[Path], usual: Sequence[str]) -> list[Path]:
-    """Files as they are given, and a folder's from the first of its `usual` subfolders."""
+    """Expand each folder to its .jsonl files, or to those of its first `usual` subfolder."""
     found = []
     for path in paths:
         if not path.is_dir():
@@ -92,7 +92,7 @@ def files_in(paths: Sequence[Path], usual: Sequence[str]) -> list[Path]:
 
 
 def logged_rows(path: Path, notes: list[str]) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each object, with its place for an error message."""
+    """Yield the location, for error messages, and the object of each line in a JSONL log."""
     if path.is_file() and not path.stat().st_size:
         return
     any_read = False
@@ -142,7 +142,7 @@ def _value(value: Any) -> Any:
 
 
 def _recode_ids(row: dict[str, Any], recode: Callable[[str, int], str]) -> None:
-    """OTLP's JSON writes ids in hex, where protobuf's has base64."""
+    """Convert the ids in place: OTLP's JSON has them in hex, and protobuf's JSON in base64."""
     span = row["resourceSpans"][0]["scopeSpans"][0]["spans"][0]
     for key, size in _ID_BYTES.items():
         if key in span or key != "parentSpanId":

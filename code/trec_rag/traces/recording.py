@@ -1,4 +1,4 @@
-"""Recording the spans of one command, and where they are sent."""
+"""Recording the trace spans of one command, and choosing where they are sent."""
 
 import os
 import shlex
@@ -26,16 +26,16 @@ _ENDPOINT, _KEY = "PHOENIX_COLLECTOR_ENDPOINT", "PHOENIX_API_KEY"
 
 
 class TraceReceipt(BaseModel):
-    """Filled in when the recording ends."""
+    """A summary of a recording, which is completed when the recording ends."""
 
     project: str = ""
     with_text: bool = False
     spans: int = 0
     file: Path | None = None
     endpoint: str | None = None
-    # The spans that the collector said it had taken.
+    # The number of spans that the collector accepted.
     sent: int = 0
-    # Whether that was all of them. None if sending was not tried.
+    # Whether the collector accepted every span. None if sending was not tried.
     flushed: bool | None = None
     notes: list[str] = []
 
@@ -50,14 +50,14 @@ class Destination:
 def record(
     config: TelemetryConfig, folder: Path | None, offline: bool
 ) -> Iterator[TraceReceipt | None]:
-    """`folder` is the experiment's. With tracing off, OpenTelemetry is not imported."""
+    """Record a trace in the experiment's `folder`. If disabled, OpenTelemetry is not imported."""
     if not config.enabled:
         yield None
         return
     with needs_extra("tracing"):
         from trec_rag.traces.exporting import Recorder
 
-    # A config that was handed to a worker process has not been read there.
+    # Loading a config registers its secrets, but a worker process gets its config already loaded.
     if config.api_key_env:
         tracing.secret_variables.add(config.api_key_env)
     destination = None if offline else destination_of(config)
@@ -86,16 +86,16 @@ def project_of(config: TelemetryConfig) -> str:
 
 
 def destination_of(config: TelemetryConfig) -> Destination | None:
-    """None if no endpoint is named: there is no implicit one."""
+    """Return the collector, or None if no endpoint is set. There is no default endpoint."""
     if not (endpoint := config.endpoint or _variable(_ENDPOINT)):
         return None
     try:
         url = traces_url(endpoint)
     except ValueError as error:
         raise InputError(f"{_ENDPOINT}: {error}.") from None
-    # The Phoenix key was meant for the server that is named beside it.
-    beside = _variable(_KEY) and _same_server(url, _variable(_ENDPOINT))
-    name = config.api_key_env or (_KEY if beside else None)
+    # PHOENIX_API_KEY is sent by default only to the server in PHOENIX_COLLECTOR_ENDPOINT.
+    is_phoenix_server = _variable(_KEY) and _same_server(url, _variable(_ENDPOINT))
+    name = config.api_key_env or (_KEY if is_phoenix_server else None)
     return Destination(url, read_key(name, "The collector"))
 
 

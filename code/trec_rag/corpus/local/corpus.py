@@ -27,7 +27,7 @@ from trec_rag.corpus.pyserini.lucene import lucene_commits
 
 
 def refuse_indexes(paths: Sequence[Path]) -> None:
-    """Among several sources. An index has BM25 statistics of its own, which do not merge."""
+    """Refuse an index among several sources, since its BM25 statistics cannot be merged."""
     if len(paths) < 2:
         return
     for path in paths:
@@ -54,7 +54,7 @@ class LocalCorpus:
         self._paths, self.cache = paths, cache
         self._lock = threading.Lock()
         self._opened: tuple[Index, IndexManifest] | None = None
-        # Only a built index has one before it is opened.
+        # Only a built index has a manifest before it is opened.
         self._manifest = read_index_manifest(paths[0])
         self.is_built = self._manifest is not None
         # The names of the sources that add files.
@@ -73,7 +73,7 @@ class LocalCorpus:
 
     @cached_property
     def digest(self) -> str:
-        """Known without building the index, which a replay from the cache does not need."""
+        """The content hash. It is computed without an index, which a cache replay does not need."""
         if manifest := self._opened[1] if self._opened else self._manifest:
             return manifest.digest
         known = readable_manifest(self.folder)
@@ -81,7 +81,7 @@ class LocalCorpus:
 
     @cached_property
     def identity(self) -> dict[str, str]:
-        # The same files may be read otherwise as several sources than as one folder.
+        # A file that is itself a source may be read differently from the same file in a folder.
         several = len(self.source_names) > 1
         digest = key_of(self.digest, self.source_names) if several else self.digest
         identity = {"retrieval.corpus": f"sha256:{digest}"}
@@ -130,7 +130,7 @@ class LocalCorpus:
         return self.selection.query(index, manifest, self.cache) if self.selection else None
 
     def selected_ids(self) -> list[str] | None:
-        """None if every document is searched."""
+        """Return the ids that `retrieval.only` selects, or None if there is no filter."""
         return self.open()[0].ids(self._selected) if self._selected else None
 
     def prepare(self, on_progress: Callable[[int], None]) -> list[str]:

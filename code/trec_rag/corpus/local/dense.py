@@ -1,4 +1,4 @@
-"""Dense and hybrid search of a local corpus. A document scores as its nearest window.
+"""Dense and hybrid search of a local corpus. A document gets the score of its best window.
 
 The vectors lie in the index's folder, in a subfolder that is named after the documents and the
 embedder. It holds `vectors.f32` (rows of little-endian float32) and `vectors.json` (their ids).
@@ -28,19 +28,19 @@ from trec_rag.ranking.fusion import Ranking, candidates_for, fuse
 
 _ROWS, _LAYOUT = "vectors.f32", "vectors.json"
 
-# Raise it when the same documents come to give other windows, or a search other results.
+# Raise this when a code change alters a document's windows or a search's results.
 _VERSION = 1
 # About the 256 tokens that small embedders are made for.
 _WINDOW_CHARACTERS = 1000
 _WINDOWS_AT_ONCE = 512
-# The embedder from before paths proved themselves. Its vectors are sound, or on ARM noise.
-_UNPROVEN = {
+# The embedder of releases that did not verify their engines. On ARM, its vectors are noise.
+_UNVERIFIED_EMBEDDER = {
     "embedder": "sentence-transformers/all-MiniLM-L6-v2@1110a243fdf4706b3f48f1d95db1a4f5529b4d41 "
     "int8 v3"
 }
-_DOCUMENTS_CHECKED, _SOUND_COSINE = 16, 0.95
+_DOCUMENTS_CHECKED, _MIN_COSINE = 16, 0.95
 
-# Places in `Vectors.ids`.
+# Indices into `Vectors.ids`.
 Numbers = np.typing.NDArray[np.intp]
 
 
@@ -54,14 +54,14 @@ class _Layout(Record):
 
 def unit_rows(rows: np.typing.ArrayLike) -> Floats:
     wide = np.asarray(rows, np.float64)
-    # Scaled first, so that squaring neither overflows nor vanishes.
+    # Rows are scaled first, so that squaring neither overflows nor underflows.
     wide = wide / np.abs(wide).max(axis=1, keepdims=True)
     unit: Floats = (wide / np.linalg.norm(wide, axis=1, keepdims=True)).astype(np.float32)
     return unit
 
 
 def write_vectors(folder: Path, batches: Iterable[tuple[Sequence[str], Floats]]) -> None:
-    """A batch gives the id of each row. An id's rows come together."""
+    """Write batches of (ids, vectors), one id per row. Rows with one id must be adjacent."""
     starts: dict[str, int] = {}
     count = dimension = 0
     with (folder / _ROWS).open("wb") as file:
@@ -96,9 +96,9 @@ class Vectors:
         return np.asarray(self.rows[self._starts[numbers]])
 
     def search(self, vector: Floats, depth: int, among: Numbers | None = None) -> Ranking:
-        """The nearest ids with their cosines. Ties go to the lower id."""
+        """Return the nearest ids with their cosine similarities. Ties go to the lower id."""
         best = np.maximum.reduceat(self.rows @ vector, self._starts)
-        # The last digits depend on the processor, and on where a row lies.
+        # Round, since the last digits depend on the processor and on a row's position.
         scores = best.astype(np.float64).round(5)
         numbers = np.arange(len(scores)) if among is None else among
         if not len(numbers):
@@ -136,7 +136,7 @@ class DenseCorpus:
             return self.local.search(query, depth)
         vectors, candidates = self._open(), candidates_for(depth)
         near = vectors.search(self._embedder.embed([query])[0], candidates, self._selected)
-        # Scores are later divided by the best, and a cosine of zero or less is no match.
+        # Scores are later max-normalized, and a cosine of zero or less is no match.
         ranking = [(id, score) for id, score in near if score > 0]
         bodies = {}
         if self._mode == "hybrid":
@@ -187,7 +187,7 @@ def has_vectors(folder: Path) -> bool:
 def update_vectors(
     folder: Path, manifest: IndexManifest, embedder: Embedder, cache: Cache, on_progress: OnProgress
 ) -> Path:
-    """Call with the folder `locked`. Windows that the embedder has cached cost next to nothing."""
+    """Bring the vectors up to date, reusing cached embeddings. Call with the folder `locked`."""
     target = _vectors_folder(folder, manifest, embedder.identity)
     if usable := _usable_vectors(folder, manifest, embedder, cache):
         target = usable if usable == target else usable.rename(target)
@@ -206,17 +206,17 @@ def _vectors_folder(folder: Path, manifest: IndexManifest, embedder: dict[str, s
 def _usable_vectors(
     folder: Path, manifest: IndexManifest, embedder: Embedder, cache: Cache
 ) -> Path | None:
-    """This embedder's own, or else unproven ones if it gives the same for a sample of documents."""
+    """Find this embedder's vectors, or else older ones that it reproduces on a sample."""
     if seems_intact(own := _vectors_folder(folder, manifest, embedder.identity), cache):
         return own
-    if not (unproven := _vectors_folder(folder, manifest, _UNPROVEN)).is_dir():
+    if not (unverified := _vectors_folder(folder, manifest, _UNVERIFIED_EMBEDDER)).is_dir():
         return None
-    vectors, index = Vectors(unproven), Index(folder / manifest.generation)
+    vectors, index = Vectors(unverified), Index(folder / manifest.generation)
     numbers = np.unique(np.linspace(0, len(vectors.ids) - 1, _DOCUMENTS_CHECKED, dtype=np.intp))
     documents = [Document.model_validate_json(index.body(vectors.ids[n])) for n in numbers]
     fresh = embedder.embed([windows(document)[0] for document in documents])
     cosines = (fresh * vectors.first_rows(numbers)).sum(axis=1)
-    return unproven if cosines.min() >= _SOUND_COSINE else None
+    return unverified if cosines.min() >= _MIN_COSINE else None
 
 
 def _embedded(

@@ -1,4 +1,4 @@
-"""Removing from the cache what came from a user's files: by itself, or on request."""
+"""Removing the cache entries that came from a user's files, automatically or on request."""
 
 import json
 import os
@@ -20,7 +20,7 @@ from trec_rag.corpus.local.index import readable_manifest
 from trec_rag.corpus.local.lifecycle import LOCK
 from trec_rag.corpus.local.sources import list_sources, path_text
 
-# The entries that hold a corpus's text or names, and cost only time to make again.
+# The kinds of entry that hold a corpus's text or file names, and cost only time to recompute.
 _TEXT_KINDS = ("parsed_files", "bodies", "searches", "archives", origins.DIGEST)
 
 
@@ -29,7 +29,7 @@ def index_folder(cache: Cache, origin: Origin) -> Path:
 
 
 def evict_text(cache: Cache, origin: Origin, in_use: Collection[str] = ()) -> None:
-    """Remove a corpus's text, but for the entries with these keys."""
+    """Remove a corpus's cached text, except the entries whose keys are `in_use`."""
     rows = _rows(cache, origin)
     stale = [key for key, row in rows.items() if row.kind in _TEXT_KINDS and key not in in_use]
     # Another corpus may hold the same file.
@@ -42,7 +42,7 @@ def evict_text(cache: Cache, origin: Origin, in_use: Collection[str] = ()) -> No
 def evict_vanished(cache: Cache, digest: str) -> None:
     """Remove the index and text of each corpus that is no longer there.
 
-    One with this digest has moved, and the cache's current corpus takes over its entries.
+    A corpus with this digest has only moved, so the cache's current corpus takes over its entries.
     """
     for origin in stored_origins(cache.root):
         if origin.evicted or _exists(origin):
@@ -52,7 +52,7 @@ def evict_vanished(cache: Cache, digest: str) -> None:
             _take_over_rows(cache, origin)
         evict_text(cache, origin)
         shutil.rmtree(folder, ignore_errors=True)
-        # Its rows stay, so that `cache forget` still finds its replies and embeddings.
+        # The origin log is kept, so that `cache forget` still finds the replies and embeddings.
         cache.log_of(origin.model_copy(update={"evicted": True})).save_origin()
     if untraced := _untraced_indexes(cache):
         _delete(cache, _untraced(cache, "parsed_files"))
@@ -62,11 +62,11 @@ def evict_vanished(cache: Cache, digest: str) -> None:
 
 @dataclass
 class Forgotten:
-    # By kind of entry.
+    # The number of entries removed, by kind.
     removed: Counter[str] = field(default_factory=Counter)
-    # Those of earlier releases, of imported caches and of judges. They may quote anything.
+    # Replies of unknown origin (earlier releases, imported caches, judges) may quote any file.
     untraced_replies: int = 0
-    # Files elsewhere with the same content, whose text stays.
+    # Files elsewhere with the same content, whose cached text is kept.
     copies: list[str] = field(default_factory=list)
 
 
@@ -75,7 +75,7 @@ def forget(cache: Cache, paths: Collection[Path]) -> Forgotten:
     forgotten, target = Forgotten(), _Target(cache, paths)
     folders = [index_folder(cache, origin) for origin in target.rows_by_origin()]
     for folder in filter(Path.is_dir, [*folders, *_untraced_indexes(cache)]):
-        # A build that is under way ends first, so that its entries are found below.
+        # Wait for a running build to finish, so that its entries are found below.
         with FileLock(folder / LOCK):
             shutil.rmtree(folder, ignore_errors=True)
         forgotten.removed["indexes"] += 1
@@ -86,7 +86,7 @@ def forget(cache: Cache, paths: Collection[Path]) -> Forgotten:
     for key, row in _rows(cache, Origin()).items():
         if names.intersection(row.files or ()):
             rows[key] = row
-    # What another corpus uses too comes from its own files, or from none.
+    # Keep entries that another corpus uses too: they come from its own files, or from no file.
     known = list(stored_origins(cache.root))
     others = [each for each in known if each not in affected and each.sources and _exists(each)]
     unwanted = {key: rows[key].kind for key in _unlogged(cache, rows, others)}
@@ -94,10 +94,10 @@ def forget(cache: Cache, paths: Collection[Path]) -> Forgotten:
     unwanted |= _searches_that_found(cache, unwanted)
 
     forgotten.removed += _delete(cache, unwanted, compact=True)
-    for set_aside in cache.root.rglob("*.sqlite3.damaged-*"):
-        set_aside.unlink()
+    for damaged_file in cache.root.rglob("*.sqlite3.damaged-*"):
+        damaged_file.unlink()
         forgotten.removed["damaged files"] += 1
-    # The rows go last, so that the same command finishes what a killed one began.
+    # Delete the log rows last, so that the command can be run again if it is killed.
     for origin in known:
         _delete_rows(cache, origin, affected.get(origin, {}).keys() | unwanted.keys())
         if target.covers(origin):
@@ -109,14 +109,14 @@ def forget(cache: Cache, paths: Collection[Path]) -> Forgotten:
 
 
 class _Target:
-    """What is to be forgotten. A file is known by its path, and by its hash once it has moved."""
+    """The files to forget. A file is recognized by its path, or by its hash if it has moved."""
 
     def __init__(self, cache: Cache, paths: Collection[Path]) -> None:
         self._cache = cache
-        self._places = [Path(path_text(path)) for path in origin_of(paths).paths]
+        self._roots = [Path(path_text(path)) for path in origin_of(paths).paths]
         logged = [row for each in stored_origins(cache.root) for row in _rows(cache, each).values()]
         files = [row for row in logged if row.kind == origins.FILE]
-        self._hashes = {row.sha256 for row in files if self._holds(row.paths)}
+        self._hashes = {row.sha256 for row in files if self._contains_any(row.paths)}
         for path in filter(Path.exists, paths):
             with suppress(InputError):
                 self._hashes.update(file_sha256(file.path) for file in list_sources([path]).files)
@@ -125,17 +125,17 @@ class _Target:
 
     def covers(self, origin: Origin) -> bool:
         sources = [(source, os.path.realpath(source)) for source in origin.sources]
-        return bool(sources) and all(map(self._holds, sources))
+        return bool(sources) and all(map(self._contains_any, sources))
 
     def rows_by_origin(self) -> dict[Origin, dict[str, OriginRow]]:
-        """Each corpus that held any of it, with its rows but for those of its other files."""
+        """Map each corpus with a target file to its log rows, except those of other files only."""
         found = {}
         for origin in stored_origins(self._cache.root):
             rows = _rows(self._cache, origin)
             files = [row for row in rows.values() if row.kind == origins.FILE]
             if not self.covers(origin):
                 files = list(filter(self._is_target, files))
-            if files or self._holds(origin.paths):
+            if files or self._contains_any(origin.paths):
                 # The documents of a Lucene index or a published run have no file name.
                 names = {""}.union(*(row.files or () for row in files))
                 found[origin] = {
@@ -146,13 +146,13 @@ class _Target:
         return found
 
     def _is_target(self, file: OriginRow) -> bool:
-        if self._holds(file.paths):
+        if self._contains_any(file.paths):
             return True
         return file.sha256 in self._hashes and not has_digest(Path(file.paths[0]), file.sha256)
 
-    def _holds(self, paths: Iterable[str | Path]) -> bool:
+    def _contains_any(self, paths: Iterable[str | Path]) -> bool:
         written = [Path(path_text(Path(path))) for path in paths]
-        return any(path.is_relative_to(place) for path in written for place in self._places)
+        return any(path.is_relative_to(place) for path in written for place in self._roots)
 
 
 def _exists(origin: Origin) -> bool:
@@ -166,7 +166,7 @@ def _rows(cache: Cache, origin: Origin) -> dict[str, OriginRow]:
 
 
 def _take_over_rows(cache: Cache, origin: Origin) -> None:
-    """Log its entries as those of the cache's current corpus."""
+    """Copy an origin's log rows to the cache's current corpus."""
     rows = _rows(cache, origin).items()
     cache.origin_log.store.put({k: row.encode() for k, row in rows if row.kind != origins.DIGEST})
 
@@ -178,14 +178,14 @@ def _delete_rows(cache: Cache, origin: Origin, keys: Collection[str]) -> None:
 
 
 def _remove_origin(cache: Cache, origin: Origin) -> None:
-    # The replies that are left saw the question alone.
+    # The remaining replies had only the question in their prompts, so they are kept.
     _take_over_rows(cache, origin)
     for path in (cache.root / origins.FOLDER).glob(f"{origin.name}.*"):
         path.unlink()
 
 
 def _delete(cache: Cache, kinds: Mapping[str, str], compact: bool = False) -> Counter[str]:
-    """`kinds` has the kind of each key. Gives how many entries of each kind there were."""
+    """Delete entries, given as a map from key to kind, and return the count of each kind."""
     keys: dict[str, list[str]] = defaultdict(list)
     for key, kind in kinds.items():
         if kind not in (origins.FILE, origins.DIGEST):
@@ -200,7 +200,7 @@ def _delete(cache: Cache, kinds: Mapping[str, str], compact: bool = False) -> Co
 
 
 def _unlogged(cache: Cache, keys: Collection[str], among: Iterable[Origin]) -> set[str]:
-    """Those that none of these origins has a row for."""
+    """Return the keys that none of these origins has logged."""
     left = set(keys)
     for origin in among:
         with closing(cache.log_of(origin).store) as store:
@@ -214,7 +214,7 @@ def _untraced(cache: Cache, kind: str) -> dict[str, str]:
 
 
 def _untraced_indexes(cache: Cache) -> list[Path]:
-    """Earlier releases recorded no origins. Their indexes would be built again before any use."""
+    """Return the indexes of releases that logged no origins. They would be rebuilt before use."""
     # The cache may be a folder of the user's own, with built indexes under names of their choice.
     folders = [lock.parent for lock in cache.root.glob(f"indexes/{'[0-9a-f]' * 24}/{LOCK}")]
     traced = {origin.name for origin in stored_origins(cache.root)}
@@ -222,7 +222,7 @@ def _untraced_indexes(cache: Cache) -> list[Path]:
 
 
 def _untraced_bodies(cache: Cache) -> dict[str, str]:
-    """Those of local files. A hosted index's documents have no file."""
+    """Return the bodies of local files that no origin has logged. Hosted ones have no file."""
     local = [key for key, body in _entries(cache, "bodies") if "file" in body]
     return dict.fromkeys(_unlogged(cache, local, stored_origins(cache.root)), "bodies")
 

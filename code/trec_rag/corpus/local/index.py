@@ -22,21 +22,21 @@ from trec_rag.core.storage.files import temporary_folder
 from trec_rag.core.text import lexical
 
 MANIFEST = "index.json"
-_DISK_FAULT = re.compile(r"os error|IO error|IoError|thread|killed")
+_DISK_ERROR = re.compile(r"os error|IO error|IoError|thread|killed")
 _HEAP_BYTES = 128_000_000
 
 
 class FileState(Record):
-    # Size and times: while they stay the same, the file is not hashed again.
+    # Size, mtime and ctime. While they stay the same, the file is not hashed again.
     stat: tuple[int, int, int]
     sha256: str
-    # It was hashed so soon after it was saved that another save may have the same times.
+    # The file was hashed so soon after a write that a later write may have the same times.
     racy: bool = False
 
 
 class SkippedRows(Record):
     count: int
-    # Where the first few stand, such as "line 7".
+    # The locations of the first few skipped rows, such as "line 7".
     first: tuple[str, ...]
 
 
@@ -52,11 +52,11 @@ class IndexManifest(Record):
     # Files that were read and gave no document, and those that were not read, with the reason.
     unreadable: dict[str, str]
     not_read: dict[str, str]
-    # For each file, how many of its ids carry its name because they were taken already.
+    # For each file, how many duplicate ids were prefixed with the file's name.
     qualified: dict[str, int] = {}
     # For each file, its rows that have no text.
     skipped_rows: dict[str, SkippedRows] = {}
-    # The files and folders that were named, from `root`.
+    # The files and folders that the user named, relative to `root`.
     sources: tuple[str, ...] = (".",)
 
     @property
@@ -69,7 +69,7 @@ class IndexManifest(Record):
 
 
 def read_index_manifest(folder: Path) -> IndexManifest | None:
-    """None if the folder is not an index."""
+    """Return the manifest, or None if the folder is not an index."""
     path = folder / MANIFEST
     if not path.is_file() or b"trec-rag-index" not in (content := path.read_bytes())[:100]:
         return None
@@ -82,7 +82,7 @@ def read_index_manifest(folder: Path) -> IndexManifest | None:
 
 
 def readable_manifest(folder: Path) -> IndexManifest | None:
-    """None too if it is damaged, for an index that can be built again."""
+    """Return the manifest, or None if it is missing or damaged, so that the index is rebuilt."""
     with suppress(InputError):
         return read_index_manifest(folder)
     return None
@@ -110,7 +110,7 @@ def entry(id: str, text: str, body: bytes, file: str = "") -> tantivy.Document:
 
 @contextmanager
 def writing(folder: Path, threads: int) -> Iterator[tantivy.IndexWriter]:
-    """What is added takes effect at the end, or not at all."""
+    """Yield a writer whose documents are committed at the end, or not at all."""
     try:
         writer = lexical.with_analyzer(tantivy.Index(schema(), str(folder))).writer(
             _HEAP_BYTES, threads
@@ -120,11 +120,11 @@ def writing(folder: Path, threads: int) -> Iterator[tantivy.IndexWriter]:
             writer.commit()
         finally:
             writer.wait_merging_threads()
-        # Tantivy writes this one file for its owner alone, and others could not search the index.
+        # Tantivy makes meta.json readable only by its owner, so others could not search the index.
         shutil.copymode(folder / ".tantivy-meta.lock", folder / "meta.json")
     except ValueError as error:
-        # Tantivy gives all its errors as these, a full disk among them.
-        if not _DISK_FAULT.search(str(error)):
+        # Tantivy raises ValueError for every error, including a full disk.
+        if not _DISK_ERROR.search(str(error)):
             raise
         raise OSError(
             f"{folder.parent}: the index cannot be written. Is the disk full? {error}"
@@ -136,7 +136,7 @@ class Index:
         try:
             with _lockable(generation) as files:
                 index = lexical.with_analyzer(tantivy.Index.open(str(files)))
-                # A generation never changes, so nothing need watch it.
+                # A generation never changes, so the reader need not watch for commits.
                 index.config_reader(reload_policy="manual")
                 self._schema, self._searcher = index.schema, index.searcher()
         except ValueError as error:
@@ -150,7 +150,7 @@ class Index:
     def search(
         self, text: str, depth: int, within: tantivy.Query | None = None
     ) -> list[tuple[str, float, bytes]]:
-        """The id, score and body of the best matches. Ties go to the lower id."""
+        """Return the id, score and body of the best matches. Ties go to the lower id."""
         query = lexical.bag_of_words(self._schema, text)
         if within:
             unscored = tantivy.Query.const_score_query(within, 0)
@@ -160,7 +160,7 @@ class Index:
         return self._best(query, depth)
 
     def holding(self, stem: str, depth: int) -> list[tuple[str, bytes]]:
-        """The id and body of the documents that score highest for the stem."""
+        """Return the id and body of the documents that score highest for the stem."""
         query = tantivy.Query.term_query(self._schema, lexical.TEXT_FIELD, stem, "freq")
         return [(id, body) for id, _, body in self._best(query, depth)]
 
@@ -168,11 +168,11 @@ class Index:
         return self._searcher.doc_freq(lexical.TEXT_FIELD, stem)
 
     def stems_from(self, prefix: str) -> list[tuple[str, int]]:
-        """Each stem that starts so, with its document frequency."""
+        """Return each stem that starts with `prefix`, with its document frequency."""
         return self._searcher.terms_with_prefix(lexical.TEXT_FIELD, prefix)
 
     def ids(self, within: tantivy.Query | None = None, most: int | None = None) -> list[str]:
-        """In order, from the lowest."""
+        """Return document ids in ascending order."""
         return [id for id, _ in self._searcher.terms_with_prefix("id", "", within, most)]
 
     def has_any(self, query: tantivy.Query) -> bool:
@@ -189,12 +189,12 @@ class Index:
             return self.with_ids(list(filter(re.compile(pattern).fullmatch, self.ids())))
 
     def in_files(self, names: Collection[str]) -> tantivy.Query:
-        """Only for an index that `knows_files`."""
+        """Return a query for the documents of these files. It requires `knows_files`."""
         return tantivy.Query.term_set_query(self._schema, "file", list(names))
 
     @cached_property
     def knows_files(self) -> bool:
-        """The first indexes have a document's file in its body alone."""
+        """Whether the index has a `file` field. Old indexes name the file only in the body."""
         try:
             self.in_files([""])
         except ValueError:
@@ -202,7 +202,7 @@ class Index:
         return True
 
     def ids_by_file(self) -> dict[str, list[str]]:
-        """It reads every document."""
+        """Group ids by source file. This reads every document."""
         found: dict[str, list[str]] = {}
         for document in map(json.loads, self.bodies()):
             found.setdefault(document["file"], []).append(document["id"])

@@ -44,7 +44,7 @@ from trec_rag.corpus.local.sources import (
 )
 from trec_rag.corpus.readers.rows import TEXT_NAMES
 
-# Below this, one indexing thread keeps up, and gives the same index each time.
+# Below this size, one indexing thread is fast enough, and its output is deterministic.
 _PARALLEL_FROM_BYTES = 200_000_000
 _ROWS_NAMED = 5
 _VANISHED = "removed while the corpus was being read"
@@ -54,14 +54,14 @@ OnProgress = Callable[[int], None] | None
 
 
 class _FileChanged(Exception):
-    """It was saved or removed while it was being read."""
+    """A file was modified or removed while it was being read."""
 
     def __init__(self, file: SourceFile) -> None:
         self.file = file
 
 
 class _IdTaken(Exception):
-    """In an index that is appended to. Which file keeps an id must not depend on which is older."""
+    """An appended file reuses an id. A rebuild keeps ids independent of the files' history."""
 
 
 def update_index(
@@ -69,10 +69,10 @@ def update_index(
 ) -> IndexManifest:
     """Call with the folder `locked`. `on_progress` gets the number of documents so far."""
     stored = readable_manifest(folder)
-    old = stored if stored and _is_sound(folder / stored.generation, cache) else None
+    old = stored if stored and _is_intact(folder / stored.generation, cache) else None
     states = file_states(sources, stored)
     if old and old.digest == content_digest(states):
-        manifest = old.model_copy(update={"files": states, **_places(sources)})
+        manifest = old.model_copy(update={"files": states, **_location_fields(sources)})
     else:
         manifest = _build(sources, states, old, folder, cache, on_progress)
         if not cache.offline:
@@ -93,7 +93,7 @@ def content_digest(states: States) -> str:
 
 
 def notes_on(manifest: IndexManifest) -> list[str]:
-    """What was left out of an index, or renamed in it."""
+    """Return notes for the user on skipped files, skipped rows and renamed ids."""
     notes = _skipped_files(manifest.skipped)
     for name, rows in manifest.skipped_rows.items():
         more = f" and {rows.count - len(rows.first):,} more" if rows.count > len(rows.first) else ""
@@ -109,14 +109,14 @@ def notes_on(manifest: IndexManifest) -> list[str]:
 
 
 def log_files(cache: Cache, manifest: IndexManifest, locate: Callable[[str], str]) -> None:
-    """Tell the cache's current corpus where its files are, once for each content."""
+    """Record the corpus's file paths in the cache's origin log, once for each corpus digest."""
     if not cache.offline and not cache.origin_log.has(manifest.digest):
         _log_states(cache, manifest.files, locate)
         cache.origin_log.add(origins.DIGEST, [manifest.digest])
 
 
 def discard(sources: SourceFiles, folder: Path, cache: Cache) -> None:
-    """Remove an index in the cache, and the text that its sources no longer hold."""
+    """Remove an index from the cache, with its cached text except parses of current files."""
     if not cache.offline:
         parses = _parse_keys(sources, file_states(sources, readable_manifest(folder)))
         eviction.evict_text(cache, cache.origin_log.origin, in_use=parses)
@@ -125,7 +125,7 @@ def discard(sources: SourceFiles, folder: Path, cache: Cache) -> None:
 
 
 def removed_files(old: IndexManifest, new: IndexManifest) -> list[str]:
-    """Those whose documents an update took out. One that has only another name is not listed."""
+    """Return the files whose documents an update removed. Renamed files are not listed."""
     current = {
         name: state.sha256 for name, state in new.files.items() if name not in new.unreadable
     }
@@ -138,7 +138,7 @@ def removed_files(old: IndexManifest, new: IndexManifest) -> list[str]:
 
 
 def refuse_losing_only_copy(old: IndexManifest, sources: SourceFiles, folder: Path) -> None:
-    """An index stands alone, so it may be all that is left of the files that it was built from."""
+    """Refuse to replace an index that may be the only copy of its source files' text."""
     gone = [name for name in old.files if not os.path.lexists(old.root / name)]
     if not gone or set(old.source_paths).intersection(sources.sources.values()):
         return
@@ -152,7 +152,7 @@ def refuse_losing_only_copy(old: IndexManifest, sources: SourceFiles, folder: Pa
 
 
 def _skipped_files(skipped: dict[str, str]) -> list[str]:
-    """One line for each reason."""
+    """Return one note for each reason that files were skipped."""
     return [
         f"Skipped {counted(count, 'file')}: {reason} "
         f"({listing((name for name, why in skipped.items() if why == reason), most=2)})"
@@ -164,14 +164,14 @@ def _qualified_id(file: str, id: str) -> str:
     return f"{file_id(file)}:{id}"
 
 
-def _places(sources: SourceFiles) -> dict[str, object]:
-    """The part of a manifest that may change while the documents stay the same."""
+def _location_fields(sources: SourceFiles) -> dict[str, object]:
+    """Return the manifest fields that may change while the documents stay the same."""
     named = (Path(os.path.relpath(path, sources.root)) for path in sources.sources.values())
     root = Path(path_text(sources.root))
     return {"root": root, "not_read": sources.skipped, "sources": tuple(map(path_text, named))}
 
 
-def _is_sound(generation: Path, cache: Cache) -> bool:
+def _is_intact(generation: Path, cache: Cache) -> bool:
     return has_checksums(generation) and seems_intact(generation, cache)
 
 
@@ -190,7 +190,7 @@ def _evict(
     def is_superseded(name: str, state: FileState) -> bool:
         if name in new.files:
             return new.files[name].sha256 != state.sha256
-        # An experiment leaves its topics file out of the corpus, and `ask` does not.
+        # A file may be excluded but still exist: an experiment omits its topics, `ask` does not.
         return not os.path.lexists(sources.locate(name))
 
     if old and old.reading_version == READING_VERSION:
@@ -199,7 +199,7 @@ def _evict(
         superseded = not cache.origin_log.has(new.digest)
     if superseded:
         eviction.evict_text(cache, cache.origin_log.origin, _parse_keys(sources, new.files))
-        # A built index is a corpus of its own.
+        # A built index that is searched directly has its own origin in the cache.
         eviction.evict_text(cache, origin_of([folder]))
     eviction.evict_vanished(cache, new.digest)
 
@@ -212,11 +212,11 @@ def _build(
     cache: Cache,
     on_progress: OnProgress,
 ) -> IndexManifest:
-    """It starts again when a file changes under it, and then finds the other files parsed."""
+    """Build a generation. If a file changes meanwhile, start again with the cached parses."""
     base = old if old and _can_append(folder, old, sources, states) else None
     changed: set[SourceFile] = set()
     if not cache.offline:
-        # Now, since a build that is killed leaves parsed files behind.
+        # Log the files first, since a build that is killed leaves parsed files in the cache.
         _log_states(cache, states, sources.locate)
     generation = lifecycle.new_generation()
     while True:
@@ -246,7 +246,7 @@ def _can_append(folder: Path, old: IndexManifest, sources: SourceFiles, states: 
 
 
 class _Builder:
-    """One attempt at a generation: the files that `base` lacks are added to it."""
+    """One attempt to build a generation, by adding the files that `base` lacks."""
 
     def __init__(
         self,
@@ -278,7 +278,7 @@ class _Builder:
             for file in self._sources.files:
                 if self._base and file.name in self._base.files:
                     states[file.name] = listed[file.name]
-                # It may have been saved in the minutes since it was listed.
+                # The file may have been modified since it was listed.
                 elif state := file_state(file.path, listed.get(file.name)):
                     states[file.name] = state
                     self._add_file(file, state)
@@ -304,13 +304,13 @@ class _Builder:
                 "unreadable": dict(sorted(self._unreadable.items())),
                 "qualified": self._qualified,
                 "skipped_rows": self._skipped_rows,
-                **_places(sources),
+                **_location_fields(sources),
             }
         )
 
     def _add_file(self, file: SourceFile, state: FileState) -> None:
         def check_unchanged() -> None:
-            # Its times show a save that was undone, and its hash a save within one tick.
+            # The times reveal an edit that was undone, and the hash an edit within one clock tick.
             now = file_state(file.path, state)
             if not now or (now.stat, now.sha256) != (state.stat, state.sha256):
                 raise _FileChanged(file)
@@ -344,7 +344,7 @@ class _Builder:
             self._skipped_rows[file.name] = SkippedRows(count=rows.count + 1, first=first)
 
     def _add_document(self, document: Document, file: SourceFile, where: str) -> None:
-        if not self._take(document.id, file):
+        if not self._reserve_id(document.id, file):
             document = document.model_copy(update={"id": self._free_id(document.id, file, where)})
             self._qualified[file.name] += 1
         body = document.model_dump_json(exclude_defaults=True).encode()
@@ -357,14 +357,14 @@ class _Builder:
             raise _IdTaken
         (owner,) = self._ids.execute("SELECT source FROM ids WHERE id = ?", [id]).fetchone()
         qualified = _qualified_id(file.name, id)
-        if owner != file.name and self._take(qualified, file):
+        if owner != file.name and self._reserve_id(qualified, file):
             return qualified
         # A table in a folder may well have a column called id that repeats.
         numbered = f"{qualified}:{where.rpartition(' ')[2]}"
-        if file.in_folder and self._take(numbered, file):
+        if file.in_folder and self._reserve_id(numbered, file):
             return numbered
         raise InputError(f"{where}: the document id '{id}' is used twice. Make ids unique.")
 
-    def _take(self, id: str, file: SourceFile) -> bool:
+    def _reserve_id(self, id: str, file: SourceFile) -> bool:
         added = self._ids.execute("INSERT OR IGNORE INTO ids VALUES (?, ?)", (id, file.name))
         return added.rowcount > 0

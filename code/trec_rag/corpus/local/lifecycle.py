@@ -1,8 +1,8 @@
-"""The life of an index folder, whether it holds a corpus or claims.
+"""Locking, building and publishing an index folder, whether it holds a corpus or claims.
 
 A writer takes the folder's lock, builds a new generation beside the old one, gives it checksums,
-and then names it in the manifest. That last rename makes it take effect, so an interruption
-changes nothing. A generation is never written to again.
+and then names it in the manifest. Only that last atomic rename takes effect, so an interruption
+changes nothing. A generation is never modified.
 """
 
 import shutil
@@ -27,7 +27,7 @@ _FILE_TIME_RESOLUTION_NS = 2_000_000_000
 
 
 def file_state(path: Path, known: FileState | None = None) -> FileState | None:
-    """None if it is gone. It is hashed unless its size and times vouch for the known hash."""
+    """Return a file's state, or None if it is gone. Unchanged size and times skip the hashing."""
     try:
         found, now = path.stat(), time.time_ns()
         stat = (found.st_size, found.st_mtime_ns, found.st_ctime_ns)
@@ -41,7 +41,7 @@ def file_state(path: Path, known: FileState | None = None) -> FileState | None:
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """Hold off other writers, and refuse a folder that holds something else."""
+    """Lock out other writers, and refuse a folder that holds something other than an index."""
     occupied = folder.is_dir() and any(not p.name.startswith(".") for p in folder.iterdir())
     ours = (folder / files.OWN_FOLDER_MARK).exists() and (folder / LOCK).exists()
     if occupied and not ours and not read_index_manifest(folder):
@@ -58,7 +58,7 @@ def new_generation() -> str:
 
 @contextmanager
 def building(target: Path) -> Iterator[Path]:
-    """A folder to write in, which becomes `target` if all goes well. Its parent is `locked`."""
+    """Yield a scratch folder that becomes `target` on success. Call with its parent `locked`."""
     files.remove_scratch_folders(target.parent)
     with files.scratch_folder(target.parent) as scratch:
         yield scratch
@@ -68,7 +68,7 @@ def building(target: Path) -> Iterator[Path]:
 
 
 def publish(manifest: Path, text: str, generation: str) -> None:
-    """Write the manifest that names this generation, and remove the others."""
+    """Write the manifest that names this generation, and remove the other generations."""
     if not manifest.exists() or manifest.read_bytes() != text.encode():
         files.write_atomically(manifest, text)
     remove_all(manifest.parent, "generation", but=generation)

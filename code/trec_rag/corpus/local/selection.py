@@ -1,7 +1,7 @@
 """The part of a local corpus that `retrieval.only` selects.
 
-A glob is a path if it leads to files of the corpus from the working directory. Otherwise it is a
-name, and matches any run of whole components of a file's name or of an id, as in .gitignore.
+A glob is a path if, from the working directory, it matches files of the corpus. Otherwise it is a
+name pattern, and matches consecutive whole components of a file's name or an id, as in .gitignore.
 """
 
 import json
@@ -22,23 +22,23 @@ from trec_rag.core.storage.hashing import key_of
 from trec_rag.corpus.local.index import Index, IndexManifest
 from trec_rag.corpus.local.sources import file_id, holds_rows
 
-# Before a file's exact name in the corpus, as in git's pathspecs. It is the same on any machine.
+# The prefix of an exact file name in the corpus, as in git's pathspecs. Such a name is portable.
 _EXACT = ":/"
 _TOKEN = re.compile(r"\*\*/|\*+|\[[!^]?[^\]!^][^\]]*\]|\{[^{},]*(?:,[^{},]*)+\}|.", re.DOTALL)
 _WILDCARDS = {"**/": "(?:.*/)?", "?": "[^/]", " ": "(?: |%20)"}
-# This bounds the time that an error message takes.
+# This limits the time spent finding similar names for an error message.
 _NAMES_COMPARED = 10_000
 
 
 class _Match(NamedTuple):
     glob: str
     files: frozenset[str]
-    # A path, which never stands for an id.
+    # Whether the glob matched as a path. If so, it is not matched against document ids.
     is_path: bool
 
 
 class GlobFilter:
-    """Made from the files' names alone, so that a replay from the cache needs no index."""
+    """A filter that is built from file names alone, so that a cache replay needs no index."""
 
     def __init__(
         self, globs: Sequence[str], names: Iterable[str], locate: Callable[[str], str]
@@ -49,13 +49,13 @@ class GlobFilter:
 
     @property
     def portable_globs(self) -> list[str]:
-        """Globs that select the same wherever the corpus and the working directory are."""
+        """Globs that select the same documents wherever the corpus and working directory are."""
         globs = {match.glob for match in self._matches if not match.is_path}
         exact = {_EXACT + name for match in self._matches if match.is_path for name in match.files}
         return sorted(globs | exact)
 
     def query(self, index: Index, manifest: IndexManifest, cache: Cache) -> tantivy.Query:
-        """It matches the selected documents. Each glob must select some."""
+        """Return a query for the selected documents. A glob that selects none is an error."""
         queries = []
         for match in self._matches:
             found = []
@@ -63,7 +63,7 @@ class GlobFilter:
                 by_id = index.with_ids_like(_name_pattern(match.glob))
                 if index.has_any(by_id):
                     found.append(by_id)
-            # In a corpus of one file, a glob that fits both its name and some ids means those ids.
+            # In a one-file corpus, a glob that matches both the file and some ids selects the ids.
             if match.files and not (found and len(self._names) == 1):
                 by_file = self._in_files(match.files, index, manifest, cache)
                 if index.has_any(by_file):
@@ -76,25 +76,25 @@ class GlobFilter:
     def _match(self, glob: str) -> _Match:
         if glob.startswith(_EXACT) and (name := glob.removeprefix(_EXACT)) in self._names:
             return _Match(glob, frozenset([name]), is_path=True)
-        named = _named(glob, self._names)
-        # As a path, 'd*' would take in all of a corpus called docs.
+        named = _matching_names(glob, self._names)
+        # Read as a path, 'd*' would select the whole of a corpus called docs.
         may_be_path = "/" in glob or not (named or re.search(r"[*?]", glob))
-        if may_be_path and not glob.startswith("*") and (files := self._under(glob)):
+        if may_be_path and not glob.startswith("*") and (files := self._files_under(glob)):
             return _Match(glob, files, is_path=True)
         return _Match(glob, named, is_path=False)
 
-    def _under(self, glob: str) -> frozenset[str]:
+    def _files_under(self, glob: str) -> frozenset[str]:
         path = Path(os.path.expanduser(glob))  # noqa: PTH111 - pathlib's raises for '~name'
         for written in dict.fromkeys([os.path.normpath(path.absolute()), os.path.realpath(path)]):
-            # A name that holds brackets is tried as it stands first.
+            # The literal path is tried first, since a file name may contain brackets.
             for pattern in (re.escape(written.rstrip("/")), _translate(written.rstrip("/"))):
                 matches = re.compile(f"{pattern}(?:/|$)").match
-                if found := [name for name, place in self._places.items() if matches(place)]:
+                if found := [name for name, place in self._paths.items() if matches(place)]:
                     return frozenset(found)
         return frozenset()
 
     @cached_property
-    def _places(self) -> dict[str, str]:
+    def _paths(self) -> dict[str, str]:
         return {name: self._locate(name) for name in self._names}
 
     def _in_files(
@@ -106,7 +106,7 @@ class GlobFilter:
             return index.in_files(files)
         ids = [file_id(name) for name in files if not holds_rows(name)]
         if row_files := list(filter(holds_rows, files)):
-            # Only the documents themselves say which file of rows they came from.
+            # An old index records a row's source file only in the stored document.
             key = key_of("ids by file", manifest.digest, manifest.generation)
             ids_by_file = json.loads(
                 cache.fetch("parsed_files", key, lambda: json.dumps(index.ids_by_file()).encode())
@@ -116,7 +116,7 @@ class GlobFilter:
 
     def _nothing_matches(self, glob: str, index: Index, skipped: dict[str, str]) -> str:
         opening = f"--only '{glob}' (retrieval.only) matches no file or id of the corpus."
-        if left_out := sorted(_named(glob.rstrip("/").rpartition("/")[2], skipped)):
+        if left_out := sorted(_matching_names(glob.rstrip("/").rpartition("/")[2], skipped)):
             reasons = (f"{name} ({skipped[name]})" for name in left_out)
             return f"{opening} Skipped: {listing(reasons, most=3)}."
         names = sorted(self._names - skipped.keys())
@@ -128,7 +128,7 @@ class GlobFilter:
         return f"{opening} It has names such as {listing(names[:5])}."
 
 
-def _named(glob: str, names: Iterable[str]) -> frozenset[str]:
+def _matching_names(glob: str, names: Iterable[str]) -> frozenset[str]:
     matches = re.compile(_name_pattern(glob)).fullmatch
     if "%" in glob:
         return frozenset(name for name in names if matches(name) or matches(file_id(name)))
@@ -149,7 +149,7 @@ def _name_pattern(glob: str) -> str:
 
 
 def _translate(glob: str) -> str:
-    """As a regular expression that both Python and Tantivy read. `*` stops at a slash."""
+    """Convert a glob to a regex that is valid in Python and Tantivy. `*` stops at a slash."""
     return "".join(map(_translate_token, _TOKEN.findall(glob)))
 
 
@@ -172,17 +172,17 @@ def _character_class(token: str) -> str:
     if "--" not in members:
         with suppress(re.error):
             return re.compile(pattern).pattern
-    # It is no class, as in 'report [2024-01].pdf'.
+    # The brackets are not a valid character class, as in 'report [2024-01].pdf'.
     return _escaped(token)
 
 
 def _escaped(text: str) -> str:
-    """Unlike `re.escape`, only what Tantivy too takes for special."""
+    """Escape only what is special to Tantivy too, unlike `re.escape`."""
     return re.sub(r"[\\.+*?()|[\]{}^$]", r"\\\g<0>", text)
 
 
 def _nearest(glob: str, names: Sequence[str]) -> list[str]:
-    """By difflib's ratio between the glob's last component and the start of any of a name's."""
+    """Return the names with a component whose start resembles the glob's last component."""
     typed = re.sub(r"[*?]", "", glob.rstrip("/").rpartition("/")[2]).lower()
     starts: dict[str, list[str]] = {}
     for name in names[:_NAMES_COMPARED]:

@@ -20,7 +20,7 @@ from trec_rag.core.storage.hashing import key_of
 from trec_rag.core.storage.origins import made_from
 from trec_rag.corpus.readers import rows
 
-# Raise this when a reader or the analyzer changes what it makes of the same file.
+# Raise this when a reader or the analyzer gives different output for the same file.
 READING_VERSION = 3
 
 _READERS = {
@@ -69,7 +69,7 @@ class SourceFiles:
 
 
 def distinct(paths: Sequence[Path]) -> list[Path]:
-    """Each file or folder once, under the first path that leads to it."""
+    """Drop paths that resolve to the same file or folder as an earlier path."""
     found: dict[str, Path] = {}
     for path in paths:
         found.setdefault(os.path.realpath(path), path)
@@ -77,20 +77,20 @@ def distinct(paths: Sequence[Path]) -> list[Path]:
 
 
 def list_corpus(paths: Sequence[Path], exclude: Collection[Path] = ()) -> SourceFiles:
-    """With several sources, a file's name starts with its source's, wherever that lies."""
+    """List a corpus's files. With several sources, each name is prefixed with its source's."""
     listings = {path: list_sources([path], exclude) for path in paths}
-    adding = _adding_files(listings) if len(listings) > 1 else {}
+    by_source = _files_by_source(listings) if len(listings) > 1 else {}
     skipped = {
         path_text(path): "holds nothing that can be read"
         for path, each in listings.items()
         if len(listings) > 1 and not each.files
     }
-    if len(adding) < 2:
-        path = next(iter(adding or listings))
+    if len(by_source) < 2:
+        path = next(iter(by_source or listings))
         alone = listings[path]
         return replace(alone, skipped=alone.skipped | skipped, sources={_absolute(path).name: path})
-    names, files = _source_names(list(adding)), []
-    for path, own in adding.items():
+    names, files = _source_names(list(by_source)), []
+    for path, own in by_source.items():
         source = names[path]
         for file in own:
             name = f"{source}/{file.name}" if file.in_folder else source
@@ -99,25 +99,25 @@ def list_corpus(paths: Sequence[Path], exclude: Collection[Path] = ()) -> Source
     return SourceFiles(
         files=sorted(files, key=lambda file: file.name),
         skipped=dict(sorted(skipped.items())),
-        root=Path(os.path.commonpath([listings[path].root for path in adding])),
-        sources={names[path]: path for path in sorted(adding, key=names.__getitem__)},
+        root=Path(os.path.commonpath([listings[path].root for path in by_source])),
+        sources={names[path]: path for path in sorted(by_source, key=names.__getitem__)},
     )
 
 
-def _adding_files(listings: dict[Path, SourceFiles]) -> dict[Path, list[SourceFile]]:
-    """Each source that has files of its own. A file in two belongs to the outer one."""
-    adding, seen = {}, set[Path]()
+def _files_by_source(listings: dict[Path, SourceFiles]) -> dict[Path, list[SourceFile]]:
+    """Map each source to the files that it adds. A shared file belongs to the outer source."""
+    by_source, seen = {}, set[Path]()
     for path in sorted(listings, key=Path.resolve):
         real = path.resolve()
         found = {real / f.name if f.in_folder else real: f for f in listings[path].files}
         if own := [file for place, file in found.items() if place not in seen]:
-            adding[path] = own
+            by_source[path] = own
         seen.update(found)
-    return adding
+    return by_source
 
 
 def _source_names(paths: Sequence[Path]) -> dict[Path, str]:
-    """The fewest last components of each path with which no name starts with another."""
+    """Name each source by the shortest path suffix such that no name is a prefix of another."""
     parts = {path: _absolute(path).parts[1:] for path in paths}
     names = {path: parts[path][-1:] for path in paths}
     while True:
@@ -134,17 +134,17 @@ def _source_names(paths: Sequence[Path]) -> dict[Path, str]:
 
 
 def _absolute(path: Path) -> Path:
-    """Links that the user names are followed, but keep their names."""
+    """Make a path absolute without resolving symlinks, so that they keep their names."""
     return Path(os.path.normpath(path.absolute()))
 
 
 def path_text(path: Path) -> str:
-    """With bytes that are not UTF-8 escaped, so that it can be stored and printed."""
+    """Return the path with non-UTF-8 bytes escaped, so that it can be stored and printed."""
     return os.fsencode(path.as_posix()).decode(errors="backslashreplace")
 
 
 def list_sources(sources: Sequence[Path], exclude: Collection[Path] = ()) -> SourceFiles:
-    """Names start at the folder that holds all the sources."""
+    """List the sources' files, named relative to the folder that holds all the sources."""
     for source in sources:
         if not source.exists():
             raise InputError(f"{source}: no such file or folder. Check the corpus path.")
@@ -171,7 +171,7 @@ def list_sources(sources: Sequence[Path], exclude: Collection[Path] = ()) -> Sou
 
 
 def _walk(folder: Path, top: Path, exclude: Collection[Path]) -> Iterator[tuple[Path, str]]:
-    """Each file, with the reason to skip it if there is one."""
+    """Yield each file with the reason to skip it, or with '' if it is to be read."""
     try:
         paths = list(folder.iterdir())
     except OSError as error:
@@ -216,12 +216,12 @@ def holds_rows(name: str) -> bool:
 
 
 def file_id(name: str) -> str:
-    """The id of a file that is one document."""
+    """Return the document id of a file that holds a single document."""
     return escape_id(name, r"[\s%]")
 
 
 def row_stems(files: Sequence[SourceFile]) -> dict[str, str]:
-    """What each file's rows are named after: its stem, or its path if the stem is shared."""
+    """Return each row file's prefix for default ids: its stem, or its name if stems collide."""
     stems = {
         file.name: re.sub(r"(?i)\.\w+(\.(gz|zstd?))?$", "", file.name.rpartition("/")[2])
         for file in files
@@ -234,9 +234,9 @@ def row_stems(files: Sequence[SourceFile]) -> dict[str, str]:
 def read_documents(
     file: SourceFile, sha256: str, stem: str, cache: Cache, check_unchanged: Callable[[], None]
 ) -> Iterator[tuple[str, Document]]:
-    """A file's documents, each with where it stands, under ids that are valid in a run file.
+    """Yield the location and the document for each in a file. Ids are valid in a run file.
 
-    `check_unchanged` raises if the file no longer has this hash, and its parse is then not kept.
+    `check_unchanged` raises if the file no longer has this hash, so a stale parse is not cached.
     """
     if file_kind(file.path) in rows.KINDS:
         for where, document in rows.read(file.path, file.name, stem, file.in_folder):
@@ -271,7 +271,7 @@ def _read_whole(
 
     if reader == "text":
         return read()
-    # Parsing is the slow part of indexing, so it outlives updates and interruptions.
+    # Parsing is the slow part of indexing, so it is cached across updates and interruptions.
     with made_from([file.name]):
         parsed = cache.fetch("parsed_files", parse_key(file, sha256), parse)
     return Document.model_validate_json(parsed)

@@ -1,7 +1,7 @@
 """Spelling suggestions from an index, by Damerau-Levenshtein distance and then by frequency.
 
-The index holds stems, so candidate stems come from its term dictionary, and the words that they
-stand for from a few of the documents that hold them.
+The index holds only stems, so candidate stems come from its term dictionary, and their surface
+forms from a few of the documents that contain them.
 """
 
 import re
@@ -18,9 +18,9 @@ _WORD = re.compile(r"[^\W_]+")
 _NEGATED_AUXILIARY = re.compile(r"(?i)\b[a-z]+n['’]t\b")
 # Nearly every shorter word is one edit from some other word.
 _ONE_EDIT_FROM, _TWO_EDITS_FROM, _LONGEST_WORD = 4, 8, 30
-# These bound the reading that one unknown word causes.
+# These limit the work done for one unknown word.
 _STEMS_TRIED, _DOCUMENTS_READ, _CHARACTERS_READ = 8, 20, 500_000
-_ENDING_COST = 0.25
+_SUFFIX_COST = 0.25
 
 
 class Speller:
@@ -29,7 +29,7 @@ class Speller:
         self._words: dict[str, Counter[str]] = {}
 
     def suggestions(self, text: str) -> dict[str, str]:
-        """For each content word whose stem no document holds, the nearest word or else ''."""
+        """Map each content word whose stem is not in the index to the nearest word, or to ''."""
         text = _NEGATED_AUXILIARY.sub(" ", unicodedata.normalize("NFC", text))
         return {
             word: self._nearest(_folded(word))
@@ -38,22 +38,22 @@ class Speller:
         }
 
     def _nearest(self, word: str) -> str:
-        # A figure that is near another is no misspelling of it.
+        # Numbers are not corrected: a similar number is not a misspelling.
         if not (word.isalpha() and _ONE_EDIT_FROM <= len(word) <= _LONGEST_WORD):
             return ""
-        most = 2 if len(word) >= _TWO_EDITS_FROM else 1
-        ranked = self._ranked(word, self._stems_of_edits(word), most)
-        # The edits put in only the letters a to z.
-        if (most > 1 or not word.isascii()) and not any(row[0] <= 1 for row in ranked):
-            ranked += self._ranked(word, self._similar_stems(word, most), most)
-        if most == 1:
-            # With another first letter, a short word is seldom a slip: 'Biden' is not 'widen'.
-            openings = (word[0], word[1::-1])
-            ranked = [row for row in ranked if _folded(row[2]).startswith(openings)]
+        max_edits = 2 if len(word) >= _TWO_EDITS_FROM else 1
+        ranked = self._ranked(word, self._stems_of_edits(word), max_edits)
+        # `_edits` inserts only the letters a to z.
+        if (max_edits > 1 or not word.isascii()) and not any(row[0] <= 1 for row in ranked):
+            ranked += self._ranked(word, self._similar_stems(word, max_edits), max_edits)
+        if max_edits == 1:
+            # A typo seldom changes a short word's first letter: 'Biden' is not 'widen'.
+            prefixes = (word[0], word[1::-1])
+            ranked = [row for row in ranked if _folded(row[2]).startswith(prefixes)]
         return min(ranked)[2] if ranked else ""
 
-    def _ranked(self, word: str, stems: list[str], most: int) -> list[tuple[int, float, str]]:
-        """The distance, negated frequency and spelling of each word that is near enough."""
+    def _ranked(self, word: str, stems: list[str], max_edits: int) -> list[tuple[int, float, str]]:
+        """Return (distance, -frequency, spelling) for the stems' words within the edit limit."""
         rows = []
         for stem in stems[:_STEMS_TRIED]:
             spellings = self._spellings(stem)
@@ -61,40 +61,40 @@ class Speller:
             for spelling, count in spellings.items():
                 uses[spelling.lower()] += count
             for lower, count in uses.items():
-                if (distance := _distances(_folded(lower), word)[-1]) <= most:
+                if (distance := _distances(_folded(lower), word)[-1]) <= max_edits:
                     frequency = self._index.document_frequency(stem) * count / uses.total()
                     usual = next(s for s, _ in spellings.most_common() if s.lower() == lower)
-                    # A capital may only have opened a sentence.
+                    # Prefer lower case, since a capital may only mark the start of a sentence.
                     shown = lower if lower in spellings else usual
                     rows.append((distance, -frequency, shown))
         return rows
 
     def _stems_of_edits(self, word: str) -> list[str]:
-        """Norvig's method: the stems of all words one edit away, the commonest first."""
+        """Return the indexed stems of words one edit away (Norvig), the most frequent first."""
         stems = set(lexical.stems(" ".join(_edits(word))))
         counts = {stem: self._index.document_frequency(stem) for stem in stems}
         return sorted(filter(counts.get, stems), key=lambda stem: (-counts[stem], stem))
 
-    def _similar_stems(self, word: str, most: int) -> list[str]:
-        """Those with the same first letter that are near the word's opening, the nearest first."""
+    def _similar_stems(self, word: str, max_edits: int) -> list[str]:
+        """Return stems with the word's first letter that are near a prefix of it, nearest first."""
         letters, rows = set(word), []
         for stem, count in self._index.stems_from(word[0]):
-            fits = len(word) / 2 <= len(stem) <= len(word) + most
-            if not fits or len(set(stem) - letters) > most:
+            fits = len(word) / 2 <= len(stem) <= len(word) + max_edits
+            if not fits or len(set(stem) - letters) > max_edits:
                 continue
             distances = _distances(stem, word)
-            # What is left of the word may be an ending, so it costs less than an edit.
+            # The rest of the word may be a suffix, so each of its letters costs less than an edit.
             costs = [
-                distance + _ENDING_COST * (len(word) - end)
+                distance + _SUFFIX_COST * (len(word) - end)
                 for end, distance in enumerate(distances)
-                if distance <= most
+                if distance <= max_edits
             ]
             if costs:
                 rows.append((min(costs), -count, stem))
         return [stem for _, _, stem in sorted(rows)]
 
     def _spellings(self, stem: str) -> Counter[str]:
-        """The words with this stem, as the documents that use it most spell them."""
+        """Count the surface forms of a stem in the documents that score highest for it."""
         found: Counter[str] = Counter()
         read = 0
         for id, body in self._index.holding(stem, _DOCUMENTS_READ):
@@ -112,7 +112,7 @@ class Speller:
 
 
 def _folded(word: str) -> str:
-    """In small letters and without accents, which the index ignores too."""
+    """Lower-case a word and strip its accents, as the index does."""
     parts = unicodedata.normalize("NFKD", word.lower())
     return "".join(part for part in parts if not unicodedata.combining(part))
 

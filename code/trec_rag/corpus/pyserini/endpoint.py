@@ -48,7 +48,7 @@ class IndexEndpoint:
 
 
 def read_endpoint(index: str) -> IndexEndpoint:
-    """No message repeats a variable's value, which may hold a secret by mistake."""
+    """Read the endpoint from the environment. Errors omit values, which may hold a secret."""
     form = f"https://HOST/v1/{quote(index, safe='')}/search"
     if not (given := os.environ.get("INDEX_URL", "").strip()):
         raise InputError(f"retrieval.index needs INDEX_URL. Set it to {form}, in .env or a shell.")
@@ -93,7 +93,7 @@ class Attempt(NamedTuple):
     time: float
     url: str
     query: str
-    # None while the request is under way, and for good if its process was killed.
+    # None while the request is in flight, and permanently if its process was killed.
     seconds: float | None
     outcome: str
 
@@ -130,7 +130,7 @@ class RequestLog:
             database.execute("INSERT OR REPLACE INTO waits VALUES (?, ?, ?)", wait)
 
     def waits(self) -> dict[str, Wait]:
-        """Those that have not passed yet, by origin."""
+        """Return the waits that have not expired, by server origin."""
         rows = self._select("SELECT * FROM waits WHERE not_before > ?", time.time())
         return {wait.origin: wait for wait in map(Wait._make, rows)}
 

@@ -11,9 +11,9 @@ from trec_rag.core.records.documents import Document
 from trec_rag.corpus.readers.rows import TEXT_NAMES
 
 # Lucene refuses over 1,024 clauses, and most web servers a request line over 8 KB.
-_MOST_TERMS = 1000
-_MOST_URL_BYTES = 6000
-# Never fewer than Lucene finds: in some scripts each character is a term.
+_MAX_TERMS = 1000
+_MAX_URL_BYTES = 6000
+# This never counts fewer terms than Lucene does: in some scripts each character is a term.
 _TERM = re.compile(r"[A-Za-z0-9]+|[^\x00-\x7f]")
 
 # The server wraps what was stored, which may be bare text, in "doc".
@@ -21,20 +21,20 @@ _TEXT_NAMES = (*TEXT_NAMES, "doc")
 
 
 def capped(query: str) -> str:
-    """The query, or as many of its first terms as fit."""
+    """Truncate a query to fit the limits on terms and on URL length."""
     end = size = 0
     for number, term in enumerate(_TERM.finditer(query), 1):
         size += len(quote_plus(query[end : term.end()]))
-        if number > _MOST_TERMS or size > _MOST_URL_BYTES:
+        if number > _MAX_TERMS or size > _MAX_URL_BYTES:
             usage.note(f"A query of {len(query):,} characters was cut to its first {end:,}.")
             return query[:end]
         end = term.end()
     # What follows the last term is punctuation, which matches nothing.
-    return query if len(quote_plus(query)) <= _MOST_URL_BYTES else query[:end]
+    return query if len(quote_plus(query)) <= _MAX_URL_BYTES else query[:end]
 
 
 def body_of(id: str, stored: object) -> bytes | None:
-    """The document as JSON, or None if nothing that was stored is its text."""
+    """Return the document as JSON, or None if the stored value has no text field."""
     fields = stored if isinstance(stored, dict) else {"text": stored}
     if isinstance(inner := fields.get("doc"), dict):
         fields = fields | inner
@@ -49,7 +49,7 @@ def body_of(id: str, stored: object) -> bytes | None:
 def with_bodies(
     hits: Iterable[tuple[str, float, object]], index: object
 ) -> list[tuple[str, float, bytes]]:
-    """Each document once, with the body made from what was stored. One with none is left out."""
+    """Convert hits to (id, score, body), dropping duplicates and documents with no text field."""
     found = [(id, score, body_of(id, stored)) for id, score, stored in hits]
     rows: dict[str, tuple[str, float, bytes]] = {}
     for id, score, body in found:
@@ -66,6 +66,6 @@ def with_bodies(
 def _text(value: object) -> str:
     if isinstance(value, list):
         return "\n".join(map(_text, value))
-    # The server turns a JSON null into the word.
+    # The server turns a JSON null into the string "None".
     missing = value is None or value == "None" or isinstance(value, dict)
     return "" if missing else well_formed(str(value))

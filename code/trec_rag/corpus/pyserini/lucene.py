@@ -38,7 +38,7 @@ class LuceneIndex:
         if not query.strip():
             return []
         hits = self._searcher().search(query, depth)
-        # Six decimals, as the REST server gives.
+        # Scores are rounded to six decimals, to match the REST server.
         rows = ((h.docid, round(h.score, 6), _parsed(h.lucene_document.get("raw"))) for h in hits)
         return with_bodies(rows, self._folder)
 
@@ -58,7 +58,7 @@ class LuceneIndex:
 
 
 def lucene_commits(folder: Path) -> list[Path]:
-    """The files that make a folder a Lucene index. Each holds an id that no other commit has."""
+    """Return a Lucene index's commit files (none for other folders). Each holds a unique id."""
     return sorted(filter(_is_commit, folder.glob("segments_*")))
 
 

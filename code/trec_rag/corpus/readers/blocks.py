@@ -17,12 +17,12 @@ _SUPERSCRIPTS = str.maketrans("0123456789+-−–", "⁰¹²³⁴⁵⁶⁷⁸⁹
 class TextBlock(NamedTuple):
     text: str
     is_prose: bool = True
-    # The section that begins, or resumes, with this block. Its start is filled in later.
+    # The section that begins, or resumes, with this block. `build` sets its start.
     opens: Section | None = None
     kind: BlockKind = "paragraph"
-    # Of a row or an item: a number that all of its table or list share.
+    # For a table row or a list item, a number that identifies its table or list.
     group: int = 0
-    # It is a further cell of a row, or a further term, and so one block with the one before it.
+    # Whether this cell or definition-list term is merged into the previous block.
     continues: bool = False
 
 
@@ -31,7 +31,7 @@ def ends_sentence(text: str) -> bool:
 
 
 def superscript(text: str) -> str:
-    """Raised digits as such, so that 10⁶ is never quoted as 106."""
+    """Convert digits to superscript characters, so that 10⁶ is never quoted as 106."""
     return text.translate(_SUPERSCRIPTS) if re.fullmatch(r"[-+−–]?\d*", text) else text
 
 

@@ -28,7 +28,7 @@ _STYLE_MAP = "\n".join(
 # Word encrypts a document by wrapping it in the container of its older format.
 _OLD_CONTAINER = b"\xd0\xcf\x11\xe0"
 _PROPERTIES = "docProps/core.xml"
-_KEPT_OF_A_NAME = 200
+_MAX_NAME_CHARACTERS = 200
 
 
 def read(path: Path) -> Document:
@@ -62,7 +62,7 @@ def read(path: Path) -> Document:
 
 def _check_size(archive: ZipFile, path: Path) -> None:
     parts = archive.infolist()
-    # XML is parsed whole, into many times its size, so it is held to the limit for text.
+    # XML is parsed whole and takes many times its size in memory, so the text limit applies.
     xml = [part for part in parts if part.filename.endswith((".xml", ".rels"))]
     xml_bytes = sum(part.file_size for part in xml)
     all_bytes = sum(part.file_size for part in parts)
@@ -75,7 +75,7 @@ def _check_size(archive: ZipFile, path: Path) -> None:
 
 
 def _without_repeats(document: Any) -> Any:
-    """mammoth writes out a note, a link's address or a style's name each time that it is used."""
+    """Drop repeated note references and cut long URLs and style names: mammoth copies each use."""
     cited: set[tuple[str, str]] = set()
 
     def trimmed(elements: Sequence[Any], in_note: bool) -> list[Any]:
@@ -83,7 +83,7 @@ def _without_repeats(document: Any) -> Any:
         for element in elements:
             if isinstance(element, documents.NoteReference):
                 key = element.note_type, element.note_id
-                # mammoth follows no reference that stands in a note.
+                # mammoth does not follow a reference inside a note.
                 if in_note or key in cited:
                     continue
                 cited.add(key)
@@ -102,9 +102,9 @@ def _without_repeats(document: Any) -> Any:
 
 
 def _shortened(name: str) -> str:
-    """None of it becomes text. Only its start is looked at, and whether an address has a '#'."""
-    start = name[:_KEPT_OF_A_NAME]
-    return f"{start}#" if name.find("#", _KEPT_OF_A_NAME) > 0 else start
+    """Cut a URL or style name. Only its start, and whether it has a '#', affect the text."""
+    start = name[:_MAX_NAME_CHARACTERS]
+    return f"{start}#" if name.find("#", _MAX_NAME_CHARACTERS) > 0 else start
 
 
 def _declared_title(archive: ZipFile) -> str:

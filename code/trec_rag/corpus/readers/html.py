@@ -1,4 +1,4 @@
-"""Web pages: the main content as blocks of text, without what surrounds it."""
+"""Web pages: the main content as blocks of text, without boilerplate."""
 
 import re
 from collections import Counter
@@ -22,9 +22,9 @@ _BLOCKS = _HEADINGS | {
     "ul",
 }
 _WORD = re.compile(r"[^\W\d_]+")
-_MOST_TERMS = 12
-# Merged cells are filled out with empty ones, up to this many columns.
-_MOST_COLUMNS = 50
+_MAX_TERMS = 12
+# A merged cell is padded with empty cells, up to this many columns.
+_MAX_COLUMNS = 50
 
 _MAIN = "main, [role=main]"
 _NEVER_CONTENT = """
@@ -36,22 +36,22 @@ _NEVER_CONTENT = """
     [style*="visibility:hidden" i], [style*="visibility: hidden" i],
     a.headerlink, a.footnote-reference, [role=doc-noteref], .mw-editsection
 """
-_SURROUNDING_NAMES = """
+_BOILERPLATE_NAMES = """
     sidebar sphinxsidebar footer site-footer site-header nav navbar navigation navheader navfooter
     menu breadcrumb breadcrumbs cookie-banner cookie-notice skip-link
 """
-_SURROUNDINGS = ", ".join(
+_BOILERPLATE = ", ".join(
     [
         "footer, header:not(main *, [role=main] *, article *, section *)",
         "aside:not([role=note], [class*=note], .topic, .admonition)",
         "[role=banner], [role=contentinfo], [role=complementary]",
         # A section's id is made from its heading, which may well be "Navigation".
-        *(f".{name}, #{name}:not(section, .section)" for name in _SURROUNDING_NAMES.split()),
+        *(f".{name}, #{name}:not(section, .section)" for name in _BOILERPLATE_NAMES.split()),
     ]
 )
 _ANCHOR_MARKS = {"¶", "#", "§", "🔗", "↑", "↩", "↩︎"}
 _TAG = re.compile(rb"<(/?)([a-z][a-z0-9-]*)")
-# These have no end tag, or often go without.
+# These elements have no end tag, or often omit it, so they do not count towards depth.
 _NO_DEPTH = frozenset(
     b"a area base br col dd dt embed hr img input li link meta option p param path rp rt source "
     b"td th tr track use wbr".split()
@@ -61,7 +61,7 @@ _NO_DEPTH = frozenset(
 def read(path: Path) -> Document:
     raw = read_bytes(path, limits.DOCUMENT_CHARACTERS)
     _check_size(raw, path)
-    # The parser takes a page that declares nothing for UTF-8, and it may be Windows-1252.
+    # The parser assumes UTF-8 if no encoding is declared, but the page may be Windows-1252.
     declares_encoding = b"charset" in raw[:1024].lower()
     try:
         page = LexborHTMLParser(raw if declares_encoding else read_text(path), encoding=True)
@@ -80,7 +80,7 @@ def read(path: Path) -> Document:
 
 
 def _check_size(raw: bytes, path: Path) -> None:
-    """An estimate from the tags alone, since the parser cannot be stopped once it has begun."""
+    """Limit the tag count and estimated depth up front, since the parser cannot be interrupted."""
     tags = raw.count(b"<")
     if tags > limits.MARKUP_TAGS:
         raise Unreadable(f"over {limits.MARKUP_TAGS:,} tags; split it", path)
@@ -89,7 +89,7 @@ def _check_size(raw: bytes, path: Path) -> None:
     stack: list[bytes] = []
     unclosed: Counter[bytes] = Counter()
     depth = 0
-    # In UTF-16, a zero stands beside each letter.
+    # In UTF-16, each ASCII letter comes with a zero byte.
     for closes, name in _TAG.findall(raw.replace(b"\0", b"").lower()):
         if not closes:
             stack.append(name)
@@ -110,9 +110,9 @@ def main_content(body: LexborNode) -> LexborNode:
     _remove(body, [a for a in body.css("a[href*='#']") if _is_marker(a)])
     mains = [main for main in body.css(_MAIN) if _text(main)]
     content = mains[0] if len(mains) == 1 else body
-    # Names mislead: a wrapper called "sidebar" may hold the whole page.
+    # Class names can mislead: a wrapper called "sidebar" may hold the whole page.
     half = len(_text(content)) / 2
-    _remove(content, [node for node in content.css(_SURROUNDINGS) if not _is_content(node, half)])
+    _remove(content, [node for node in content.css(_BOILERPLATE) if not _is_content(node, half)])
     return content
 
 
@@ -124,7 +124,7 @@ def _is_content(node: LexborNode, half_of_page: float) -> bool:
 
 
 def _is_marker(link: LexborNode) -> bool:
-    """True of permalinks and footnote marks, which are no part of the sentence they sit in."""
+    """Whether a link is a permalink or a footnote mark, and so not part of its sentence."""
     raised = any(node is not None and node.tag == "sup" for node in (link.parent, link.first_child))
     return raised or _text(link) in _ANCHOR_MARKS
 
@@ -151,7 +151,7 @@ def blocks_of(root: LexborNode) -> list[TextBlock]:
 
 
 def _walk(root: LexborNode) -> Iterator[tuple[LexborNode, bool]]:
-    """Each node on the way in and on the way out. Pages nest too deeply for recursion."""
+    """Yield (node, entering) depth-first. Pages nest too deeply for recursion."""
     stack = [(root, True)]
     while stack:
         node, entering = stack.pop()
@@ -165,10 +165,10 @@ def _walk(root: LexborNode) -> Iterator[tuple[LexborNode, bool]]:
 class _Table:
     group: int
     rows: int = 0
-    # Of the row being read: its first block, and the blocks of each cell.
+    # The index of the current row's first block, and the block indices of each of its cells.
     start: int = 0
     cells: list[range] = field(default_factory=list)
-    # For each column, the first row that no cell from above reaches into.
+    # For each column, the first row that no earlier cell's rowspan covers.
     free_from: dict[int, int] = field(default_factory=dict)
 
     def add_cell(self, node: LexborNode, end: int) -> None:
@@ -177,7 +177,7 @@ class _Table:
             self.cells.append(range(start, start))
         first = len(self.cells)
         self.cells.append(range(start, end))
-        for column in range(first, min(first + _extent(node, "colspan"), _MOST_COLUMNS)):
+        for column in range(first, min(first + _extent(node, "colspan"), _MAX_COLUMNS)):
             self.free_from[column] = self.rows + _extent(node, "rowspan")
             if column > first:
                 self.cells.append(range(end, end))
@@ -194,13 +194,13 @@ class _Writer:
         self._pieces: list[str] = []
         self._unlinked_characters = 0
         self._open_links = 0
-        # The heading, term or listing being read, which is one block whatever it holds.
-        self._whole: LexborNode | None = None
+        # The open heading, <dt> or <pre>, which becomes one block whatever it contains.
+        self._atomic: LexborNode | None = None
         self._section = self._last_opened = Section(0, "")
         self._sections_around_lists: list[Section] = []
         self._tables: list[_Table] = []
         self._lists: list[int] = []
-        # The terms read since the last description. They share the next one.
+        # The <dt> texts since the last <dd>. They all share the next <dd>.
         self._terms: list[str] = []
 
     def enter(self, node: LexborNode) -> None:
@@ -209,14 +209,14 @@ class _Writer:
             self._write(node)
         elif tag == "a" and "href" in node.attrs:
             self._open_links += 1
-        elif tag == "br" and not self._whole and self._pieces[-1:] == ["\n"]:
+        elif tag == "br" and not self._atomic and self._pieces[-1:] == ["\n"]:
             self.end_block()
         elif tag == "br":
             self._pieces.append("\n")
-        elif tag in _BLOCKS and not self._whole:
+        elif tag in _BLOCKS and not self._atomic:
             self.end_block()
             if tag in _HEADINGS or tag in {"dt", "pre"}:
-                self._whole = node
+                self._atomic = node
             elif tag == "dl":
                 self._sections_around_lists.append(self._section)
             elif tag == "dd":
@@ -232,9 +232,9 @@ class _Writer:
         tag = node.tag
         if tag == "a" and "href" in node.attrs:
             self._open_links -= 1
-        elif self._whole and self._whole.mem_id == node.mem_id:
-            self._end_whole(node)
-        elif self._whole and tag in _BLOCKS:
+        elif self._atomic and self._atomic.mem_id == node.mem_id:
+            self._end_atomic(node)
+        elif self._atomic and tag in _BLOCKS:
             self._pieces.append("\n")
         elif tag in _BLOCKS:
             self.end_block()
@@ -254,19 +254,19 @@ class _Writer:
     def end_block(self) -> None:
         unlinked = self._unlinked_characters
         text = " ".join(self._take().split())
-        # What is mostly link and no sentence is an entry in a menu or an index.
+        # A block that is mostly links and is not a sentence is an entry in a menu or an index.
         is_prose = unlinked > (0 if ends_sentence(text) else len(text) / 2)
         self._add(text, is_prose, "item" if self._lists else "paragraph")
 
     def _write(self, node: LexborNode) -> None:
         text = node.text_content or ""
-        if text.isspace() and not self._whole and self._pieces[-1:] in ([], ["\n"]):
+        if text.isspace() and not self._atomic and self._pieces[-1:] in ([], ["\n"]):
             return
         if not self._open_links and _WORD.search(text):
             self._unlinked_characters += len(text)
         if len(text) < 5 and node.parent and node.parent.tag == "sup":
             text = superscript(text)
-        self._pieces.append(text if self._whole else text.replace("\n", " "))
+        self._pieces.append(text if self._atomic else text.replace("\n", " "))
 
     def _take(self) -> str:
         text = "".join(self._pieces).replace("\xad", "").replace("\u200b", "")
@@ -282,8 +282,8 @@ class _Writer:
             if kind != "term":
                 self._terms = []
 
-    def _end_whole(self, node: LexborNode) -> None:
-        self._whole = None
+    def _end_atomic(self, node: LexborNode) -> None:
+        self._atomic = None
         text = self._take()
         text = text.strip("\n").rstrip() if node.tag == "pre" else " ".join(text.split())
         if node.tag in _HEADINGS and text:
@@ -294,7 +294,7 @@ class _Writer:
         self._add(text, is_prose=False, kind="code" if node.tag == "pre" else "paragraph")
 
     def _add_term(self, text: str) -> None:
-        earlier = self._terms if len(self._terms) < _MOST_TERMS else []
+        earlier = self._terms if len(self._terms) < _MAX_TERMS else []
         self._terms = [*earlier, text]
         self._section = Section(0, ", ".join(self._terms), is_term=True)
         if earlier:
@@ -306,7 +306,7 @@ class _Writer:
             self._add(text, is_prose=False, kind="term")
 
     def _is_label(self, node: LexborNode, text: str) -> bool:
-        """True of "Returns:" and the like, which belong to the term that encloses them."""
+        """Whether a <dt> is a label such as "Returns:", which belongs to the enclosing term."""
         in_term = any(section.is_term for section in self._sections_around_lists[-1:])
         list_class = node.parent.attrs.sget("class") if node.parent else ""
         return "field-list" in list_class or (in_term and text.endswith(":"))
@@ -320,7 +320,7 @@ class _Writer:
         self._terms = []
         if not blocks or not table.cells:
             return
-        # Tables also lay out pages, and then their cells hold sections, code or other tables.
+        # The cells of a table that is used for page layout hold sections, code or other tables.
         plain = all(block.kind in ("paragraph", "item") for block in blocks)
         plain = plain and not any(block.opens for block in blocks[1:])
         is_head = plain and _is_head(node, first=table.rows == 1)
@@ -328,7 +328,7 @@ class _Writer:
         one_each = len(blocks) > 1 and all(len(cell) <= 1 for cell in table.cells)
         if plain and (not any(block.is_prose for block in blocks) or (one_each and is_head)):
             cells = [" ".join(self.blocks[index].text for index in cell) for cell in table.cells]
-            # Empty cells are kept, so that each cell stays under its head.
+            # Empty cells are kept, so that each cell stays under its column header.
             text = " | ".join(cells) if cells[0] and cells[-1] else f"| {' | '.join(cells)} |"
             blocks = [first._replace(text=text, is_prose=False)]
         elif plain and one_each:
@@ -337,7 +337,7 @@ class _Writer:
 
 
 def _is_head(row: LexborNode, first: bool) -> bool:
-    """True of a row of `th` cells, and of a first row in bold type."""
+    """Whether a row is a header: in <thead>, all <th> cells, or a first row in bold."""
     cells = [cell for cell in row.iter() if cell.text(strip=True)]
     if row.parent and row.parent.tag == "thead":
         return True

@@ -1,4 +1,4 @@
-"""Markdown files: the text as it stands, with its structure noted beside it."""
+"""Markdown files. The text is kept verbatim, and its structure is recorded as offsets."""
 
 import re
 from collections.abc import Iterator
@@ -28,7 +28,7 @@ def read(path: Path) -> Document:
     title = field[1] if (field := _TITLE_FIELD.search(front)) else ""
     sections: list[Section] = []
     non_prose = [(0, len(front))] if front else []
-    # Blank lines stand in for the front matter, so that line numbers stay the file's.
+    # Blank lines replace the front matter, so that line numbers still match the file.
     tokens = _PARSER.parse("\n" * front.count("\n") + text[len(front) :])
     for token, content in pairwise([*tokens, Token("end", "", 0)]):
         only_links = token.type == "paragraph_open" and _only_links(content)
@@ -81,7 +81,7 @@ def _plain(inline: Token) -> str:
 
 
 def _only_links(inline: Token) -> bool:
-    """True of a row of badges, a lone image or an entry in a table of contents."""
+    """Whether a paragraph has only links and images, like badges or a table of contents entry."""
     open_links = 0
     for child in inline.children or []:
         if child.tag == "a":

@@ -1,4 +1,4 @@
-"""PDF files that have a text layer: their lines, grouped into paragraphs and told from the rest."""
+"""PDF files with a text layer. Lines are grouped into paragraphs, which are then classified."""
 
 import re
 import unicodedata
@@ -94,35 +94,35 @@ def _paragraphs(lines: list[PdfLine], outline: list[str]) -> list[_Paragraph]:
     for line in lines:
         sizes[line.size] += len(line.text) * (1 if line.gapped or line.fixed_width else 10)
     body_size = sizes.most_common(1)[0][0]
-    # In a typescript the typeface says nothing about what is code.
+    # If nearly all lines are monospaced, the font says nothing about what is code.
     if sum(line.fixed_width for line in lines) > 0.9 * len(lines):
         lines = [line._replace(fixed_width=False) for line in lines]
-    paragraphs = _group(_without_running_lines(lines, body_size), body_size)
-    bookmarks = {_name(title) for title in outline}
+    paragraphs = _group(_without_headers_and_footers(lines, body_size), body_size)
+    bookmarks = {_title_key(title) for title in outline}
     for paragraph in paragraphs:
         paragraph.kind = _kind(paragraph, body_size, bookmarks)
     return _rejoin(_without_bibliography(paragraphs))
 
 
-def _without_running_lines(lines: list[PdfLine], body_size: float) -> list[PdfLine]:
-    """Drops page numbers, and what repeats at one height at the head or foot of pages."""
+def _without_headers_and_footers(lines: list[PdfLine], body_size: float) -> list[PdfLine]:
+    """Drop page numbers, and headers and footers that repeat at the same height."""
     outer: list[PdfLine] = []
     for _, group in groupby(lines, key=lambda line: line.page):
         page = sorted(group, key=lambda line: line.y)
-        outer += {*_set_apart(page), *_set_apart(page[::-1])}
+        outer += {*_margin_lines(page), *_margin_lines(page[::-1])}
     outer = [line for line in outer if line.size < 1.5 * body_size]
-    seen = Counter(map(_wording, outer))
+    seen = Counter(map(_header_key, outer))
     enough = 2 if lines[-1].page < 6 else 3
-    running = {x for x in outer if seen[_wording(x)] >= enough or _PAGE_NUMBER.fullmatch(x.text)}
-    # The header of a short chapter never repeats, but it stands where the others do.
+    running = {x for x in outer if seen[_header_key(x)] >= enough or _PAGE_NUMBER.fullmatch(x.text)}
+    # The header of a short chapter never repeats, but is at the same height as other headers.
     heights = Counter(round(line.y) for line in lines)
     taken = Counter(round(line.y) for line in running)
     running |= {x for x in outer if taken[round(x.y)] >= max(2, heights[round(x.y)] / 2)}
     return [line for line in lines if line not in running] or lines
 
 
-def _set_apart(inwards: list[PdfLine]) -> list[PdfLine]:
-    """The outermost few lines of a page, where white space parts them from the rest."""
+def _margin_lines(inwards: list[PdfLine]) -> list[PdfLine]:
+    """Return the lines at a page's edge that white space separates from the rest."""
     gaps = [
         count
         for count, (line, inner) in enumerate(pairwise(inwards[:5]), 1)
@@ -131,7 +131,7 @@ def _set_apart(inwards: list[PdfLine]) -> list[PdfLine]:
     return inwards[: max(gaps, default=1 if len(inwards) == 1 else 0)]
 
 
-def _wording(line: PdfLine) -> tuple[int, str]:
+def _header_key(line: PdfLine) -> tuple[int, str]:
     # Sentences that differ only in a number are content, not a header with a page number.
     return round(line.y), line.text if ends_sentence(line.text) else re.sub(r"\d+", "", line.text)
 
@@ -163,15 +163,15 @@ def _continues(lines: list[PdfLine], line: PdfLine, leading: float) -> bool:
         return True
     if _LEADERS.search(last.text):
         return bool(_LEADERS.search(line.text))
-    room = max(other.right for other in [*lines[-4:], line]) - last.right
-    wrapped = room < (len(line.text.split()[0]) + 4) * line.size * 0.6
+    space_left = max(other.right for other in [*lines[-4:], line]) - last.right
+    wrapped = space_left < (len(line.text.split()[0]) + 4) * line.size * 0.6
     # A number that ends a sentence may well be wrapped to the start of a line.
     mid_sentence = wrapped and last.text[-1].isalpha() and not _ITEM.match(lines[0].text)
     if _ITEM.match(line.text) and not (mid_sentence and line.text[0].isdigit()):
         return False
     if ends_sentence(last.text):
         indented = line.left - last.left > 0.7 * line.size and len(lines) > 1
-        return wrapped and not indented and _same_type(last, line)
+        return wrapped and not indented and _same_font(last, line)
     if last.gapped and line.gapped:
         return True
     if wrapped and len(last.text) > 30 and not lines[0].bold and abs(last.size - line.size) < 1.5:
@@ -180,11 +180,11 @@ def _continues(lines: list[PdfLine], line: PdfLine, leading: float) -> bool:
     if runs_on and (wrapped or not last.bold) and abs(last.size - line.size) < 0.6:
         return True
     heading_follows = last.bold and _SECTION_NUMBER.match(line.text)
-    fits = wrapped or room < (last.right - last.left) / 2 or last.bold or last.gapped
-    return fits and _same_type(last, line) and not heading_follows
+    fits = wrapped or space_left < (last.right - last.left) / 2 or last.bold or last.gapped
+    return fits and _same_font(last, line) and not heading_follows
 
 
-def _same_type(one: PdfLine, other: PdfLine) -> bool:
+def _same_font(one: PdfLine, other: PdfLine) -> bool:
     same_face = (one.bold, one.fixed_width) == (other.bold, other.fixed_width)
     return same_face and abs(one.size - other.size) < 0.6
 
@@ -200,14 +200,14 @@ def _kind(paragraph: _Paragraph, body_size: float, bookmarks: set[str]) -> _Kind
         return "heading"
     words = text.split()
     wordless = sum(not re.search(r"[^\W\d_]{2}", word) for word in words) > len(words) / 2
-    # Labels, addresses and lists of names: short lines, each begun afresh.
+    # Labels, addresses and lists of names have short lines that never start in lower case.
     labels = all(len(line.text) < 40 and not line.text[0].islower() for line in lines)
     fragment = (labels or len(text) < 30) and not ends_sentence(text)
     return "other" if wordless or fragment or all(x.fixed_width for x in lines) else "prose"
 
 
 def _is_heading(line: PdfLine, text: str, body_size: float, bookmarks: set[str]) -> bool:
-    name = _name(text)
+    name = _title_key(text)
     if len(name) < 3 or name in _ADMONITIONS or text.endswith((",", ";")):
         return False
     numbered = bool(_SECTION_NUMBER.match(text))
@@ -222,7 +222,7 @@ def _is_heading(line: PdfLine, text: str, body_size: float, bookmarks: set[str])
     return not text.endswith((".", ":")) and (unnumbered or (numbered and marked))
 
 
-def _name(heading: str) -> str:
+def _title_key(heading: str) -> str:
     number = _SECTION_NUMBER.match(heading)
     return re.sub(r"[\W\d_]", "", heading[number.end() if number else 0 :]).lower()
 
@@ -235,11 +235,13 @@ def _without_bibliography(paragraphs: list[_Paragraph]) -> list[_Paragraph]:
         # Some journals print the numbered list under no heading.
         numbered = (i for i, each in enumerate(section) if re.match(r"\[1\] [A-Z]", each.text))
         first = (
-            0 if _BIBLIOGRAPHY.fullmatch(_name(section[0].text)) else next(numbered, len(section))
+            0
+            if _BIBLIOGRAPHY.fullmatch(_title_key(section[0].text))
+            else next(numbered, len(section))
         )
         last = max((i for i, each in enumerate(section) if _YEAR.search(each.text)), default=-1)
         entries = " ".join(each.text for each in section[first : last + 1])
-        # A section that is about references, and lists none, has few dates.
+        # Real entries are dense in years, unlike a section that only discusses references.
         if entries and len(entries) < 500 * len(_YEAR.findall(entries)):
             section[first : last + 1] = [
                 x for x in section[first : last + 1] if x.kind == "caption"
@@ -249,10 +251,10 @@ def _without_bibliography(paragraphs: list[_Paragraph]) -> list[_Paragraph]:
 
 
 def _rejoin(paragraphs: list[_Paragraph]) -> list[_Paragraph]:
-    """Mends sentences that a column or page break cut, moving aside what came between."""
+    """Rejoin paragraphs split by a column or page break, and move aside what came between."""
     done: list[_Paragraph] = []
     for paragraph in paragraphs:
-        index = _cut_before(done, paragraph)
+        index = _unfinished_index(done, paragraph)
         if index is None:
             done.append(paragraph)
             continue
@@ -264,8 +266,8 @@ def _rejoin(paragraphs: list[_Paragraph]) -> list[_Paragraph]:
     return done
 
 
-def _cut_before(done: list[_Paragraph], paragraph: _Paragraph) -> int | None:
-    """The index of the unfinished paragraph that this one completes."""
+def _unfinished_index(done: list[_Paragraph], paragraph: _Paragraph) -> int | None:
+    """Return the index of the unfinished paragraph that `paragraph` continues, or None."""
     line = paragraph.lines[0]
     if paragraph.kind != "prose" or _ITEM.match(line.text):
         return None
@@ -278,7 +280,7 @@ def _cut_before(done: list[_Paragraph], paragraph: _Paragraph) -> int | None:
             in_order = {each.page for each in between} <= {cut.lines[0].page, line.page}
             floated = any(other.kind == "caption" for other in done[index + 1 :])
             at_break = line.page > last.page or line.y < last.y or line.left > last.right
-            # Code or a formula in the same type is part of the sentence, and cannot be moved.
+            # Displayed code or a formula of the same size is part of the sentence, so cannot move.
             displayed = (
                 between and done[index + 1].kind == "other" and _just_below(last, between[0])
             )
@@ -297,7 +299,7 @@ def _just_below(above: PdfLine, line: PdfLine) -> bool:
 def _blocks(
     paragraphs: list[_Paragraph], page_count: int
 ) -> tuple[list[TextBlock], tuple[int, ...]]:
-    """The paragraphs as text, and where each page begins in it."""
+    """Return the paragraphs as blocks, and the offset in the text at which each page begins."""
     unbroken = _BROKEN_WORD.sub("", " ".join(each.text for each in paragraphs))
     spellings = Counter(_WORD.findall(unbroken.lower()))
     blocks: list[TextBlock] = []
@@ -312,7 +314,7 @@ def _blocks(
             elif paragraph.kind == "other":
                 texts[index] += "\n"
             else:
-                texts[index] = _leading_into(line.text, texts[index + 1], spellings)
+                texts[index] = _joinable(line.text, texts[index + 1], spellings)
             pages.append(line.page)
             starts.append(offset)
             offset += len(texts[index])
@@ -325,8 +327,8 @@ def _blocks(
     return blocks, tuple(starts[bisect_left(pages, page)] for page in range(page_count))
 
 
-def _leading_into(line: str, following: str, spellings: Counter[str]) -> str:
-    """A line as it must end for the following one to be appended to it."""
+def _joinable(line: str, following: str, spellings: Counter[str]) -> str:
+    """Return `line` ready to be joined to the next: with a space, or dehyphenated if need be."""
     if not re.search(r"\S[-–—]$|\w/$", line[-2:]):
         return line + " "
     head, tail = re.search(r"([^\W\d_]+)-$", line), _WORD.match(following)

@@ -1,4 +1,4 @@
-"""The lines of text on a PDF page, in reading order, with their places and type."""
+"""The lines of text on a PDF page, in reading order, with their positions and fonts."""
 
 import ctypes
 import math
@@ -22,7 +22,7 @@ _FIXED_WIDTH = re.compile(r"mono(?!type)|courier|consol|menlo|monl|tt\d|txtt|t1x
 class _Word(NamedTuple):
     text: str
     at: int
-    # Where its first and last characters begin, and their baselines, measured down the page.
+    # The origins of the first and the last character. y is the baseline, and grows downwards.
     left: float
     right: float
     y: float
@@ -39,12 +39,12 @@ class PdfLine(NamedTuple):
     bold: bool
     italic: bool
     fixed_width: bool
-    # Set out in columns, as a row of a table is.
+    # Whether the line has wide gaps between words, as a table row does.
     gapped: bool
 
 
 class Page:
-    """Asks PDFium about the ends of words only, since asking about every character is slow."""
+    """A PDF page. For speed, PDFium is asked mostly about a word's first and last characters."""
 
     def __init__(self, text_page: pypdfium2.PdfTextPage, number: int) -> None:
         self._handle, self._number = text_page.raw, number
@@ -78,8 +78,8 @@ class Page:
         return rows
 
     def _line(self, row: list[_Word]) -> PdfLine:
-        worded = [word for word in row if len(word.text) > 1] or row
-        samples = {worded[(len(worded) - 1) * step // 4] for step in range(5)}
+        long_words = [word for word in row if len(word.text) > 1] or row
+        samples = {long_words[(len(long_words) - 1) * step // 4] for step in range(5)}
         size = sorted(self._size(word.at) for word in samples)[len(samples) // 2]
         baseline = sorted(word.y for word in row)[len(row) // 2]
         fonts = {self._font(word.at) for word in samples}
@@ -106,7 +106,7 @@ class Page:
             touches = before and not split and word.left - before.right < 0.8 * size
             closes = before and before.last_y < raised and word.text[0] in ".,;:)"
             text += ("" if touches or closes else " ") + word.text[:split]
-            # A raised mark after punctuation points to a note, and would hide a sentence's end.
+            # Drop a superscript after punctuation: it is a footnote mark, and hides a sentence end.
             if split < len(word.text) and not re.search(r"[a-z)][.,;:?!][”’)]?$", text[-4:]):
                 text += superscript(word.text[split:])
         return text.strip()
@@ -141,12 +141,12 @@ def _is_gapped(row: list[_Word], size: float) -> bool:
     labelled = len(row[0].text) < 3 or not any(map(str.isalpha, row[0].text))
     pairs = pairwise(row[1:] if labelled else row)
     gaps = [after.left - word.right for word, after in pairs if word.text[-1] not in ".:?!"]
-    # A justified line may be loose too, but evenly so.
+    # A justified line may have wide gaps too, but they are all equal.
     return bool(gaps) and max(gaps) > max(2 * size, min(min(gaps) + size, 3 * size))
 
 
 def _without_line_numbers(words: list[_Word]) -> list[_Word]:
-    """Manuscripts under review number their lines in the margin."""
+    """Drop the line numbers that manuscripts under review have in the margin."""
     stacks: defaultdict[tuple[str, int], list[_Word]] = defaultdict(list)
     for word in words:
         if word.text.isdecimal() and len(word.text) < 6:
@@ -155,7 +155,7 @@ def _without_line_numbers(words: list[_Word]) -> list[_Word]:
     numbers: set[int] = set()
     for stack in stacks.values():
         if sum(int(b.text) - int(a.text) == 1 for a, b in pairwise(stack)) >= 5:
-            # Other text runs through a column of numbers unless it stands in a margin.
+            # A column of numbers is in a margin only if almost no other word crosses it.
             crossing = sum(w.left <= stack[0].right and w.right >= stack[0].left for w in words)
             if crossing < 1.1 * len(stack):
                 numbers.update(word.at for word in stack)
@@ -163,7 +163,7 @@ def _without_line_numbers(words: list[_Word]) -> list[_Word]:
 
 
 def _column_by_column(rows: list[list[_Word]]) -> list[list[_Word]]:
-    """Nearly all PDFs are written in reading order, but a few write across both columns."""
+    """Restore the reading order of a two-column page whose lines are stored across the columns."""
     crossing: defaultdict[int, list[int]] = defaultdict(list)
     for index, row in enumerate(rows):
         for before, after in pairwise(row[3:-3]):
@@ -178,12 +178,12 @@ def _column_by_column(rows: list[list[_Word]]) -> list[list[_Word]]:
     first, last = across[0], across[-1] + 1
 
     # Short and indented lines at either end belong to the columns too.
-    def clear(row: list[_Word]) -> bool:
+    def avoids_gutter(row: list[_Word]) -> bool:
         return not any(word.left < edge - 1 and word.right > edge - 12 for word in row)
 
-    while first and clear(rows[first - 1]):
+    while first and avoids_gutter(rows[first - 1]):
         first -= 1
-    while last < len(rows) and clear(rows[last]):
+    while last < len(rows) and avoids_gutter(rows[last]):
         last += 1
     left = ([word for word in row if word.left < edge - 1] for row in rows[first:last])
     right = ([word for word in row if word.left >= edge - 1] for row in rows[first:last])

@@ -30,12 +30,12 @@ TEXT_NAMES = (
 
 
 def read(path: Path, name: str, stem: str, in_folder: bool) -> Iterator[tuple[str, Document]]:
-    """Each row's document, with where it stands. Rows with no id are `<stem>_<row>`, from 0."""
+    """Yield each row's location and document. A missing id becomes `<stem>_<row>`, from 0."""
     kind = file_kind(path)
     if kind == ".parquet":
         rows = _parquet_rows(path)
     elif kind in (".csv", ".tsv"):
-        # In a folder, a file of two nameless columns is as likely to be topics.
+        # In a folder, a two-column file with no header may well hold topics, so it is not read.
         rows = table_rows(path, TEXT_NAMES, () if in_folder else ("id", "text"))
     else:
         rows = json_rows(path)
@@ -45,7 +45,7 @@ def read(path: Path, name: str, stem: str, in_folder: bool) -> Iterator[tuple[st
         if index == 0 and row.keys().isdisjoint(TEXT_NAMES):
             raise Unreadable(f"no text field; name it one of {', '.join(TEXT_NAMES)}", where)
         title = " ".join(_text(row.get("title"), where).split())
-        # A title does not stand in for a text that is under an unknown name.
+        # Fall back on the title, unless the text may be in a field with an unknown name.
         text = _text(first_of(row, TEXT_NAMES), where) or ("" if _has_other_text(row) else title)
         yield (
             where,
@@ -69,7 +69,7 @@ def _text(value: Any, where: str) -> str:
         value = "\n".join(value)
     if isinstance(value, dict | list | bytes):
         raise Unreadable("a text, title or url that is not a string", where)
-    # pandas writes NaN for a missing cell, and NaN alone differs from itself.
+    # pandas writes NaN for a missing cell, and only NaN is unequal to itself.
     text = "" if value is None or value != value else str(value)
     if len(text) > limits.DOCUMENT_CHARACTERS:
         raise Unreadable(f"longer than {limits.DOCUMENT_CHARACTERS:,} characters; split it", where)
@@ -94,7 +94,7 @@ def _parquet_rows(path: Path) -> Iterator[Row]:
 
 
 def batches(file: Any, columns: Sequence[str], path: Path) -> Iterator[Any]:
-    """A Parquet file's record batches, with fewer rows where rows are wide."""
+    """Yield a Parquet file's record batches, with fewer rows per batch if rows are large."""
     widest = 1
     for group in map(file.metadata.row_group, range(file.metadata.num_row_groups)):
         chunks = map(group.column, range(group.num_columns))
@@ -109,7 +109,7 @@ def batches(file: Any, columns: Sequence[str], path: Path) -> Iterator[Any]:
 def _row_bytes(chunk: Any, rows: int, path: Path) -> int:
     packed, unpacked = chunk.total_compressed_size, chunk.total_uncompressed_size
     check_expansion(packed, unpacked, path)
-    # A text is stored once in a dictionary, and every row may repeat one as large as that.
+    # Dictionary encoding stores a text once, so any row may be as large as the whole dictionary.
     repeats = chunk.has_dictionary_page and chunk.physical_type == "BYTE_ARRAY"
     dictionary = chunk.data_page_offset - chunk.dictionary_page_offset if repeats else 0
     return int(max(unpacked / max(rows, 1), dictionary * unpacked / max(packed, 1)))

@@ -21,13 +21,13 @@ from trec_rag.core.protocols import Floats, Pair
 Ids = NDArray[np.int32]
 ModelTask = Literal["scoring", "embedding", "reading"]
 
-_MOST_TEXTS = 20_000
-# All that an `Encoder` reads to make its inputs.
+_MAX_CACHED_TEXTS = 20_000
+# The files that an `Encoder` reads to make its inputs.
 TEXT_FILES = ["config.json", "tokenizer.json", "tokenizer_config.json"]
 
 
 class Encoder(ABC):
-    """What the plain pass and the OpenVINO graph share: how texts become their inputs."""
+    """The base of the NumPy and OpenVINO encoders, which turns texts into model inputs."""
 
     name: str
 
@@ -35,17 +35,17 @@ class Encoder(ABC):
         self._config = config = read_config(folder)
         self._first_position = 0 if config["model_type"] == "bert" else config["pad_token_id"] + 1
         self._uses_types = config["type_vocab_size"] > 1
-        room = config["max_position_embeddings"] - self._first_position
+        max_tokens = config["max_position_embeddings"] - self._first_position
         tokenizer_config = json.loads((folder / "tokenizer_config.json").read_bytes())
-        self.window = int(min(room, tokenizer_config.get("model_max_length", room)))
+        self.window = int(min(max_tokens, tokenizer_config.get("model_max_length", max_tokens)))
         self.tokens = Tokens(Tokenizer.from_file(str(folder / "tokenizer.json")))
         self._template = _Template(self.tokens.tokenizer, texts=1 if task == "embedding" else 2)
         self.template_tokens = self._template.size
 
     @abstractmethod
     def run(self, inputs: Sequence[tuple[str, ...]]) -> list[Floats]:
-        """A scorer's pooled state, an embedder's sum of the states, or a reader's two logits for
-        each token: that the answer starts there, and that it ends there."""
+        """Return, for each input, a scorer's pooled state, an embedder's sum of token states, or a
+        reader's start and end logits for each token."""
 
     @abstractmethod
     def score(self, pairs: Sequence[Pair]) -> Floats: ...
@@ -115,7 +115,7 @@ class PlainEncoder(Encoder):
 
 
 class BertWeights(dict[str, Floats]):
-    """In fp32, by their names without the architecture's prefix."""
+    """A model's weights in fp32, keyed by name without the architecture's prefix."""
 
     def __init__(self, folder: Path) -> None:
         self._path = folder / "model.safetensors"
@@ -150,7 +150,7 @@ def read_config(folder: Path) -> Any:
 
 
 class Tokens:
-    """A tokenizer that neither pads nor cuts, and remembers the texts that it has seen."""
+    """A caching tokenizer that neither pads nor truncates."""
 
     def __init__(self, tokenizer: Tokenizer) -> None:
         self.tokenizer = Tokenizer.from_str(tokenizer.to_str())
@@ -159,8 +159,8 @@ class Tokens:
         self._known: dict[str, Ids] = {}
 
     def of(self, texts: Iterable[str]) -> dict[str, Ids]:
-        """Without special tokens."""
-        known = self._known = self._known if len(self._known) < _MOST_TEXTS else {}
+        """Return each text's token ids, without special tokens."""
+        known = self._known = self._known if len(self._known) < _MAX_CACHED_TEXTS else {}
         wanted = dict.fromkeys(texts)
         new = [text for text in wanted if text not in known]
         encoded = self.tokenizer.encode_batch_fast(new, add_special_tokens=False)
@@ -177,7 +177,7 @@ class _Template:
 
     def __init__(self, tokenizer: Tokenizer, texts: int) -> None:
         probe = tokenizer.encode("a", "a" if texts == 2 else None)
-        # The number of the text that stands there or else None, a special token, and a type id.
+        # Each slot is (index of the input text, or None for a special token; token id; type id).
         self._slots: list[tuple[int | None, Ids, int]] = []
         for text, id, kind in zip(probe.sequence_ids, probe.ids, probe.type_ids, strict=True):
             if text is None or all(text != earlier for earlier, _, _ in self._slots):
@@ -185,14 +185,14 @@ class _Template:
         self.size = probe.sequence_ids.count(None)
 
     def fill(self, texts: list[Ids], window: int) -> tuple[Ids, Ids]:
-        """Token and type ids. What is too long loses its end, the longer text first."""
-        room = window - self.size
-        if sum(map(len, texts)) > room:
+        """Return token and type ids. Texts are truncated to fit the window, the longer first."""
+        max_tokens = window - self.size
+        if sum(map(len, texts)) > max_tokens:
             order = sorted(range(len(texts)), key=lambda n: len(texts[n]))
             texts = list(texts)
             for left, n in zip(range(len(texts), 0, -1), order, strict=True):
-                texts[n] = texts[n][: room // left]
-                room -= len(texts[n])
+                texts[n] = texts[n][: max_tokens // left]
+                max_tokens -= len(texts[n])
         parts = [special if text is None else texts[text] for text, special, _ in self._slots]
         types = np.array([kind for *_, kind in self._slots], np.int32)
         return np.concatenate(parts), types.repeat([len(part) for part in parts])

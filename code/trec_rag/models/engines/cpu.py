@@ -1,6 +1,6 @@
 """The tuned CPU engine, and the models that are converted for it in the cache.
 
-Each sequence runs alone, one on each core, so no result depends on what else was in a batch.
+Each sequence runs unbatched on one core, so no result depends on the other inputs.
 """
 
 import json
@@ -27,11 +27,11 @@ from trec_rag.models.engines.runtime import ENGINE_VERSION, cpu_precisions, open
 from trec_rag.models.hub import ModelRef, download
 
 FOLDER = "converted"
-# A scorer's last layer: its weights, and then its bias.
+# The file with a scorer's last layer: its weights, and then its bias.
 _HEAD = "head.json"
 # OpenVINO sets the process's locale to C while it reads or writes a model. Two threads at once
-# would leave it so, and the caller's own files would then open as ASCII.
-_ONE_AT_A_TIME = threading.Lock()
+# would leave it at C, and the caller's own files would then open as ASCII.
+_LOCALE_LOCK = threading.Lock()
 
 
 class CpuEncoder(Encoder):
@@ -73,7 +73,7 @@ class CpuEncoder(Encoder):
         with self._lock:
             self._queue.set_callback(keep)
             try:
-                # Equal lengths in a row reuse their kernels, and short ones fill the last gaps.
+                # Longest first: equal lengths reuse kernels, and short inputs fill idle cores last.
                 for number in sorted(range(len(inputs)), key=lambda n: -ids[n].size):
                     self._queue.start_async(openvino().Tensor(_padded(ids[number])), number)
             finally:
@@ -87,7 +87,7 @@ class CpuEncoder(Encoder):
 
 
 def _padded(ids: Ids) -> Ids:
-    """Each new length compiles kernels of its own, which costs more than a little padding."""
+    """Pad to a round length and add the mask row, since each new length compiles new kernels."""
     size = ids.shape[1]
     rows = np.zeros((4, size + -size % (16 if size > 96 else 8)), np.int32)
     rows[:3, :size], rows[3, :size] = ids, 1
@@ -110,14 +110,14 @@ def _load(
 
 
 def _convert(source: Path, int8: bool, task: ModelTask, folder: Path) -> None:
-    # Only engines up to version 3 wrote this file, and nothing reads their models.
+    # Only engine versions up to 3 wrote facts.json, and their models are no longer read.
     outdated = [path.parent for path in folder.parent.glob("*/facts.json")]
     for unusable in [*folder.parent.glob(f"{folder.name}*"), *outdated]:
         shutil.rmtree(unusable, ignore_errors=True)
     graph = Graph(source, int8, task)
     head = [float(value) for value in graph.head] if task == "scoring" else []
     try:
-        with files.scratch_folder(folder.parent) as scratch, _ONE_AT_A_TIME:
+        with files.scratch_folder(folder.parent) as scratch, _LOCALE_LOCK:
             openvino().save_model(graph.model, scratch / "model.xml", compress_to_fp16=False)
             for name in TEXT_FILES:
                 shutil.copyfile(source / name, scratch / name)
@@ -133,15 +133,15 @@ def _convert(source: Path, int8: bool, task: ModelTask, folder: Path) -> None:
 
 
 def _compile(folder: Path, core: Any, options: dict[str, Any], cache: Cache) -> Any:
-    """What was compiled for one processor is not given to another."""
+    """Compile a model, with a separate cache for each processor, OpenVINO version and options."""
     target = key_of(processor(), openvino().__version__, options)[:12]
     compiled = folder.with_name(f"{folder.name}-compiled-{target}")
     if is_new := not seems_intact(compiled, cache):
         shutil.rmtree(compiled, ignore_errors=True)
         compiled.mkdir(exist_ok=True)
-        # So that what a killed process leaves here does not pass.
+        # Checksum the empty folder, so that files left by a killed process fail the check.
         write_checksums(compiled)
-    with _ONE_AT_A_TIME:
+    with _LOCALE_LOCK:
         model = core.compile_model(
             folder / "model.xml", "CPU", options | {"CACHE_DIR": str(compiled)}
         )

@@ -12,7 +12,7 @@ from trec_rag.models.hub import SCORER, ModelRef
 
 
 def choose_device(wanted: str) -> str:
-    """A torch device name. torch is slow to import, so it is asked only if a GPU may be there."""
+    """Return a torch device name. The slow import of torch is skipped if there can be no GPU."""
     if wanted == "cpu" or (wanted == "auto" and not _may_have_gpu()):
         return "cpu"
     require_torch(f"passage.device '{wanted}'")
@@ -30,7 +30,7 @@ def choose_device(wanted: str) -> str:
 
 
 def scorer_device(wanted: str, precision: str) -> str:
-    """int8 runs on a CPU alone, so with it 'auto' looks for no GPU."""
+    """Choose the scorer's device. int8 runs only on a CPU, so 'auto' then means 'cpu'."""
     return choose_device("cpu" if precision == "int8" and wanted == "auto" else wanted)
 
 
@@ -41,7 +41,7 @@ def choose_precision(model: ModelRef, device: str) -> Precision:
         return native[0] if model.convertible or native[0] == "bf16" else "fp32"
     import torch
 
-    # fp16 has the finer steps, but the activations of large language models overflow it.
+    # fp16 is more precise than bf16, but the activations of large language models overflow it.
     if model.convertible:
         return "fp16"
     has_bf16 = device == "mps" or torch.cuda.is_bf16_supported(including_emulation=False)

@@ -14,9 +14,9 @@ from trec_rag.models.engines.runtime import openvino
 
 
 class Graph:
-    """Takes four rows: token, type and position ids, and 1 for each token that is not padding.
+    """The input has four rows: token, type and position ids, and the attention mask.
 
-    Gives what `Encoder.run` does.
+    The output is as described in `Encoder.run`.
     """
 
     def __init__(self, folder: Path, int8: bool, task: ModelTask) -> None:
@@ -32,7 +32,7 @@ class Graph:
         layers = self._config["num_hidden_layers"]
         for number in range(layers):
             first_only = task == "scoring" and number == layers - 1
-            # One token's work is small, and not worth any precision.
+            # The last layer for a single token is cheap, so it is not quantized.
             self._int8 = int8 and not first_only
             state = self._layer(state, f"encoder.layer.{number}.", first_only)
         if task == "scoring":
@@ -46,7 +46,7 @@ class Graph:
 
     def _pool(self, state: Any) -> Any:
         pooler, last = self._weights.scoring_layers
-        # The last product is left to the caller: in bf16 it would tie close logits.
+        # The caller applies the final layer, since in bf16 close logits would tie.
         self.head = [*self._weights[f"{last}.weight"][0], *self._weights[f"{last}.bias"]]
         return self._op.tanh(self._linear(state, pooler))
 
@@ -59,12 +59,12 @@ class Graph:
 
     def _layer(self, state: Any, prefix: str, first_only: bool) -> Any:
         op = self._op
-        asking = op.slice(state, [0], [1], [1], [1]) if first_only else state
+        queries = op.slice(state, [0], [1], [1], [1]) if first_only else state
         attend = self._attend_from_one if first_only else self._attend
         mixed = attend(
-            self._heads(asking, f"{prefix}attention.self.query"), state, f"{prefix}attention.self."
+            self._heads(queries, f"{prefix}attention.self.query"), state, f"{prefix}attention.self."
         )
-        state = self._linear(mixed, f"{prefix}attention.output.dense") + asking
+        state = self._linear(mixed, f"{prefix}attention.output.dense") + queries
         state = self._normalize(state, f"{prefix}attention.output.LayerNorm")
         inner = op.gelu(self._linear(state, f"{prefix}intermediate.dense"), "erf")
         state = self._linear(inner, f"{prefix}output.dense") + state
@@ -88,7 +88,7 @@ class Graph:
         )
 
     def _attend_from_one(self, query: Any, state: Any, prefix: str) -> Any:
-        """With one query, it is cheaper to project that than every token's key and value."""
+        """Attend from one token. Projecting its query is cheaper than all keys and values."""
         op, heads, width = (
             self._op,
             self._config["num_attention_heads"],
@@ -120,7 +120,7 @@ class Graph:
         return op.matmul(rounded, levels * op.constant(scale), False, True) * step + bias
 
     def _quantize(self, state: Any) -> tuple[Any, Any]:
-        """Each token on a scale of its own, which needs no calibration and so fits no text."""
+        """Quantize each token with its own scale, so that no calibration data is needed."""
         op, low, high = self._op, np.float32(-128), np.float32(127)
         largest = op.maximum(
             op.reduce_max(state, [-1], False), op.negative(op.reduce_min(state, [-1], False))

@@ -1,7 +1,7 @@
-"""The ways to run a model, and the proof that a tuned one is right on this machine.
+"""Choosing an engine for a model, and verifying that an optimized one is right on this machine.
 
-The first time that a tuned path is wanted, it and the plain path run a few probes. The result is
-kept for this processor, device, library versions and model. A path that differs gives way.
+A *path* is an engine at a precision. Its *proof* compares it with the plain (unoptimized fp32) path
+on a few probes, once per processor, device, library versions and model. A failed path is not used.
 """
 
 import math
@@ -28,8 +28,8 @@ from trec_rag.models.engines.cpu import FOLDER, CpuEncoder
 from trec_rag.models.engines.runtime import ENGINE_VERSION, processor
 from trec_rag.models.hub import ModelRef, download
 
-# An answer, an unrelated text, and one that is long enough for other kernels. None ends in a stop,
-# which a causal reranker's two paths would tokenize differently.
+# A relevant passage, an irrelevant one, and one long enough to use other kernels. None ends in a
+# full stop, which a causal reranker's two paths would tokenize differently.
 _PROBES = [
     ("What causes the tides", "Tides are caused by the gravity of the Moon"),
     ("What causes the tides", "Wild yeast makes sourdough rise"),
@@ -43,16 +43,16 @@ _PROBES = [
         "itself; engineers doubt it, because the current would carry the sand around its end",
     ),
 ]
-# How far a path in reduced precision may be from the plain one: as a share of the range of the
-# probes' scores, as the distance of two unit vectors, and in a reader's logit. On x86, int8 uses
-# up to a third of this.
+# How far a reduced-precision path may be from the plain path: as a fraction of the probes' score
+# range (scoring), as the distance between unit vectors (embedding), and in logits (reading). On
+# x86, int8 differs by up to a third of these limits.
 _LIMITS: dict[ModelTask, float] = {"scoring": 0.05, "embedding": 0.2, "reading": 3.0}
 _FP32_LIMIT = 0.01
 
 
 class Engine(Protocol):
     name: str
-    # The tokens that the model can read, and how many of them its template takes.
+    # The model's maximum input length in tokens, and how many of them its template takes.
     window: int
     template_tokens: int
     tokens: Tokens
@@ -61,7 +61,7 @@ class Engine(Protocol):
 
 
 class Variant(NamedTuple):
-    # The OpenVINO graph or the packed causal reranker, and not NumPy or CrossEncoder's own code.
+    # True for the OpenVINO graph and the packed causal reranker; false for NumPy and CrossEncoder.
     tuned: bool
     precision: Precision
 
@@ -71,7 +71,7 @@ _PLAIN = Variant(False, "fp32")
 
 class ProofResult(Record):
     path: str
-    # None if the path gave no numbers.
+    # None if the path failed to run, or gave NaN or infinity.
     difference: float | None
     limit: float
 
@@ -88,7 +88,7 @@ class ProofResult(Record):
 
 
 class Engines:
-    """The ways to run one model on one device, from the precision that is wanted to fp32."""
+    """The ways to run one model on one device, from the requested precision down to fp32."""
 
     def __init__(
         self, model: ModelRef, task: ModelTask, precision: Precision, device: str, root: Path
@@ -104,12 +104,12 @@ class Engines:
             devices.require_torch(f"The model '{model.name}'")
             variants.insert(1, Variant(False, precision))
         self._variants = [variant for variant in variants if variant != _PLAIN]
-        # Of the paths that `choose` tried, in order.
+        # The results for the variants that `choose` tried, in order.
         self.proofs: dict[Variant, ProofResult] = {}
         self._proven: Any = None
 
     def choose(self) -> Variant:
-        """The fastest that agrees with the plain path. Saved proofs need no model."""
+        """Return the fastest variant that passes its proof. A saved proof loads no model."""
         for variant in self._variants:
             if variant not in self.proofs:
                 self.proofs[variant] = self._prove(variant)
@@ -124,7 +124,7 @@ class Engines:
     def _prove(self, variant: Variant) -> ProofResult:
         machine = _machine(self.device, self.uses_torch)
         key = key_of(ENGINE_VERSION, _PROBES, machine, self._model.revision, self._task, variant)
-        # Beside the converted models, which no bundle carries and which Ray's topics share.
+        # Proofs lie with the converted models, which bundles omit and which Ray's topics share.
         path = self._root / FOLDER / ".proofs" / f"{key[:24]}.json"
         with suppress(FileNotFoundError, ValidationError):
             return ProofResult.model_validate_json(path.read_bytes())
@@ -136,7 +136,7 @@ class Engines:
             engine = self._load(variant, self.device)
             difference = self._difference(self._probe(engine), expected)
         except RuntimeError:
-            # It may have lacked memory, so it is tried again next time.
+            # The engine may have run out of memory, so this result is not saved.
             name = f"{'torch' if self.uses_torch else CpuEncoder.name} {variant.precision}"
             return ProofResult(path=name, difference=None, limit=limit)
         name = f"{engine.name} {variant.precision}"
@@ -176,7 +176,7 @@ class Engines:
 
 
 def _machine(device: str, uses_torch: bool) -> list[str]:
-    """All but the model that a proof depends on. On a CPU, it imports no library."""
+    """Describe the hardware and libraries that a proof depends on. Only CUDA imports torch."""
     libraries = ["torch", "transformers", "sentence-transformers"] if uses_torch else ["openvino"]
     machine = [processor(), device.partition(":")[0], *map(version, libraries)]
     if device.startswith("cuda"):
@@ -187,10 +187,10 @@ def _machine(device: str, uses_torch: bool) -> list[str]:
 
 
 class BuiltInModel:
-    """A model that no setting changes. It loads on first use, in int8 where that is sound.
+    """A model that no setting changes. It loads on first use, in int8 if that passes its proof.
 
-    Every path that may run has agreed with the plain one, so the identity names no precision, and
-    results travel between machines.
+    Every path that may run agrees with the plain path, so the identity names no precision, and
+    cached results can be shared between machines.
     """
 
     def __init__(self, model: ModelRef, task: ModelTask, root: Path) -> None:

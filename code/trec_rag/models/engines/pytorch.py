@@ -38,7 +38,7 @@ _Past = list[tuple[Tensor, Tensor]]
 def load_scorer(
     model: ModelRef, precision: Precision, device: str, packed: bool = True
 ) -> "TorchScorer | CausalScorer":
-    """With `packed`, a causal reranker of a known kind runs on its tuned path."""
+    """Load a reranker. With `packed`, a supported causal reranker gets `CausalScorer`."""
     if int(sentence_transformers.__version__.split(".")[0]) < 6:
         raise InputError("Rerankers need sentence-transformers 6 or later. Upgrade it.")
     transformers.utils.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
@@ -60,7 +60,7 @@ def load_scorer(
         raise InputError(f"passage.model: '{model.name}' is not a reranker: {reason}") from error
     attention = set(getattr(config, "layer_types", None) or [])
     known = config.model_type in _PACKED_KINDS and attention <= {"full_attention"}
-    # Other modules than these two would be left out of the packed path.
+    # The packed path would ignore any module besides these two.
     modules = [type(module).__name__ for module in encoder]
     if packed and known and modules == ["Transformer", "LogitScore"]:
         return CausalScorer(encoder)
@@ -68,7 +68,7 @@ def load_scorer(
 
 
 def _saved_as_cross_encoder(folder: Path) -> bool:
-    """Then its own list of modules says how a score is made."""
+    """Whether the model was saved as a CrossEncoder, whose modules.json defines its score."""
     saved = folder / "config_sentence_transformers.json"
     if not (saved.is_file() and (folder / "modules.json").is_file()):
         return False
@@ -76,7 +76,7 @@ def _saved_as_cross_encoder(folder: Path) -> bool:
 
 
 def _check_trained(folder: Path, architecture: str) -> None:
-    """CrossEncoder loads any model: with a random head, or reading "yes" after the bare pair."""
+    """Refuse a model that is not a reranker. CrossEncoder would load it and give noise."""
     if architecture.endswith("ForCausalLM"):
         template = str(transformers.AutoTokenizer.from_pretrained(folder).chat_template)
         if not all(re.search(f"[\"']{role}[\"']", template) for role in ("query", "document")):
@@ -97,13 +97,13 @@ class TorchScorer:
         self._model = encoder
         self.window: int = encoder.max_seq_length
         self.tokens = Tokens(encoder.tokenizer.backend_tokenizer)
-        # A few to spare, since a template's text can merge with its neighbours differently.
+        # Two spare tokens, since the template may tokenize differently next to other text.
         self.template_tokens = self._length(("a", "a")) + 2
         self.batch_tokens = 0 if encoder.device.type == "cpu" else _GPU_BATCH_TOKENS
         self._lock = threading.Lock()
 
     def score(self, pairs: Sequence[Pair]) -> Floats:
-        """A pair's own length fixes the shape of its batch, so its neighbours cannot move it."""
+        """Score pairs. A batch's shape depends only on pair length, so batching alters no score."""
         logits = np.empty(len(pairs), np.float32)
         with self._lock:
             by_width = defaultdict(list)
@@ -132,7 +132,7 @@ class TorchScorer:
 class CausalScorer:
     """The tuned path of a causal reranker: prefix caching and sequence packing.
 
-    The text before the passage is run once for a query, and passages are packed with no padding.
+    The text before the passage is run once per query, and passages are packed with no padding.
     The last layer runs for the scoring token alone, and two rows of the output head stand in for
     the vocabulary.
     """
@@ -140,7 +140,7 @@ class CausalScorer:
     name = "packed torch"
 
     def __init__(self, encoder: Any) -> None:
-        """From a CrossEncoder, which knows the template and the two tokens."""
+        """Take the weights, the template and the true and false tokens from a CrossEncoder."""
         language_model, head = encoder[0].model, encoder[1]
         self._model, self._device = language_model.model, encoder.device
         rows = language_model.get_output_embeddings().weight.detach()
@@ -150,13 +150,13 @@ class CausalScorer:
         prompt = encoder.prompts.get(encoder.default_prompt_name)
         ids = encoder.preprocess([(_QUERY, _PASSAGE)], prompt=prompt)["input_ids"][0]
         text = encoder.tokenizer.decode(ids, clean_up_tokenization_spaces=False)
-        self._opening, _, rest = text.partition(_QUERY)
-        self._between, _, closing = rest.partition(_PASSAGE)
+        self._prefix, _, rest = text.partition(_QUERY)
+        self._between, _, suffix = rest.partition(_PASSAGE)
         self.tokens = Tokens(encoder.tokenizer.backend_tokenizer)
-        self._closing = self.tokens.of([closing])[closing]
+        self._suffix = self.tokens.of([suffix])[suffix]
         self.window = min(int(encoder.max_seq_length), _LONGEST_PAIR)
         self.template_tokens = len(ids)
-        # On a GPU every batch has this many tokens, so that no score depends on its neighbours.
+        # On a GPU every batch is padded to this size, so that no score depends on its batch.
         self.batch_tokens = 0 if self._device.type == "cpu" else _GPU_BATCH_TOKENS
         self._lock = threading.Lock()
 
@@ -179,29 +179,29 @@ class CausalScorer:
                         raise
                     self.batch_tokens //= 2
         logits = np.empty(len(pairs), np.float32)
-        # Only now does the host wait for the device, so it has tokenized while the device worked.
+        # This is the first wait for the device, so tokenizing has overlapped with its work.
         logits[[n for own in by_query.values() for n in own]] = torch.cat(found).cpu().numpy()
         return logits
 
     def _for_query(self, query: str, passages: list[str]) -> Iterator[Tensor]:
-        room = self.window - len(self._closing)
-        (opening,) = self.tokens.of([self._opening + query]).values()
-        opening = opening[: room * 3 // 4]
+        max_tokens = self.window - len(self._suffix)
+        (prefix,) = self.tokens.of([self._prefix + query]).values()
+        prefix = prefix[: max_tokens * 3 // 4]
         past: _Past = []
-        self._forward([opening], past, 0, 0)
+        self._forward([prefix], past, 0, 0)
         batch: list[Ids] = []
         for passage in passages:
             (ids,) = self.tokens.of([self._between + passage]).values()
-            # The score is read after the closing text, so it is the passage that gives way.
-            sequence = np.concatenate([ids[: room - len(opening)], self._closing])
+            # The score is read after the closing text, so the passage is what gets truncated.
+            sequence = np.concatenate([ids[: max_tokens - len(prefix)], self._suffix])
             if batch and sum(map(len, batch)) + len(sequence) > self.batch_tokens:
-                yield self._forward(batch, past, len(opening), self.batch_tokens)
+                yield self._forward(batch, past, len(prefix), self.batch_tokens)
                 batch = []
             batch.append(sequence)
-        yield self._forward(batch, past, len(opening), self.batch_tokens)
+        yield self._forward(batch, past, len(prefix), self.batch_tokens)
 
     def _forward(self, sequences: list[Ids], past: _Past, start: int, width: int) -> Tensor:
-        """Each sequence's logit. An empty `past` is filled with this sequence's keys and values."""
+        """Return each sequence's logit. An empty `past` is filled with the keys and values."""
         edges = [0, *accumulate(map(len, sequences))]
         filler = np.zeros(max(0, width - edges[-1]), np.int32)
         places = [np.arange(start, start + len(each)) for each in sequences]
@@ -211,14 +211,14 @@ class CausalScorer:
         )
         state = self._model.embed_tokens(ids)
         cos, sin = (each[0, :, None] for each in self._model.rotary_emb(state, positions[None]))
-        is_opening = not past
+        is_prefix = not past
         for number, layer in enumerate(self._model.layers):
             attention, normed = layer.self_attn, layer.input_layernorm(state)
             key = _rotated(_heads(attention, "k", normed), cos, sin)
             value = _heads(attention, "v", normed)
-            if is_opening:
+            if is_prefix:
                 past.append((key, value))
-            before = (key[:0], value[:0]) if is_opening else past[number]
+            before = (key[:0], value[:0]) if is_prefix else past[number]
             spans = [
                 (torch.cat([before[0], key[a:b]]), torch.cat([before[1], value[a:b]]), a, b)
                 for a, b in pairwise(edges)
@@ -251,11 +251,11 @@ def _rotated(heads: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
 
 
 def _attend(attention: Any, query: Tensor, keys: Tensor, values: Tensor) -> Tensor:
-    """`query` is the last rows of the sequence."""
+    """Apply causal attention, where `query` covers only the last positions of the sequence."""
     rows = len(query)
     if query.is_cpu and query.dtype == torch.bfloat16 and rows > 1:
         return _attend_in_blocks(query * attention.scaling, keys, values)
-    # The fused causal kernels want as many queries as keys, and beat a mask even so.
+    # Fused causal kernels need as many queries as keys, and even when padded they beat a mask.
     padded = functional.pad(query, (0, 0, 0, 0, len(keys) - rows, 0)) if rows > 1 else query
     q, k, v = (each.transpose(0, 1)[None] for each in (padded, keys, values))
     mixed = functional.scaled_dot_product_attention(
@@ -266,7 +266,7 @@ def _attend(attention: Any, query: Tensor, keys: Tensor, values: Tensor) -> Tens
 
 def _attend_in_blocks(query: Tensor, keys: Tensor, values: Tensor) -> Tensor:
     """On a CPU, plain bf16 products are over twice as fast as torch's fused attention."""
-    # Softmax ignores what all keys share, and without it the scores fit bf16 more closely.
+    # Centring the keys does not change the softmax, and loses less precision in bf16.
     keys, values = (keys - keys.mean(0)).permute(1, 2, 0), values.transpose(0, 1)
     future = torch.full((_BLOCK, _BLOCK), -torch.inf, dtype=query.dtype).triu(1)
     end, mixed = keys.shape[-1] - len(query), []

@@ -11,13 +11,13 @@ from typing import Any
 from trec_rag.core.config.schema import Precision
 
 # Part of the key of every score, vector and extract. Raise it when an engine's results change.
-# Up to 3, no path proved itself, and those of int8 on ARM are noise.
+# Versions up to 3 did not verify their engines, and their int8 results on ARM are noise.
 ENGINE_VERSION = 4
 
 
 @cache
 def processor() -> str:
-    """Its make and its instructions, which decide the kernels that a library runs."""
+    """Describe the CPU's model and instruction sets, which decide the kernels that are run."""
     if sys.platform == "linux":
         first = Path("/proc/cpuinfo").read_text().partition("\n\n")[0]
         details = "\n".join(re.findall(r"(?m)^(?:model|flags|Features|CPU [ip]).*", first))
@@ -31,7 +31,7 @@ def processor() -> str:
 
 @cache
 def openvino() -> Any:
-    # Importing its converter sends a usage event. OpenVINO treats the converter as optional.
+    # Importing OpenVINO's converter sends a usage event. It is optional, so the import is blocked.
     converter = "openvino.tools.ovc"
     blocked = sys.modules.setdefault(converter, None) is None  # type: ignore[arg-type]
     try:
@@ -44,14 +44,14 @@ def openvino() -> Any:
 
 
 def cpu_precisions() -> list[Precision]:
-    """What this processor runs natively, the fastest first."""
-    able = openvino().Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+    """Return the precisions that this processor runs natively, the fastest first."""
+    capabilities = openvino().Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
     flags = Path("/proc/cpuinfo")
     # Without VNNI instructions, int8 is slower than fp32.
     native: dict[Precision, bool] = {
         "int8": flags.exists() and "_vnni" in flags.read_text(),
-        "bf16": "BF16" in able,
-        "fp16": "FP16" in able,
+        "bf16": "BF16" in capabilities,
+        "fp16": "FP16" in capabilities,
         "fp32": True,
     }
     return [precision for precision, present in native.items() if present]
