@@ -117,7 +117,7 @@ def test_an_oversized_or_foreign_bundle_is_refused(cli, packed, monkeypatch):
     assert "passage.model" in cli(*merge, "--set", "passage.model=some/other", code=2).err
     Path("topics.tsv").write_text("sea\tAnother question?\n")
     assert "no topic of this config" in cli(*merge, code=2).err
-    monkeypatch.setattr(archive, "_TOPIC_BYTES", 1000)
+    monkeypatch.setattr(archive, "_MAX_TOPIC_BYTES", 1000)
     assert "over 1,000 bytes" in cli(*merge, code=2).err
     assert not stored()
 

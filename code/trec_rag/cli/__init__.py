@@ -13,5 +13,5 @@ def _report(kind: type[BaseException], error: BaseException, at: TracebackType |
         _usual_report(kind, error, at)
 
 
-# Ctrl-C may come while the commands are still being imported, before any handler of theirs.
+# Ctrl-C may come while the commands are still being imported, before `main` handles it.
 _usual_report, sys.excepthook = sys.excepthook, _report

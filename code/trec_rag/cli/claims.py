@@ -67,8 +67,8 @@ def sparse(
     config = _load_config(file, assignments, claims, artifacts)
     with _progress("Indexing"):
         count = index_sparse(config)
-    said = f"{config.paths.artifacts / 'sparse'}: {count:,} claims"
-    display.say(dumps({"claims": count}) if json else said)
+    line = f"{config.paths.artifacts / 'sparse'}: {count:,} claims"
+    display.say(dumps({"claims": count}) if json else line)
 
 
 @index_app.command()
@@ -89,12 +89,12 @@ def qdrant(
     config = _load_config(file, assignments, claims, artifacts)
     with closing(Cache(cache_root())) as cache, _progress("Indexing") as show:
         summary = index_qdrant(config, cache, recreate, show)
-    said = (
+    line = (
         f"{config.qdrant.collection}: {summary.claims:,} claims, with vectors "
         f"{'from the file' if summary.supplied else 'computed here'}; "
         f"{summary.written:,} written, {summary.removed:,} removed"
     )
-    display.say(dumps(summary._asdict()) if json else said)
+    display.say(dumps(summary._asdict()) if json else line)
 
 
 @export_app.command("claims-csv")
@@ -136,7 +136,7 @@ def _add_query_command(mode: "Mode") -> None:
         if json:
             print(dumps(found, indent=1))
         elif found["results"]:
-            display.say("\n".join(map(_lines, found["results"])))
+            display.say("\n".join(map(_format_result, found["results"])))
         else:
             display.warn(["No claim has any of these words."])
 
@@ -228,14 +228,14 @@ def _load_config(
 
     flags = {"paths.claims": claims, "paths.artifacts": artifacts, **(flags or {})}
     given = {key: value for key, value in flags.items() if value is not None}
-    # A key that the config names was meant for the config's own endpoint.
-    unsigned = {"api_key_env": None} if "api_base" in given else {}
-    return load_claims_config(file, unsigned | overrides(assignments) | given, beir)
+    # The config's API key is meant for the config's endpoint, so it is not sent to another.
+    no_api_key = {"api_key_env": None} if "api_base" in given else {}
+    return load_claims_config(file, no_api_key | overrides(assignments) | given, beir)
 
 
 @contextmanager
 def _progress(title: str) -> Iterator[Callable[[str], None]]:
-    """Shows progress, and afterwards what the services had to say."""
+    """Show progress, and afterwards print the services' notes."""
     from trec_rag.core import usage
     from trec_rag.runner.progress import Progress
 
@@ -245,7 +245,7 @@ def _progress(title: str) -> Iterator[Callable[[str], None]]:
     display.warn(used.notes)
 
 
-def _lines(result: dict[str, Any]) -> str:
+def _format_result(result: dict[str, Any]) -> str:
     facts = [f"score {result['score']:.4f}", f"paper {result['paper_id']}"]
     facts += [f"{name} #{rank}" for name in MODES if (rank := result.get(f"{name}_rank"))]
     if terms := result.get("matched_terms"):

@@ -1,4 +1,4 @@
-"""Options that commands share, and results on a terminal. Users' text is never markup."""
+"""Options that commands share, and terminal output. Users' text is never read as Rich markup."""
 
 import sys
 from collections.abc import Iterable
@@ -64,7 +64,7 @@ def show_answer(answer: "Answer") -> None:
                 _show_line(console, "  " if place else "• ", line)
         if sentence.nearest:
             nearest = printable(f"{NEAREST_LABEL}: “{sentence.nearest_text}”")
-            _hang(console, "  ", Text(nearest, "dim"))
+            _print_indented(console, "  ", Text(nearest, "dim"))
             console.print(Text(printable(f"  {origin(sentence.nearest)}"), "dim"), soft_wrap=True)
     if answer.sources:
         console.print(Text("\nSources", "bold"))
@@ -74,7 +74,7 @@ def show_answer(answer: "Answer") -> None:
 def show_sources(
     spans: "Iterable[Span]", quoted: "set[Span] | None" = None, quote_style: str = ""
 ) -> None:
-    """Each span's place, and the words of those in `quoted`: by default, of all."""
+    """Print each span's location, and its text if it is in `quoted` or `quoted` is None."""
     from trec_rag.core.records.answers import origin
 
     console = Console(highlight=False)
@@ -84,7 +84,7 @@ def show_sources(
             Text.assemble((f"[{number}] ", "cyan"), printable(origin(span))), soft_wrap=True
         )
         if quoted is None or span in quoted:
-            _hang(console, "    ", Text(printable(f"“{span.sentence}”"), quote_style))
+            _print_indented(console, "    ", Text(printable(f"“{span.sentence}”"), quote_style))
 
 
 def _show_line(console: Console, bullet: str, line: "TextLine") -> None:
@@ -96,13 +96,13 @@ def _show_line(console: Console, bullet: str, line: "TextLine") -> None:
         text.append(f"{' ' if line.text else ''}{printable(line.citation)}", "cyan")
     mark = bullet + printable(line.marker)
     if line.wraps:
-        _hang(console, mark, text)
+        _print_indented(console, mark, text)
     else:
-        # Code is left for the terminal to fold, so that it can be copied.
+        # Code and tables are left for the terminal to wrap, so that they can be copied.
         console.print(Text.assemble(mark, text), soft_wrap=True)
 
 
-def _hang(console: Console, mark: str, text: Text) -> None:
+def _print_indented(console: Console, mark: str, text: Text) -> None:
     if not console.is_terminal:
         console.print(Text.assemble(mark, text), soft_wrap=True)
         return

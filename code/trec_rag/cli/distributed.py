@@ -50,11 +50,11 @@ def pack(
     from trec_rag.distributed.bundles.collect import pack_topics
     from trec_rag.workflows.experiment import Options
 
-    config, stages = _load(path, assignments, command)
+    config, command_name = _load(path, assignments, command)
     options, url = Options(topic or (), topic_subset), to or str(config.output_dir / "bundles")
-    for address, held in pack_topics(stages, config, options, url, unfinished):
+    for address, contents in pack_topics(command_name, config, options, url, unfinished):
         display.say(address)
-        _warn_of_sealed_only(address, held.sealed_only)
+        _warn_of_sealed_only(address, contents.sealed_only)
 
 
 @bundle_app.command()
@@ -100,12 +100,12 @@ def collect(
     from trec_rag.distributed.bundles import collect as collecting
     from trec_rag.workflows.experiment import Options
 
-    config, stages = _load(path, assignments, command)
+    config, command_name = _load(path, assignments, command)
     options = Options(
         topic or (), topic_subset, overwrite=overwrite, allow_partial=allow_partial, progress=True
     )
     url = url or str(config.output_dir / "bundles")
-    outcome, refused = collecting.collect(stages, config, options, url)
+    outcome, refused = collecting.collect(command_name, config, options, url)
     display.warn(outcome.notes)
     if json:
         print(outcome.model_dump_json(indent=1, ensure_ascii=True))
@@ -214,10 +214,10 @@ def dstack(
 
     if launch and not to:
         raise InputError("--launch needs --to URL, or the results would end with the hosts.")
-    config, stages = _load(path, assignments, command)
+    config, command_name = _load(path, assignments, command)
     rental = tasks.Rental(shards, to, max_price, max_hours, gpu, ray, tuple(secret or ()))
     options = Options(topic or (), topic_subset, overwrite=overwrite)
-    rendered = tasks.render(stages, config, options, rental)
+    rendered = tasks.render(command_name, config, options, rental)
     lines = [
         *map(str, rendered.tasks),
         f"Secrets to set with `dstack secret set`: {', '.join(rendered.secrets) or 'none'}",
@@ -228,7 +228,7 @@ def dstack(
     display.say(rendered.model_dump_json(indent=1) if json else "\n".join(lines))
     display.warn(rendered.notes)
     if launch and to:
-        for address, _ in pack_topics(stages, config, options, to, unfinished=True):
+        for address, _ in pack_topics(command_name, config, options, to, unfinished=True):
             display.warn([f"Sent what was begun here: {address}"])
         tasks.launch(rendered, to)
         display.warn([f"Launched. Fetch the results with `trec-rag bundle collect`, from {to}"])
@@ -237,7 +237,7 @@ def dstack(
 
 
 def _load(path: Path, assignments: list[str] | None, command: str | None) -> tuple["Config", str]:
-    """The config, and the command whose stages count."""
+    """The config, and the command whose stages apply: as given, or the run plan's, or `run`."""
     from trec_rag.core.config.loading import load_config
     from trec_rag.distributed.plan import planned_command
 

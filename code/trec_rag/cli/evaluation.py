@@ -73,10 +73,10 @@ JudgeLimit = Annotated[int | None, _judge_option("--judge-limit", min=0, help="T
 JudgeWorkers = Annotated[int | None, _judge_option("--judge-workers", min=1, help="Calls at once.")]
 
 
-def _judged(command: Callable[..., "Evaluation"]) -> Callable[..., None]:
+def _with_judge_options(command: Callable[..., "Evaluation"]) -> Callable[..., None]:
     """Adds --topic and the judge's options to a command, and shows the evaluation that it returns.
 
-    The command's last parameter, `**judged`, receives `topics` and `judge`.
+    The command's last parameter, `**shared`, receives `topics` and `judge`.
     """
 
     def with_options(
@@ -107,7 +107,7 @@ def _judged(command: Callable[..., "Evaluation"]) -> Callable[..., None]:
 
 
 def _saved(evaluation: "Evaluation", topics: Sequence[str] | None) -> "Evaluation":
-    """Saves the scores of an experiment's own file beside it, unless --topic narrowed them."""
+    """Save the evaluation of an experiment's file for its report, unless --topic narrowed it."""
     from trec_rag.evaluation.result import save
 
     try:
@@ -119,7 +119,7 @@ def _saved(evaluation: "Evaluation", topics: Sequence[str] | None) -> "Evaluatio
 
 
 def _show(evaluation: "Evaluation", json: bool) -> None:
-    """An incomplete evaluation exits with 1."""
+    """Print the evaluation, and exit with 1 if it is incomplete."""
     if json:
         print(evaluation.model_dump_json(indent=1, ensure_ascii=True))
     else:
@@ -195,56 +195,56 @@ def compare(
 
 
 @app.command("nuggets")
-@_judged
+@_with_judge_options
 def score_nuggets(
     answers: Answers,
     nuggets: Annotated[Path, Option("--nuggets", help="Each topic's nuggets, as JSON Lines.")],
-    **judged: Any,
+    **shared: Any,
 ) -> "Evaluation":
     """Score answers by the nuggets that they state."""
     from trec_rag.evaluation.nuggets import evaluate_nuggets
 
-    return _saved(evaluate_nuggets(answers, nuggets, **judged), judged["topics"])
+    return _saved(evaluate_nuggets(answers, nuggets, **shared), shared["topics"])
 
 
 @app.command("rubrics")
-@_judged
+@_with_judge_options
 def score_rubrics(
     answers: Answers,
     rubrics: Annotated[Path, Option("--rubrics", help="Each topic's weighted criteria.")],
-    **judged: Any,
+    **shared: Any,
 ) -> "Evaluation":
     """Score answers against weighted rubrics, with a chat model as the judge."""
     from trec_rag.evaluation.rubrics import evaluate_rubrics
 
-    return _saved(evaluate_rubrics(answers, rubrics, **judged), judged["topics"])
+    return _saved(evaluate_rubrics(answers, rubrics, **shared), shared["topics"])
 
 
 @app.command()
-@_judged
+@_with_judge_options
 def support(
-    answers: Answers, handoff: Handoff = None, corpus: Corpus = None, **judged: Any
+    answers: Answers, handoff: Handoff = None, corpus: Corpus = None, **shared: Any
 ) -> "Evaluation":
     """Score how well the cited documents bear out each sentence."""
     from trec_rag.evaluation.support import evaluate_support
 
-    result = evaluate_support(answers, handoff=handoff, corpus=corpus, **judged)
-    return _saved(result, judged["topics"])
+    result = evaluate_support(answers, handoff=handoff, corpus=corpus, **shared)
+    return _saved(result, shared["topics"])
 
 
 @ragdoll.command()
-@_judged
+@_with_judge_options
 def export(
     answers: Answers,
     output_dir: Annotated[Path, Option("--output-dir", "-o", help="The folder to write to.")],
     handoff: Handoff = None,
     corpus: Corpus = None,
-    **judged: Any,
+    **shared: Any,
 ) -> "Evaluation":
     """Write the answers with their cited text, and our judgments, as RAGDoll reads them."""
     from trec_rag.evaluation.ragdoll import export_ragdoll
 
-    return export_ragdoll(answers, output_dir, handoff=handoff, corpus=corpus, **judged)
+    return export_ragdoll(answers, output_dir, handoff=handoff, corpus=corpus, **shared)
 
 
 @ragdoll.command("import")
@@ -263,24 +263,24 @@ def import_judgments(
 
 
 @app.command()
-@_judged
+@_with_judge_options
 def coverage(
     experiment: Annotated[Path, Argument(help="A config, an output folder or a handoff.")],
     other: Annotated[Path | None, Argument(help="Another, to compare with the first.")] = None,
     plan: Annotated[
         Path | None, Option(help="The frozen plan; it is made if it is missing.")
     ] = None,
-    **judged: Any,
+    **shared: Any,
 ) -> "Evaluation":
     """Score how much of what each narrative asks the claims answer, with no gold data."""
     from trec_rag.evaluation.answers.coverage import evaluate_coverage
 
-    result = evaluate_coverage(experiment, other, plan=plan, **judged)
-    return result if other else _saved(result, judged["topics"])
+    result = evaluate_coverage(experiment, other, plan=plan, **shared)
+    return result if other else _saved(result, shared["topics"])
 
 
 @app.command("judge")
-@_judged
+@_with_judge_options
 def grade(
     run_file: Annotated[Path, Argument(metavar="RUN", help="A run file.")],
     topics_file: Annotated[Path, Option("--topics", help="The narratives.")],
@@ -290,23 +290,23 @@ def grade(
         list[Path] | None, Option(help="By default, the archive beside the run.")
     ] = None,
     depth: Annotated[int | None, Option(min=1, help="Only this many documents a topic.")] = None,
-    **judged: Any,
+    **shared: Any,
 ) -> "Evaluation":
     """Have a chat model grade a run's unjudged documents from 0 to 4."""
     from trec_rag.evaluation.retrieval.grading import judge_run
 
     return judge_run(
-        run_file, topics_file, output, qrels=qrels, corpus=corpus, depth=depth, **judged
+        run_file, topics_file, output, qrels=qrels, corpus=corpus, depth=depth, **shared
     )
 
 
 @app.command()
-@_judged
+@_with_judge_options
 def arena(
     answers: Annotated[list[Path], Argument(help="Two or more answer files or experiments.")],
-    **judged: Any,
+    **shared: Any,
 ) -> "Evaluation":
     """Rate answer files by pairwise battles, each fought in both orders."""
     from trec_rag.evaluation.answers.arena import evaluate_arena
 
-    return evaluate_arena(answers, **judged)
+    return evaluate_arena(answers, **shared)

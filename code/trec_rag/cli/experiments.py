@@ -37,7 +37,7 @@ _HELP = {
 }
 
 
-def _mount(name: str) -> None:
+def _add_command(name: str) -> None:
     panel = (
         "Run an experiment"
         if name in ("run", "retrieve", "agentic", "rag")
@@ -115,7 +115,7 @@ def _mount(name: str) -> None:
 
 
 for _name in _HELP:
-    _mount(_name)
+    _add_command(_name)
 
 
 def _initialize(name: str, config: "Config", options: "Options", json: bool) -> None:

@@ -56,16 +56,16 @@ def _root(
     load_environment()
 
 
-def _fit_to_show(text: str) -> str:
-    """A library's error may quote a key, or a document's control characters."""
+def _sanitize(text: str) -> str:
+    """Remove API keys and control characters, which a library's error may contain."""
     from trec_rag.core.secrets import Scrubber
 
     return printable(Scrubber()(text))
 
 
-class _Discreet(logging.Formatter):
+class _SanitizingFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        return _fit_to_show(super().format(record))
+        return _sanitize(super().format(record))
 
 
 # A library that is interrupted while it loads may raise an error of its own instead.
@@ -85,16 +85,16 @@ def main(*command: str, program: typer.Typer = app) -> NoReturn:
     code = invoke([*command, *sys.argv[1:]], program)
     if code == 130:
         print(INTERRUPTED, file=sys.stderr)
-        # Worker threads may be deep in a model call, and all that is stored is whole.
+        # Do not wait for threads that are in a model call. Stored data is never half written.
         os._exit(code)
     sys.exit(code)
 
 
 def invoke(arguments: list[str], program: typer.Typer = app) -> int:
-    """Run a command, and give its exit code. --debug may stand anywhere."""
+    """Run a command, and return its exit code. --debug is accepted in any position."""
     if debug := "--debug" in arguments:
         handler = logging.StreamHandler()
-        handler.setFormatter(_Discreet(logging.BASIC_FORMAT))
+        handler.setFormatter(_SanitizingFormatter(logging.BASIC_FORMAT))
         logging.basicConfig(handlers=[handler])
         logging.getLogger("trec_rag").setLevel(logging.DEBUG)
     try:
@@ -105,11 +105,11 @@ def invoke(arguments: list[str], program: typer.Typer = app) -> int:
         if _interrupted.is_set():
             return 130
         if debug:
-            print(_fit_to_show(traceback.format_exc()), end="", file=sys.stderr)
+            print(_sanitize(traceback.format_exc()), end="", file=sys.stderr)
         expected = isinstance(error, TrecRagError | OSError | sqlite3.OperationalError)
         message = str(error) if expected else f"{error!r}. This is a bug; --debug shows where."
         if isinstance(error, MemoryError):
             message = "The memory ran out. Use smaller files, or a machine with more."
-        print(f"Error: {_fit_to_show(message)}", file=sys.stderr)
+        print(f"Error: {_sanitize(message)}", file=sys.stderr)
         return error.exit_code if isinstance(error, TrecRagError) else 1
     return 0

@@ -81,7 +81,7 @@ def _telemetry(config: Path | None, **keys: object) -> "TelemetryConfig":
 
     overrides: dict[str, object] = {f"telemetry.{key}": keys[key] for key in keys if keys[key]}
     if keys.get("endpoint"):
-        # A key that the config names was meant for its own endpoint.
+        # The config's API key is meant for the config's endpoint, so it is not sent to another.
         overrides.setdefault("telemetry.api_key_env", None)
     return load_config(config, overrides).telemetry
 

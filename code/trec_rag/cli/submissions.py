@@ -59,7 +59,7 @@ def list_entries(context: Context, ledger: LedgerFile = None) -> None:
     """Record and recheck the SHA-256 of submitted files. Alone, list them."""
     from trec_rag.submission.ledger import read_entries
 
-    # --ledger may stand before or after the subcommand.
+    # --ledger may come before or after the subcommand.
     context.obj = ledger or _DEFAULT_LEDGER
     if context.invoked_subcommand:
         return

@@ -88,23 +88,23 @@ def score(
     with closing(services.cache):
         services.cache.set_origin(origin_of([pairs]))
         print_judged_rows(
-            pairs, "query", "score", lambda some: services.scorer.score(some).tolist()
+            pairs, "query", "score", lambda batch: services.scorer.score(batch).tolist()
         )
 
 
 def print_judged_rows(
-    path: Path, asked: str, added: str, judge: Callable[[list[tuple[str, str]]], Sequence[object]]
+    path: Path, field: str, added: str, judge: Callable[[list[tuple[str, str]]], Sequence[object]]
 ) -> None:
-    """Print each row with the field `added`: what `judge` makes of its `asked` and its passage."""
+    """Print each row with a new key, `added`: the judgment of the row's `field` and passage."""
     from trec_rag.core.formats.tables import json_rows, well_formed
 
     rows = json_rows(path, lower_names=False)
-    while some := list(islice(rows, _PAIRS_AT_ONCE)):
-        for number, row in some:
-            if not all(isinstance(row.get(key), str) for key in (asked, "passage")):
-                raise InputError(f"{path}, line {number}: give '{asked}' and 'passage' as text.")
-        texts = [(well_formed(row[asked]), well_formed(row["passage"])) for _, row in some]
-        for (_, row), result in zip(some, judge(texts), strict=True):
+    while batch := list(islice(rows, _PAIRS_AT_ONCE)):
+        for number, row in batch:
+            if not all(isinstance(row.get(key), str) for key in (field, "passage")):
+                raise InputError(f"{path}, line {number}: give '{field}' and 'passage' as text.")
+        texts = [(well_formed(row[field]), well_formed(row["passage"])) for _, row in batch]
+        for (_, row), result in zip(batch, judge(texts), strict=True):
             print(dumps(row | {added: result}))
 
 
@@ -126,5 +126,5 @@ def verify(
         cache.set_origin(origin_of([pairs]))
         verifier = LocalVerifier(cache)
         print_judged_rows(
-            pairs, "sentence", "support", lambda some: [s.label for s in verifier.verify(some)]
+            pairs, "sentence", "support", lambda batch: [s.label for s in verifier.verify(batch)]
         )

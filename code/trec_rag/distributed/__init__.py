@@ -1,1 +1,1 @@
-"""Topics on many machines."""
+"""Running topics on many machines."""

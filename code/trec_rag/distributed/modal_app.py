@@ -44,7 +44,7 @@ volume = modal.Volume.from_name("trec-rag", create_if_missing=True)
     timeout=_HOURS * 3600,
 )
 def work_shard(plan_json: str, number: int, shards: int, mount: str = _MOUNT) -> str:
-    """Gives the worker's receipt."""
+    """Run one shard, and return the worker's receipt as JSON."""
     from trec_rag.core.config.loading import load_config
     from trec_rag.core.storage.files import temporary_folder
     from trec_rag.distributed.plan import parse_plan

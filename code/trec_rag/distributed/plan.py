@@ -1,4 +1,4 @@
-"""The run plan: all that workers must agree on, frozen before any of them starts."""
+"""The run plan (unrelated to facet planning): the settings that all workers must share."""
 
 import json
 from contextlib import suppress
@@ -27,8 +27,8 @@ from trec_rag.workflows.services import Services, local_corpus
 from trec_rag.workflows.stages import stages_for
 
 _PLAN_FILE = "plan.json"
-# Labels, and what belongs to one machine, never travel.
-_STAYS_HERE = {"evaluation", "telemetry", "execution", "inputs"}
+# These config blocks are not sent to workers: they name labels or concern only this machine.
+_LOCAL_BLOCKS = {"evaluation", "telemetry", "execution", "inputs"}
 _FROZEN = ("command", "code", "config", "topics", "corpus", "precision")
 
 
@@ -40,15 +40,15 @@ class RunPlan(Record):
     topics: tuple[Topic, ...]
     # The corpus's identity: its digest, or its address and epoch.
     corpus: dict[str, str]
-    # For a list of sources, the name that each has among a worker's inputs.
+    # If the corpus has several sources, the name of each in a worker's inputs folder.
     sources: tuple[str, ...] = ()
-    # None if only the Hub can say which commit the name means.
+    # None if the model's name cannot be resolved to a commit without asking the Hub.
     model: hub.ModelRef | None
     precision: Precision
     attempts: dict[str, dict[str, int]]
     to_do: tuple[str, ...]
     seconds_per_search: float
-    # What each topic may have cost on its worker, out of what is left of execution.max_cost_usd.
+    # Each topic's spending cap on its worker: its share of what is left of execution.max_cost_usd.
     most_usd: dict[str, float] | None
     sha256: str = ""
 
@@ -99,7 +99,7 @@ def initialize(
 
 
 def freeze(experiment: Experiment, attempts: Attempts, on_gpu: bool) -> tuple[RunPlan, Experiment]:
-    """The plan, and the experiment with the plan's scorer."""
+    """Build the run plan. Also return the experiment, pinned to the plan's scorer."""
     config, services, runs = experiment.config, experiment.services, experiment.runs
     if not all(isinstance(run.start, Topic) for run in runs):
         raise InputError("Answers from a handoff are written on one machine. Use `trec-rag rag`.")
@@ -127,14 +127,14 @@ def freeze(experiment: Experiment, attempts: Attempts, on_gpu: bool) -> tuple[Ru
         attempts=attempts.topics,
         to_do=tuple(to_do),
         seconds_per_search=services.backend.seconds_per_search,
-        most_usd=_shares(experiment, to_do),
+        most_usd=_cost_caps(experiment, to_do),
     )
     seal = key_of(plan.model_dump(mode="json", exclude={"sha256"}))
     return plan.model_copy(update={"sha256": seal}), experiment
 
 
 def portable_config(config: Config) -> dict[str, JsonValue]:
-    return config.model_dump(mode="json", exclude=_STAYS_HERE)
+    return config.model_dump(mode="json", exclude=_LOCAL_BLOCKS)
 
 
 def read_plan(path: Path) -> RunPlan:
@@ -144,7 +144,7 @@ def read_plan(path: Path) -> RunPlan:
 def parse_plan(text: str, source: object) -> RunPlan:
     with suppress(ValidationError, ValueError):
         plan, stored = RunPlan.model_validate_json(text), json.loads(text)
-        # The seal is of what is stored. The record, written again, may have gained fields.
+        # Hash the stored JSON, since serializing the record again could add newer fields.
         if stored.pop("sha256", None) == key_of(stored):
             return plan
     raise InputError(
@@ -159,7 +159,7 @@ def planned_command(config: Config) -> str:
 
 
 def _scorer(services: Services, on_gpu: bool) -> tuple[hub.ModelRef | None, Precision]:
-    """One precision for all workers, whatever device each has: it is part of every score's key."""
+    """The scorer and precision for all workers on any device, since both are in scores' keys."""
     passage, model = services.config.passage, None
     if recorded := services.recorded_pin:
         pin = services.pin if recorded.model.is_folder else recorded
@@ -175,9 +175,9 @@ def _scorer(services: Services, on_gpu: bool) -> tuple[hub.ModelRef | None, Prec
     return model, devices.choose_precision(model, devices.choose_device(passage.device))
 
 
-def _shares(experiment: Experiment, to_do: list[str]) -> dict[str, float] | None:
+def _cost_caps(experiment: Experiment, to_do: list[str]) -> dict[str, float] | None:
     if (cap := experiment.config.execution.max_cost_usd) is None:
         return None
-    # Nothing already spent is credited back: a worker may never see the calls that it paid for.
+    # A topic's earlier spending is not added to its share, as its worker may never see those calls.
     each = max(0, cap - experiment.services.spending().spent) / max(1, len(to_do))
     return {run.topic.id: each if run.topic.id in to_do else 0.0 for run in experiment.runs}

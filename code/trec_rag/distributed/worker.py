@@ -1,4 +1,4 @@
-"""A worker: some topics of a plan, in its own folder and cache, each ending as a bundle."""
+"""A worker computes some of a run plan's topics in its own folder, and sends each as a bundle."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
@@ -29,8 +29,8 @@ from trec_rag.workflows.outcome import TopicOutcome, summarize
 from trec_rag.workflows.services import Services, open_backend
 from trec_rag.workflows.stages import pipeline_for
 
-# What may differ between machines. The corpus's content is checked.
-_OWN_KEYS = (
+# The config keys that a worker may override. The corpus may move, but its content is checked.
+_OVERRIDABLE = (
     "execution.topic_workers",
     "execution.backend",
     "execution.ray_address",
@@ -44,9 +44,9 @@ _OWN_KEYS = (
 @dataclass(frozen=True)
 class Assignment:
     topics: Sequence[str] = ()
-    # Which of how many, from 1.
+    # (K, N): the Kth of N shards, counted from 1.
     shard: tuple[int, int] | None = None
-    # How many workers share the search rate, where no shard says so.
+    # How many workers share the search rate limit. With a shard, N is used instead.
     workers: int = 1
     to: str | None = None
     work_dir: Path | None = None
@@ -80,7 +80,7 @@ def work(plan: RunPlan, assignment: Assignment, show_progress: bool = False) -> 
     bundles: dict[str, str] = {}
 
     def send(run: TopicRun) -> None:
-        """An unfinished topic goes too, with what was paid for."""
+        """Unfinished topics are sent too, so that their paid chat replies are not lost."""
         bundles[run.topic.id] = pack(plan.command, run, services, store)[0]
 
     def try_sending(run: TopicRun) -> None:
@@ -101,7 +101,7 @@ def work(plan: RunPlan, assignment: Assignment, show_progress: bool = False) -> 
             _resume(store, services, topics)
             with _executor(plan, services) as executor:
                 executor.run(runs, pipeline, Supervisor(progress, try_sending))
-            # A rented host's disk ends with it, so a store that was down gets another chance.
+            # A rented host's disk is lost when it stops, so failed uploads are tried once more.
             for run in (run for run in runs if run.topic.id not in bundles):
                 try:
                     send(run)
@@ -131,23 +131,25 @@ def _assigned(plan: RunPlan, assignment: Assignment) -> list[Topic]:
 
 def _config(plan: RunPlan, assignment: Assignment, topics: list[Topic]) -> tuple[Config, Path]:
     """The plan's config for this machine, and where its bundles go by default."""
-    if frozen := [key for key in assignment.overrides if key not in _OWN_KEYS]:
-        raise InputError(f"The plan fixes {frozen[0]}. A worker may set {listing(_OWN_KEYS, 9)}.")
+    if frozen := [key for key in assignment.overrides if key not in _OVERRIDABLE]:
+        raise InputError(
+            f"The plan fixes {frozen[0]}. A worker may set {listing(_OVERRIDABLE, 9)}."
+        )
     planned = load_config(plan.config)
     home, retrieval = planned.output_dir, planned.retrieval
-    moved: dict[str, object] = {}
+    paths: dict[str, object] = {}
     if inputs := assignment.inputs:
         names = plan.sources or [path.name for path in retrieval.sources]
-        moved["retrieval.corpus"] = [inputs / "corpus" / name for name in names]
+        paths["retrieval.corpus"] = [inputs / "corpus" / name for name in names]
         if retrieval.run:
-            moved["retrieval.run"] = inputs / "run" / retrieval.run.name
+            paths["retrieval.run"] = inputs / "run" / retrieval.run.name
     name = key_of([topic.id for topic in topics])[:12]
     cap = None if plan.most_usd is None else sum(plan.most_usd[topic.id] for topic in topics)
     own = {
         "experiment.output_dir": assignment.work_dir or home / "workers" / name,
         "execution.max_cost_usd": cap,
     }
-    return load_config(plan.config, {**moved, **assignment.overrides, **own}), home / "bundles"
+    return load_config(plan.config, {**paths, **assignment.overrides, **own}), home / "bundles"
 
 
 def _backend(plan: RunPlan, config: Config, cache: Cache, assignment: Assignment) -> Backend:
@@ -161,7 +163,7 @@ def _backend(plan: RunPlan, config: Config, cache: Cache, assignment: Assignment
 
 
 def _resume(store: BundleStore, services: Services, topics: list[Topic]) -> None:
-    """Go on from the bundles of an earlier worker, so that nothing is bought twice."""
+    """Merge earlier workers' bundles for these topics, so that no chat call is paid for twice."""
     for name in (name for topic in topics for name in store.names(topic.id)):
         try:
             with store.opened(name) as bundle:

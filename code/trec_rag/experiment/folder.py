@@ -19,36 +19,36 @@ from trec_rag.core.storage.hashing import file_sha256, key_of
 RUN_FILE = "r_output_trec_rag_2026.tsv"
 ARCHIVE_FILE = "retrieval_with_text.jsonl.zip"
 HANDOFF_FILE = "generation_handoff_manifest.json"
-# Seals the three above.
+# This manifest holds the hashes of the three files above.
 RETRIEVAL_MANIFEST = "retrieval_export_manifest.json"
 
 ANSWERS_FILE = "rag_output_trec_rag_2026.jsonl"
 DETAILS_FILE = "answers_with_spans.jsonl"
-# Seals the two above.
+# This manifest holds the hashes of the two files above.
 ANSWERS_MANIFEST = "rag_export_manifest.json"
 
-# It differs between runs, and so is under no seal.
+# The receipt records costs, which differ each time, so no manifest lists it.
 RECEIPT_FILE = "cache-operation-manifest.json"
 
 
 class Manifest(Record):
     version: Literal[1] = 1
-    # All that the files depend on, by config key.
+    # Every setting that the files depend on, by config key.
     settings: dict[str, JsonValue]
     # For each topic, each stage's fingerprint: its key in the topic's checkpoints.
     topics: dict[str, dict[str, str]]
     files: dict[str, str]
-    # An outage forced a fallback, so a later run with the same settings may improve on these.
+    # An outage forced a fallback, so running again with the same settings may give better files.
     provisional: bool = False
 
 
 @dataclass(frozen=True)
 class ExperimentFolder:
-    """Where an experiment, or a subset of its topics, is published. It caches nothing."""
+    """Where an experiment, or a subset of its topics, is published. Reads are never cached."""
 
     # Holds the published files.
     path: Path
-    # Holds the checkpoints, the receipt and the lock. It is `path`, unless that is a subset's.
+    # Holds the checkpoints, the receipt and the lock. It differs from `path` only for a subset.
     root: Path
     # None if the experiment was found by its folder.
     config: Config | None = None
@@ -59,7 +59,7 @@ class ExperimentFolder:
 
     @classmethod
     def find(cls, source: Path, overrides: Mapping[str, Any] | None = None) -> Self:
-        """From a config file, an experiment's folder or a subset's."""
+        """Find the folder from a config file, an experiment's folder or a subset's folder."""
         if not source.is_dir():
             return cls.of(load_config(source, overrides))
         if overrides:
@@ -67,11 +67,11 @@ class ExperimentFolder:
         resolved = source.resolve()
         if resolved.parent.name != "subsets":
             return cls(source, source)
-        # A subset is known by its folder's name, which "." or a link would hide.
+        # A subset is identified by its folder's name, which "." or a symbolic link would hide.
         return cls(source if source.name == resolved.name else resolved, resolved.parents[1])
 
     def subset(self, topic_ids: Iterable[str] = (), subset_file: Path | None = None) -> Self:
-        """The folder for --topic or --topic-subset. With neither, or in a subset, this one."""
+        """The folder for --topic or --topic-subset; `self` with neither, or if it is a subset."""
         name = subset_file.stem if subset_file else "_".join(sorted(set(topic_ids)))
         if self.is_subset or not name:
             return self
@@ -100,7 +100,7 @@ class ExperimentFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Keeps other processes out of the whole experiment, and clears what killed ones left."""
+        """Lock the whole experiment, and remove scratch folders that killed processes left."""
         make_own_folder(self.root)
         try:
             with FileLock(self.root / ".lock", timeout=0):
@@ -116,7 +116,7 @@ class ExperimentFolder:
         return read_manifest(self.path / name)
 
     def newest_handoff(self) -> Path:
-        """This folder's or the whole experiment's, whichever was sealed last."""
+        """The handoff of this folder or of the whole experiment, whichever was sealed later."""
         paths = [folder / RETRIEVAL_MANIFEST for folder in (self.path, self.root)]
         if sealed := [path for path in paths if read_manifest(path)]:
             return max(sealed, key=lambda path: path.stat().st_mtime_ns).with_name(HANDOFF_FILE)
@@ -126,7 +126,7 @@ class ExperimentFolder:
         )
 
     def has_stale_answers(self) -> bool:
-        """Whether the answers here were written from another handoff than the one here."""
+        """Whether this folder's answers were written from a handoff other than its current one."""
         retrieval, answers = self.manifest(RETRIEVAL_MANIFEST), self.manifest(ANSWERS_MANIFEST)
         if not (retrieval and answers):
             return False
@@ -134,7 +134,7 @@ class ExperimentFolder:
 
 
 def names_experiment(source: Path) -> bool:
-    """Whether a path is a folder or a config, where it might also be a run or an answers file."""
+    """Whether a path is a folder or a config, as opposed to a run file or an answers file."""
     return source.is_dir() or source.suffix.lower() in (".yaml", ".yml")
 
 
@@ -146,7 +146,7 @@ def read_manifest(path: Path) -> Manifest | None:
 
 
 def seal_of(path: Path, manifest_name: str) -> Manifest | None:
-    """The manifest that seals a published file as it is now: beside it, or above orderings/NAME."""
+    """The manifest (beside the file, or above orderings/NAME), if it lists the file's hash."""
     above = path.absolute().parent.parent
     folder = above.parent if above.name == "orderings" else path.parent
     manifest = read_manifest(folder / manifest_name)
@@ -155,5 +155,5 @@ def seal_of(path: Path, manifest_name: str) -> Manifest | None:
 
 
 def handoff_digest(topic_digests: Iterable[str]) -> str:
-    """A manifest's `handoff` setting, from the digest of each topic's handoff in their order."""
+    """A manifest's `handoff` setting: a hash of the topics' handoff digests, in order."""
     return f"sha256:{key_of(list(topic_digests))}"

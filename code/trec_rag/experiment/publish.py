@@ -25,7 +25,7 @@ class Publication:
 
 
 def publish(folder: Path, publications: list[Publication], overwrite: bool) -> list[Path]:
-    """Nothing is touched until all is written, and a file that is already right stays."""
+    """Write everything to a scratch folder first, then move in only the files that differ."""
     seals = [read_manifest(folder / each.manifest_name) for each in publications]
     if any(seal and seal.provisional for seal in seals):
         overwrite = overwrite or all(_is_intact(folder, seal) for seal in seals if seal)
@@ -33,7 +33,7 @@ def publish(folder: Path, publications: list[Publication], overwrite: bool) -> l
         for each in publications:
             refuse_changed_settings(folder / each.manifest_name, each.settings)
     with scratch_folder(folder) as scratch:
-        staged = [_stage(scratch / str(n), each) for n, each in enumerate(publications)]
+        staged = [_write_to_scratch(scratch / str(n), each) for n, each in enumerate(publications)]
         changes = [
             [name for name, digest in files.items() if not has_digest(folder / name, digest)]
             for files in staged
@@ -56,21 +56,21 @@ def refuse_changed_settings(manifest_path: Path, settings: Mapping[str, JsonValu
         return
     before = published.settings
     if changed := [key for key in sorted(settings) if before.get(key) != settings[key]]:
-        changes = [_change(key, before.get(key), settings[key]) for key in changed]
+        changes = [_describe_change(key, before.get(key), settings[key]) for key in changed]
         raise InputError(
             f"{manifest_path.parent} holds results from other settings, or another version. "
             f"Changed: {listing(changes, most=12)}. {_REMEDY}"
         )
 
 
-def _change(key: str, before: JsonValue, after: JsonValue) -> str:
+def _describe_change(key: str, before: JsonValue, after: JsonValue) -> str:
     if f"{before}".startswith("sha256:") and f"{after}".startswith("sha256:"):
         return f"{key} (its content)"
     return f"{key} ({before} → {after})"
 
 
-def _stage(scratch: Path, publication: Publication) -> dict[str, str]:
-    """The hash of each file that was written, the manifest's last."""
+def _write_to_scratch(scratch: Path, publication: Publication) -> dict[str, str]:
+    """Write the files and their manifest. Return each file's hash by name, the manifest last."""
     scratch.mkdir()
     publication.write(scratch)
     paths = sorted(filter(Path.is_file, scratch.rglob("*")))

@@ -1,1 +1,1 @@
-"""Topics times stages: fingerprints, checkpoints, workers and receipts."""
+"""Running topics through stages: fingerprints, checkpoints, worker threads and costs."""

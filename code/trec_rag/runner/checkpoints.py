@@ -1,4 +1,4 @@
-"""A topic's checkpoints: each stage's result under its fingerprint, its cost, and its retries."""
+"""A topic's checkpoints (each stage's result and cost, by fingerprint), and --retry's counts."""
 
 import json
 import zlib
@@ -31,16 +31,16 @@ class Checkpoints:
         return kind.model_validate_json(zlib.decompress(stored)) if stored else None
 
     def cost(self, fingerprint: str) -> dict[str, float]:
-        """Seconds, calls, tokens and dollars, from the run that made the result."""
+        """The seconds, calls, tokens and dollars that the result cost when it was computed."""
         key = _cost_key(fingerprint)
         return dict(json.loads(self.store.get([key]).get(key, b"{}")))
 
-    def write(self, fingerprint: str, body: bytes, cost: dict[str, float]) -> None:
+    def write(self, fingerprint: str, result_json: bytes, cost: dict[str, float]) -> None:
         spent = json.dumps(cost).encode()
-        self.store.put({fingerprint: zlib.compress(body, 1), _cost_key(fingerprint): spent})
+        self.store.put({fingerprint: zlib.compress(result_json, 1), _cost_key(fingerprint): spent})
 
     def entries(self, fingerprints: Collection[str]) -> dict[str, bytes]:
-        """These results and their costs as they are stored, for another machine."""
+        """The stored bytes of these results and their costs, to send to another machine."""
         return self.store.get([*fingerprints, *map(_cost_key, fingerprints)])
 
 
@@ -53,7 +53,7 @@ class Attempts(Record):
 
     version: Literal[1] = 1
     topics: dict[str, dict[str, int]] = {}
-    # Topics whose latest attempt has not ended. Asking again goes on with that one.
+    # Topics whose latest attempt is unfinished. Another --retry resumes it, and counts no new one.
     under_way: tuple[str, ...] = ()
 
     @classmethod
@@ -61,23 +61,23 @@ class Attempts(Record):
         path = folder / _ATTEMPTS_FILE
         return cls.model_validate_json(path.read_bytes()) if path.exists() else cls()
 
-    def begun(self, ids: Collection[str], stages: Collection[str]) -> "Attempts":
+    def with_started(self, ids: Collection[str], stages: Collection[str]) -> "Attempts":
         topics = dict(self.topics)
         for id in sorted(set(ids) - set(self.under_way)):
             before = topics.get(id, {})
             topics[id] = before | {stage: before.get(stage, 0) + 1 for stage in stages}
         return Attempts(topics=topics, under_way=tuple(sorted({*self.under_way, *ids})))
 
-    def ended(self, ids: Collection[str]) -> "Attempts":
+    def with_finished(self, ids: Collection[str]) -> "Attempts":
         return Attempts(
             topics=self.topics, under_way=tuple(i for i in self.under_way if i not in ids)
         )
 
-    def raised_to(self, id: str, stages: Mapping[str, int]) -> "Attempts":
-        """With the attempts that another machine made at a topic."""
+    def merged_with(self, id: str, stages: Mapping[str, int]) -> "Attempts":
+        """A copy with each of the topic's counts raised to another machine's, if that is higher."""
         before = self.topics.get(id, {})
-        later = {stage: n for stage, n in stages.items() if n > before.get(stage, 0)}
-        topics = self.topics | ({id: before | later} if later else {})
+        higher = {stage: n for stage, n in stages.items() if n > before.get(stage, 0)}
+        topics = self.topics | ({id: before | higher} if higher else {})
         return Attempts(topics=topics, under_way=self.under_way)
 
     def save(self, folder: Path) -> None:

@@ -1,4 +1,4 @@
-"""Many topics at once: where they are computed, and which failures stop them all."""
+"""Running many topics at once, and deciding which failures stop them all."""
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
@@ -18,7 +18,7 @@ _log = logging.getLogger(__name__)
 
 @dataclass
 class Supervisor:
-    """Hears how each topic ends. One failure stops the others only if it would be theirs too."""
+    """Tracks how topics end. Only a failure that every topic would hit stops the others."""
 
     progress: Progress
     on_end: Callable[[TopicRun], None] = lambda _: None
@@ -27,7 +27,7 @@ class Supervisor:
 
     @contextmanager
     def watching(self, runs: Sequence[TopicRun]) -> Iterator[None]:
-        """Shows the progress. Bad input is raised at the end, since it is no one topic's fault."""
+        """Show progress. An InputError is raised at the end, since it concerns every topic."""
         try:
             with self.progress.task("Topics", total=len(runs)):
                 yield
@@ -61,13 +61,13 @@ class LocalExecutor:
 
     def run(self, runs: Sequence[TopicRun], pipeline: Pipeline, supervisor: Supervisor) -> None:
         config = pipeline.config
-        # Topics that wait on a chat model leave the processor to others.
-        chatting = [chat.concurrency for chat in config.chat_models.values()]
-        workers = config.execution.topic_workers or max([1, *chatting])
-        # The services are made here, before any two workers could each make their own.
+        # A topic that waits for a chat model uses no CPU, so several can run at once.
+        chat_concurrency = [chat.concurrency for chat in config.chat_models.values()]
+        workers = config.execution.topic_workers or max([1, *chat_concurrency])
+        # Reading the settings creates the services now, so that threads do not race to create them.
         _log.debug("Settings: %s", pipeline.settings)
-        early = max((n for n, each in enumerate(pipeline.stages, 1) if each.runs_ahead), default=0)
-        searches = replace(pipeline, stages=pipeline.stages[:early])
+        ahead = max((n for n, each in enumerate(pipeline.stages, 1) if each.runs_ahead), default=0)
+        searches = replace(pipeline, stages=pipeline.stages[:ahead])
 
         def work(run: TopicRun, stages: Pipeline, after: Future[TopicRun] | None) -> TopicRun:
             def on_stage(name: str) -> None:

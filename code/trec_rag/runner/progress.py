@@ -1,4 +1,4 @@
-"""Progress on stderr: a bar on a terminal, a line for each step in a log."""
+"""Progress on stderr: a bar on a terminal, and otherwise one line for each step."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,7 +1,7 @@
-"""A stage is a function, and its signature says all that its result depends on.
+"""A stage is a function whose signature declares everything that its result depends on.
 
-Each positional parameter is, by its type, an earlier record or a service. Each keyword-only
-parameter is, by its name, a key in one of the config blocks that the stage names.
+A positional parameter's type names an earlier stage's record or a service. A keyword-only
+parameter's name is a key in one of the stage's config `blocks`.
 """
 
 import inspect
@@ -19,7 +19,7 @@ from trec_rag.core.records.documents import Record
 from trec_rag.core.records.retrieval import Result
 from trec_rag.core.storage import origins
 
-# Gives the service for a Protocol.
+# Returns the service that implements a Protocol.
 ServiceLookup = Callable[[type], Service]
 
 
@@ -27,12 +27,12 @@ ServiceLookup = Callable[[type], Service]
 class Stage:
     name: str
     function: Callable[..., Result]
-    # Raise it when the function comes to give other results for the same inputs.
+    # Increase this when a code change gives different results for the same inputs.
     version: int | str
     blocks: tuple[str, ...] = ()
-    # It mostly waits, so it and the stages before it run for later topics while others compute.
+    # The stage mostly waits on I/O, so it and earlier stages may run ahead for queued topics.
     runs_ahead: bool = False
-    # The worst case for one topic, by service: searches of the corpus, and calls of a chat model.
+    # The most corpus searches and chat calls that one topic can need, by service.
     most_calls: Callable[[Config], Mapping[type, int]] = lambda _: {}
 
     @cached_property
@@ -57,7 +57,7 @@ class Stage:
         return any(Chat in kind.__mro__ for kind in self.uses)
 
     def settings(self, config: Config, services: ServiceLookup) -> dict[str, JsonValue]:
-        """What it depends on besides its records, by config key."""
+        """The config values and service identities that the result depends on, by config key."""
         values = config.model_dump(mode="json")
         settings = {f"{block}.{key}": values[block][key] for block, key in self._keys(config)}
         for kind in self.uses:

@@ -21,7 +21,7 @@ from trec_rag.runner.checkpoints import Checkpoints
 from trec_rag.runner.stage import ServiceLookup, Stage
 
 R = TypeVar("R", bound=Record)
-# What the stages have made so far, each under its type.
+# The stages' results so far, keyed by type.
 Records = dict[type, Any]
 
 _log = logging.getLogger(__name__)
@@ -34,7 +34,7 @@ class Pipeline:
     services: ServiceLookup
     # The stages that may use nothing but the cache.
     cache_only: Sequence[str] = ()
-    # Damaged checkpoints are named, and left as they are.
+    # If set, a damaged checkpoint file is reported and not rebuilt.
     offline: bool = False
 
     @cached_property
@@ -45,7 +45,7 @@ class Pipeline:
         return any(service in stage.uses for stage in self.stages)
 
     def walk(self, start: Record, step: Callable[[Stage, Records], Result | None]) -> Records:
-        """The loop over the stages. `step` gives each stage's result, or None to stop."""
+        """Call `step` for each stage in order. It returns the stage's result, or None to stop."""
         records: Records = {type(start): start}
         for stage in self.stages:
             if (result := step(stage, records)) is None:
@@ -70,6 +70,8 @@ class Pipeline:
 
 @dataclass
 class TopicRun:
+    """One topic's progress through a pipeline. This is not a run in the TREC sense."""
+
     topic: Topic
     # The record that the first stage reads.
     start: Record
@@ -78,7 +80,7 @@ class TopicRun:
     attempts: dict[str, int] = field(default_factory=dict)
     digests: dict[type[Record], str] = field(default_factory=dict)
     fingerprints: dict[str, str] = field(default_factory=dict)
-    # What each stage cost this time.
+    # By stage: what it cost in this invocation, and whether its checkpoint was reused.
     receipts: dict[str, dict[str, float]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     failure: TrecRagError | None = None
@@ -89,16 +91,16 @@ class TopicRun:
     _keys: dict[type[Record], str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        # A record that was read from a file comes with the digest of what is stored there.
+        # For a start record that was read from a file, the caller gives the stored digest.
         if type(self.start) not in self.digests:
             self.digests[type(self.start)] = sha256(self.start.model_dump_json())
 
     def restarted(self) -> "TopicRun":
-        """A new run of the same topic and attempts, which has read no checkpoint yet."""
+        """A fresh TopicRun with the same topic and attempts, which has read no checkpoint yet."""
         return TopicRun(self.topic, self.topic, self.folder, self.attempts)
 
     def compute(self, pipeline: Pipeline, on_stage: Callable[[str], None] = lambda _: None) -> None:
-        """Make each result that has no checkpoint. An error is kept as `failure`."""
+        """Compute each result that has no usable checkpoint. An error is stored in `failure`."""
         try:
             with tracing.span(f"topic {self.topic.id}", "CHAIN") as span:
                 span.text(lambda: {"input.value": self.topic.narrative})
@@ -107,7 +109,7 @@ class TopicRun:
             self.fail(error)
 
     def restore(self, pipeline: Pipeline, keep_fallbacks: bool = True) -> bool:
-        """Go as far as the checkpoints reach, and say whether that is the end.
+        """Read checkpoints up to the first missing one, and return whether every stage is done.
 
         With `keep_fallbacks`, a fallback that an outage caused counts as a result.
         """
@@ -119,7 +121,7 @@ class TopicRun:
 
     def fail(self, error: BaseException) -> None:
         if isinstance(error, TrecRagError):
-            # Its frames would keep the topic's records in memory.
+            # The traceback's frames would keep the topic's records in memory.
             traceback.clear_frames(error.__traceback__)
             self.failure = error
         else:
@@ -130,7 +132,7 @@ class TopicRun:
         return kind in self._keys
 
     def load(self, kind: type[R]) -> R:
-        """A finished result. They stay on disk, so memory does not grow with the topics."""
+        """Read a finished result. Results stay on disk, so memory does not grow with the topics."""
         with Checkpoints(self.folder, self.topic.id) as checkpoints:
             if result := checkpoints.read(self._keys[kind], kind):
                 return result
@@ -170,10 +172,10 @@ class TopicRun:
             usage.note(*used.notes)
             if used.provisional:
                 result = result.model_copy(update={"provisional": True})
-            body = result.model_dump_json().encode()
+            result_json = result.model_dump_json().encode()
             if not reused:
-                checkpoints.write(key, body, cost)
-            return self._accept(stage, result, key, sha256(body))
+                checkpoints.write(key, result_json, cost)
+            return self._accept(stage, result, key, sha256(result_json))
 
         with (
             Checkpoints(self.folder, self.topic.id, rebuild=not pipeline.offline) as checkpoints,
@@ -185,7 +187,7 @@ class TopicRun:
     def _accept(self, stage: Stage, result: Result, fingerprint: str, digest: str) -> Result:
         self.fingerprints[stage.name] = self._keys[stage.output] = fingerprint
         self.digests[stage.output] = digest
-        # A result stores its own notes, so that the user hears them again when it is reused.
+        # A result stores its own notes, so that they are shown again when it is reused.
         usage.note(*result.notes)
         if result.provisional:
             self.provisional.append(stage.name)

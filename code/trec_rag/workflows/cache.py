@@ -1,4 +1,4 @@
-"""Looking after a whole cache: its sizes, its health, and removing parts of it."""
+"""Cache maintenance: sizes, checksum verification and pruning."""
 
 import shutil
 from collections.abc import Sequence
@@ -13,9 +13,9 @@ from trec_rag.core.storage.checksums import is_intact
 from trec_rag.core.storage.files import OWN_FOLDER_MARK
 from trec_rag.core.storage.store import DamagedStore
 
-# Folders that are made again from a corpus or a checkpoint.
+# Folders that can be rebuilt from a corpus or from a model's weights.
 _DERIVED = ("indexes", "converted")
-_SET_ASIDE = "*.sqlite3.damaged-*"
+_DAMAGED_STORES = "*.sqlite3.damaged-*"
 
 
 class Health(Record):
@@ -29,7 +29,7 @@ def kinds(root: Path) -> list[str]:
 
 
 def sizes(root: Path) -> dict[str, int]:
-    """In bytes, for each store and each folder."""
+    """The size in bytes of each store and each folder."""
     parts = {kind: list(root.glob(f"{kind}.sqlite3*")) for kind in kinds(root)}
     for folder in sorted(filter(Path.is_dir, root.glob("*"))):
         parts[f"{folder.name}/"] = list(folder.rglob("*"))
@@ -43,8 +43,8 @@ def verify(root: Path) -> dict[str, Health]:
     with closing(Cache(root, offline=True)) as cache:
         for kind in kinds(root):
             try:
-                whole = [value is not None for _, value in cache.store(kind).scan()]
-                report[kind] = Health(entries=len(whole), damaged=whole.count(False))
+                intact = [value is not None for _, value in cache.store(kind).scan()]
+                report[kind] = Health(entries=len(intact), damaged=intact.count(False))
             except DamagedStore:
                 report[kind] = Health(unreadable=True)
     for name, folders in _sealed_folders(root).items():
@@ -60,7 +60,7 @@ def _sealed_folders(root: Path) -> dict[str, list[Path]]:
 
 
 def prune(root: Path, names: Sequence[str], damaged: bool) -> int:
-    """Gives the bytes freed."""
+    """Remove the named parts and, with `damaged`, what is corrupt. Return the bytes freed."""
     if not (names or damaged):
         raise InputError("Say what to remove: --kind NAME, or --damaged.")
     if not (root / OWN_FOLDER_MARK).exists():
@@ -87,7 +87,7 @@ def prune(root: Path, names: Sequence[str], damaged: bool) -> int:
 def _remove_damaged(cache: Cache) -> None:
     for store in map(cache.store, kinds(cache.root)):
         store.delete([key for key, value in store.scan() if value is None])
-    for path in cache.root.rglob(_SET_ASIDE):
+    for path in cache.root.rglob(_DAMAGED_STORES):
         path.unlink()
     for folders in _sealed_folders(cache.root).values():
         for folder in filterfalse(is_intact, folders):

@@ -26,12 +26,12 @@ from trec_rag.models.engines.proof import BuiltInModel, Engines
 from trec_rag.models.engines.runtime import openvino
 from trec_rag.models.scorer import scoring_engines, wanted_precision
 
-_KEYS = ("HF_TOKEN", "OPENROUTER_API_KEY", "PYSERINI_API_TOKEN")
+_API_KEYS = ("HF_TOKEN", "OPENROUTER_API_KEY", "PYSERINI_API_TOKEN")
 _PORTS = {"http": 80, "https": 443}
 _CONNECT_SECONDS = 5
 
 _PAIR = ("What causes the tides?", "Tides are caused by the gravity of the Moon and the Sun.")
-_BUILT_IN: list[tuple[str, hub.ModelRef, ModelTask]] = [
+_BUILT_IN_MODELS: list[tuple[str, hub.ModelRef, ModelTask]] = [
     ("embedder", hub.EMBEDDER, "embedding"),
     ("reader", hub.READER, "reading"),
     ("judges' scorer", hub.SCORER, "scoring"),
@@ -41,7 +41,7 @@ _REMEDY = "See docs/gpus.md for the right torch, or set passage.device: cpu."
 
 class Check(NamedTuple):
     name: str
-    # A note is something absent that stops nothing.
+    # A "note" reports something that is missing but not required.
     status: Literal["ok", "note", "problem"]
     detail: str
 
@@ -71,10 +71,10 @@ def model_checks(config: PassageConfig, cache: Cache) -> Iterator[Check]:
         yield _not_downloaded("scorer", config.model)
     except (TrecRagError, OSError) as error:
         yield Check("scorer", "problem", str(error))
-    for name, model, task in _BUILT_IN:
+    for name, model, task in _BUILT_IN_MODELS:
         folder = _folder_of(model)
         if model != hub.SCORER:
-            yield _presence(name, model, folder)
+            yield _download_status(name, model, folder)
         try:
             if folder:
                 yield _proof(name, BuiltInModel(model, task, cache.root).engines, cache)
@@ -96,7 +96,7 @@ def _scorer(config: PassageConfig, cache: Cache) -> Iterator[Check]:
     precision = wanted_precision(model, config)
     engines = scoring_engines(model, precision, config, cache)
     device, folder = engines.device, _folder_of(model)
-    yield _presence("scorer", model, folder)
+    yield _download_status("scorer", model, folder)
     if not folder:
         engine = "torch" if engines.uses_torch else "OpenVINO"
         yield Check("engine", "ok", f"{engine} on {device}, {precision} if it passes its proof")
@@ -119,7 +119,7 @@ def _scorer(config: PassageConfig, cache: Cache) -> Iterator[Check]:
 
 
 def _proof(name: str, engines: Engines, cache: Cache) -> Check:
-    # The proofs are kept, and only a cache that may be written to makes its folder.
+    # The proofs' results are saved in the cache's folder, which only a writable Cache creates.
     Cache(cache.root).close()
     engines.choose()
     proofs = list(engines.proofs.values())
@@ -144,7 +144,7 @@ def _folder_of(model: hub.ModelRef) -> Path | None:
     return folder if any(p.suffix in (".safetensors", ".bin") for p in folder.iterdir()) else None
 
 
-def _presence(name: str, model: hub.ModelRef, folder: Path | None) -> Check:
+def _download_status(name: str, model: hub.ModelRef, folder: Path | None) -> Check:
     if not folder:
         return _not_downloaded(name, model.name)
     state = "is a local folder" if model.is_folder else f"at {model.revision[:12]} is downloaded"
@@ -192,7 +192,7 @@ def _inputs(config: Config) -> Iterator[Check]:
 
 def _keys(config: Config) -> Iterator[Check]:
     users = {chat.key_name: block for block, chat in config.chat_models.items() if chat.key_name}
-    for key in dict.fromkeys([*_KEYS, *users]):
+    for key in dict.fromkeys([*_API_KEYS, *users]):
         if os.environ.get(key, "").strip():
             yield Check(key, "ok", "set")
         elif key in users:
@@ -223,7 +223,7 @@ def _endpoint(name: str, url: str, connect: bool) -> Check:
         host, port = parts.hostname, parts.port
     except ValueError:
         return malformed
-    # A password that holds '/', '?' or '#' ends the host early, and would be shown as one.
+    # A '/', '?' or '#' in a password ends the host early, so credentials could be shown as a host.
     if not host or parts.scheme not in _PORTS or url.count("@") > parts.netloc.count("@"):
         return malformed
     shown = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"

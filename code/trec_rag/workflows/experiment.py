@@ -1,4 +1,4 @@
-"""A command on a config: check the inputs, run the topics, publish, and score."""
+"""Running a command on a config: check the inputs, compute the topics, publish, and evaluate."""
 
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
@@ -44,7 +44,7 @@ class Options:
 
 
 def runs_on_ray(command: str, config: Config, options: Options) -> bool:
-    """What starts from this machine's handoff or cache runs here, whatever the backend."""
+    """A dry run, or work from a local handoff or cache, stays local whatever the backend."""
     from_cache = options.dry_run or options.offline_cache_only or options.cached_upstream_rescore
     starts_here = from_cache or starts_from_handoff(command, config)
     return config.execution.backend == "ray" and not starts_here
@@ -65,7 +65,7 @@ def run_here(command: str, config: Config, options: Options) -> Outcome:
 def open_experiment(
     command: str, config: Config, options: Options, offline: bool
 ) -> Iterator["Experiment"]:
-    """Checks the inputs, and does no work."""
+    """Check the inputs and open the services. Nothing is computed."""
     runs, folder = chosen_runs(config, options, starts_from_handoff(command, config))
     labelled = _labelled_topics(config)
     # A dry run computes nothing, but it may ask a chat server for its prices.
@@ -86,7 +86,7 @@ class Experiment:
     services: Services
     folder: ExperimentFolder
     runs: list[TopicRun]
-    # The topics that have labels, by kind of evaluation.
+    # By kind of evaluation ("run" or "nuggets"), the topics that have qrels or gold nuggets.
     labelled: dict[str, set[str]]
 
     @cached_property
@@ -112,8 +112,8 @@ class Experiment:
                 retried = any(id in attempts.under_way for id in outcome.topics)
                 target, files = self._publish(self.options.overwrite or retried)
                 if not outcome.unfinished:
-                    attempts.ended(outcome.topics).save(self.folder.root)
-                return self._review(outcome, target, files) if files else outcome
+                    attempts.with_finished(outcome.topics).save(self.folder.root)
+                return self._evaluate_and_report(outcome, target, files) if files else outcome
 
     def dry_run(self) -> Outcome:
         self.begin_attempts()
@@ -124,13 +124,13 @@ class Experiment:
             self._refuse_changes()
             for run in self.runs:
                 run.restore(self.pipeline, keep_fallbacks=False)
-        most = estimate(self.runs, self.pipeline.stages, self.services)
-        return summarize(self.runs, self.services).model_copy(update={"estimate": most})
+        upper_bound = estimate(self.runs, self.pipeline.stages, self.services)
+        return summarize(self.runs, self.services).model_copy(update={"estimate": upper_bound})
 
     def begin_attempts(self) -> Attempts:
-        """Give each run its attempts, with one more for the topics of --retry. Saves nothing."""
-        chatting = [stage.name for stage in self.pipeline.stages if stage.chats]
-        attempts = Attempts.read(self.folder.root).begun(self.options.retry, chatting)
+        """Set each topic's attempt counts, adding one for --retry. The caller saves them."""
+        chat_stages = [stage.name for stage in self.pipeline.stages if stage.chats]
+        attempts = Attempts.read(self.folder.root).with_started(self.options.retry, chat_stages)
         for run in self.runs:
             run.attempts = attempts.topics.get(run.topic.id, {})
         return attempts
@@ -154,7 +154,7 @@ class Experiment:
             if failures := [run.failure for run in self.runs if run.failure]:
                 span.fail("Unfinished", str(failures[0]))
         if self.pipeline.uses(Scorer) and len(failures) < len(self.runs):
-            # Offline, the precision was a guess until the cache bore it out.
+            # Offline, the pinned precision was a guess until a topic found its scores in the cache.
             services.record_pin(services.pin)
         if trace:
             usage.note(*trace.notes)
@@ -171,8 +171,10 @@ class Experiment:
         written = publications(self.pipeline, done)
         return target, publish(target.path, written, overwrite) if written else []
 
-    def _review(self, outcome: Outcome, target: ExperimentFolder, files: list[Path]) -> Outcome:
-        """Add the scores of what was published, and its report."""
+    def _evaluate_and_report(
+        self, outcome: Outcome, target: ExperimentFolder, files: list[Path]
+    ) -> Outcome:
+        """Evaluate the published files, write the report, and add both to the outcome."""
         from trec_rag.reports.experiment import refresh_report
 
         done = outcome.topics.keys() - outcome.unfinished.keys()
@@ -240,7 +242,7 @@ def _check_outside_corpus(corpus: Path, output: Path) -> None:
 
 
 def _labelled_topics(config: Config) -> dict[str, set[str]]:
-    """By kind of evaluation. Reading the labels before any work finds their faults early."""
+    """The judged topics, by kind of evaluation. Reading the labels now finds errors early."""
     labels, topics = config.evaluation, {}
     if labels.qrels:
         from trec_rag.evaluation.formats.qrels import read_qrels
@@ -252,17 +254,17 @@ def _labelled_topics(config: Config) -> dict[str, set[str]]:
     if labels.nuggets:
         from trec_rag.evaluation.formats.nuggets import read_nuggets
 
-        topics["nuggets"] = {id for id, own in read_nuggets(labels.nuggets).items() if own}
+        topics["nuggets"] = {id for id, nuggets in read_nuggets(labels.nuggets).items() if nuggets}
     return topics
 
 
 def _score_published(
     config: Config, published: Collection[Path], topics: dict[str, set[str]], offline: bool
 ) -> dict[str, Evaluation]:
-    """Each kind for which `topics` has any that are labelled. A chat judge is not called."""
+    """Evaluate the run and the answers, if they have judged topics. No chat judge is called."""
     labels = config.evaluation
     results: dict[str, Evaluation] = {}
-    # The first ordering's run lies least deep.
+    # Of files with the same name the shallowest wins: that is the first ordering's run.
     by_name = {path.name: path for path in sorted(published, key=lambda path: -len(path.parts))}
     for folder in {by_name[name].parent for name in (RUN_FILE, ANSWERS_FILE) if name in by_name}:
         drop_stale(folder)

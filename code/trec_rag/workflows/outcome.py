@@ -23,7 +23,7 @@ R = TypeVar("R", bound=Result)
 class Estimate(Record):
     searches: int
     search_seconds: float
-    # By config block. A call whose transport fails is sent again, which is not counted here.
+    # By config block. Retries after a transport error are not counted.
     chat_calls: dict[str, int]
     # None if a model's prices are unknown.
     usd: float | None
@@ -71,7 +71,7 @@ class Outcome(Record):
     report: Path | None = None
     trace: TraceReceipt | None = None
     notes: tuple[str, ...] = ()
-    # All that the experiment has spent on chat calls, in this run and earlier ones.
+    # The experiment's total spending on chat calls, in this invocation and earlier ones.
     spent_usd: float = 0.0
     evaluations: dict[str, SerializeAsAny[Evaluation]] = {}
     # Only in a dry run.
@@ -88,7 +88,7 @@ class Outcome(Record):
         return self.model_dump_json(exclude=others, indent=1)
 
     def results(self, kind: type[R]) -> dict[str, R]:
-        """Each topic's record of this kind, such as `Answer`, where it was made."""
+        """The result of this type, such as `Answer`, for each topic that has one."""
         runs = [run for run in self.runs if isinstance(run, TopicRun) and run.has(kind)]
         return {run.topic.id: run.load(kind) for run in runs}
 
@@ -118,12 +118,12 @@ def summarize(runs: Sequence[TopicRun], services: Services) -> Outcome:
 
 
 def estimate(runs: Sequence[TopicRun], stages: Sequence[Stage], services: Services) -> Estimate:
-    """The worst case of the stages that are left to do."""
-    config, most = services.config, Counter[type]()
+    """An upper bound on the searches, chat calls and cost of the remaining stages."""
+    config, max_calls = services.config, Counter[type]()
     for stage in (stage for run in runs for stage in stages if stage.name in run.to_do):
-        most.update(stage.most_calls(config))
-    searches = most[Corpus]
-    calls = {block: most[kind] for kind, block in CHAT_BLOCKS.items() if most[kind]}
+        max_calls.update(stage.most_calls(config))
+    searches = max_calls[Corpus]
+    calls = {block: max_calls[kind] for kind, block in CHAT_BLOCKS.items() if max_calls[kind]}
     prices = {block: services.chat(block).most_usd_a_call for block in calls}
     usd = sum(calls[block] * (price or 0) for block, price in prices.items())
     return Estimate(

@@ -1,4 +1,4 @@
-"""What each command publishes, and the settings that it is sealed under."""
+"""The files that each command publishes, and the settings that their manifests record."""
 
 from collections.abc import Sequence
 from operator import attrgetter
@@ -24,7 +24,7 @@ from trec_rag.runner.topic import Pipeline, TopicRun
 from trec_rag.submission.files import write_retrieval_files
 from trec_rag.workflows.stages import ANSWERING
 
-# The config keys that each manifest records beside those that its stages read.
+# The config keys that each manifest records in addition to those that its stages read.
 _OTHER_KEYS = {
     RETRIEVAL_MANIFEST: ("planning.strategy", "nuggets.strategy"),
     ANSWERS_MANIFEST: ("submission.team_id", "submission.run_desc", "generation.strategy"),
@@ -55,16 +55,16 @@ def publications(pipeline: Pipeline, runs: Sequence[TopicRun]) -> list[Publicati
             write=answers if manifest == ANSWERS_MANIFEST else retrieval,
             provisional=any(name in run.provisional for run in runs for name in stages),
         )
-        for manifest, stages in _sealed_stages(pipeline).items()
+        for manifest, stages in _stages_by_manifest(pipeline).items()
     ]
 
 
 def planned_settings(
     pipeline: Pipeline, runs: Sequence[TopicRun]
 ) -> dict[str, dict[str, JsonValue]]:
-    """For each manifest, all that its files depend on so far as it is known yet."""
+    """For each manifest, the settings that its files depend on, as far as they are known yet."""
     config, planned = pipeline.config, {}
-    for manifest, stages in _sealed_stages(pipeline).items():
+    for manifest, stages in _stages_by_manifest(pipeline).items():
         settings = {key: value for name in stages for key, value in pipeline.settings[name].items()}
         settings["topics.path"] = "sha256:" + key_of([run.topic.model_dump() for run in runs])
         settings |= {key: attrgetter(key)(config) for key in _OTHER_KEYS[manifest]}
@@ -74,8 +74,8 @@ def planned_settings(
     return planned
 
 
-def _sealed_stages(pipeline: Pipeline) -> dict[str, list[str]]:
-    """For each manifest that the pipeline publishes, the stages behind it."""
+def _stages_by_manifest(pipeline: Pipeline) -> dict[str, list[str]]:
+    """For each manifest that the pipeline publishes, the stages that produce its files."""
     names, sealed = [stage.name for stage in pipeline.stages], {}
     if "handoff" in names:
         sealed[RETRIEVAL_MANIFEST] = [name for name in names if name not in ANSWERING]

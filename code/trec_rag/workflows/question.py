@@ -1,4 +1,4 @@
-"""One question, with no experiment: nothing is kept but what the cache holds."""
+"""Answering one question outside an experiment, with the cache but with no checkpoints."""
 
 from contextlib import closing
 from html import escape
@@ -55,9 +55,9 @@ def answer_question(
     sentences = [
         each.model_copy(
             update={
-                "citations": tuple(_located(span, corpus) for span in each.citations),
-                "context": tuple(_located(span, corpus) for span in each.context),
-                "nearest": each.nearest and _located(each.nearest, corpus),
+                "citations": tuple(_with_local_path(span, corpus) for span in each.citations),
+                "context": tuple(_with_local_path(span, corpus) for span in each.context),
+                "nearest": each.nearest and _with_local_path(each.nearest, corpus),
             }
         )
         for each in answer.sentences
@@ -85,7 +85,7 @@ def find_passages(text: str, config: Config, most: int, offline: bool, progress:
         )
     passages, corpus = [], local_corpus(services.backend)
     for each in best:
-        span = _located(documents[each.document_id].span(each.start, each.end), corpus)
+        span = _with_local_path(documents[each.document_id].span(each.start, each.end), corpus)
         passages.append(
             FoundPassage(**dict(span), passage_id=each.id, logit=each.logit, score=each.score)
         )
@@ -93,7 +93,7 @@ def find_passages(text: str, config: Config, most: int, offline: bool, progress:
 
 
 def _apply(command: str, text: str, services: Services, show_progress: bool) -> Records:
-    """Each stage's record. The last one carries all the notes."""
+    """Run the command's stages and return their records. The last record gets all the notes."""
     topic = make_topic("question", text, "The question")
     progress, pipeline = Progress(show_progress), pipeline_for(command, services)
     with usage.counting() as used:
@@ -114,8 +114,8 @@ def _apply(command: str, text: str, services: Services, show_progress: bool) -> 
     return records | {last: records[last].model_copy(update={"notes": tuple(used.notes)})}
 
 
-def _located(span: Span, corpus: LocalCorpus | None) -> Span:
-    """With a path that opens from the working directory."""
+def _with_local_path(span: Span, corpus: LocalCorpus | None) -> Span:
+    """The span with a file path that can be opened from the working directory."""
     if corpus is None:
         return span
     path = Path(corpus.locate(span.place.file))

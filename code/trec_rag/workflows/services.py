@@ -50,15 +50,15 @@ _PINS_FILE = "experiment.json"
 
 class _Pins(Record):
     version: Literal[1] = 1
-    # By the hash of the settings that were resolved.
+    # Keyed by a hash of passage.model, passage.revision and passage.precision.
     scorers: dict[str, Pin]
 
 
 class Services:
-    """`folder` is the experiment's, which keeps the spending log and the scorer's pin.
+    """`folder` is the experiment's folder, which holds the spending log and the scorer's pin.
 
-    A cache, backend, budget or pin that is given stands in for the one that the config calls for.
-    With `models_from`, the local models are those that other services have loaded already.
+    A given cache, backend, budget or pin replaces the one that the config calls for.
+    With `models_from`, the local models are shared with that instance, and not loaded again.
     """
 
     def __init__(
@@ -94,7 +94,7 @@ class Services:
         self.cache.close()
 
     def with_pin(self, pin: Pin) -> "Services":
-        """New ones on the same cache and corpus, which score as a plan has settled."""
+        """New services with the same cache and corpus, and with the scorer that `pin` fixes."""
         return Services(
             self.config,
             self._offline,
@@ -122,7 +122,7 @@ class Services:
 
     @cached_property
     def scorer(self) -> CachedScorer:
-        # Outside an experiment only a pin that was given counts, as BM25 alone needs no model.
+        # Outside an experiment no pin is resolved here, since BM25 alone needs no model.
         pin = self.pin if self._folder else self._pin
         return CachedScorer(pin, self.config.passage, self.cache)
 
@@ -148,7 +148,7 @@ class Services:
                 self.chat(CHAT_BLOCKS[kind]).check()
 
     def prepare_corpus(self, progress: Progress) -> None:
-        # Opening it checks the config, offline too.
+        # Opening the backend checks the config, so it is done even offline.
         backend = self.backend
         if not self.cache.offline:
             with progress.task("Indexing"):
@@ -164,7 +164,7 @@ class Services:
         recorded = self.recorded_pin
         if recorded and not Path(recorded.model.name).is_dir():
             return recorded
-        # A folder's files may have changed since.
+        # No pin is recorded, or it names a local folder whose files may have changed since.
         pin = pin_scorer(self.config.passage, self.cache)
         return recorded if recorded and recorded.model == pin.model else pin
 
@@ -173,7 +173,7 @@ class Services:
         return self._recorded_pins().get(self._pin_key)
 
     def record_pin(self, pin: Pin) -> None:
-        """Keep it with the experiment, so that any machine resumes with the same."""
+        """Save the pin with the experiment, so that any machine resumes with the same scorer."""
         pins = self._recorded_pins()
         if self._pins_path and pins.get(self._pin_key) != pin:
             record = _Pins(scorers=pins | {self._pin_key: pin})
@@ -217,7 +217,7 @@ def _sparse_backend(config: Config, cache: Cache, least_interval: float = 0) -> 
         other = "corpus" if paths else "run"
         raise InputError(f"retrieval.index and retrieval.{other} are both set. Keep one.")
     if retrieval.index:
-        _refuse_only(config, "a hosted index (retrieval.index)")
+        _refuse_only_filter(config, "a hosted index (retrieval.index)")
         # The HTTP libraries would slow the start of every local question.
         from trec_rag.corpus.pyserini.client import HostedIndex
 
@@ -234,11 +234,11 @@ def _sparse_backend(config: Config, cache: Cache, least_interval: float = 0) -> 
                 "retrieval.run cannot be searched together with other sources. Give its "
                 "documents archive alone as retrieval.corpus."
             )
-        _refuse_only(config, "a published run (retrieval.run)")
+        _refuse_only_filter(config, "a published run (retrieval.run)")
         cache.set_origin(origin_of([retrieval.run, paths[0]]))
         return PublishedRun(retrieval.run, paths[0], cache)
     if len(paths) == 1 and lucene_commits(paths[0]):
-        _refuse_only(config, f"a Lucene index ({paths[0]})")
+        _refuse_only_filter(config, f"a Lucene index ({paths[0]})")
         cache.set_origin(origin_of(paths))
         return LuceneIndex(paths[0])
     topics = config.topics.path
@@ -246,13 +246,13 @@ def _sparse_backend(config: Config, cache: Cache, least_interval: float = 0) -> 
 
 
 def local_corpus(backend: Backend) -> LocalCorpus | None:
-    """The files and the index behind a backend, if it has any."""
+    """The local corpus that a backend searches, if there is one."""
     if isinstance(backend, DenseCorpus):
         return backend.local
     return backend if isinstance(backend, LocalCorpus) else None
 
 
-def _refuse_only(config: Config, kind: str) -> None:
+def _refuse_only_filter(config: Config, kind: str) -> None:
     if config.retrieval.only:
         raise InputError(
             f"--only (retrieval.only) cannot narrow the search of {kind}. Leave it out, or give "

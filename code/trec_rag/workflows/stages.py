@@ -1,4 +1,4 @@
-"""The stages that a config calls for, and the part of them that each command runs."""
+"""The stages that a config calls for, and which of them each command runs."""
 
 from collections.abc import Sequence
 
@@ -13,7 +13,7 @@ from trec_rag.core.records.retrieval import Result
 from trec_rag.evidence_bundle import stage as evidence
 from trec_rag.handoff import stage as handoff
 from trec_rag.passage_search import stage as search
-from trec_rag.planning import llm as written_plan
+from trec_rag.planning import llm as chat_plan
 from trec_rag.planning import stage as local_plan
 from trec_rag.rag import drafting, extractive, multi_stage, repair
 from trec_rag.runner.stage import Stage
@@ -50,14 +50,14 @@ def stages_for(command: str, config: Config) -> list[Stage]:
         return answering
     if command == "agentic" and not config.agent.model:
         raise InputError("`agentic` needs a chat model. Set agent.model.")
-    finding, selecting = _agentic(config) if config.agent.model else _fixed(config)
+    retrieval, selecting = _agentic(config) if config.agent.model else _standard(config)
     if command == "plan":
-        return finding[:1]
+        return retrieval[:1]
     if command in _LAST_STAGE:
-        return finding[: [stage.name for stage in finding].index(_LAST_STAGE[command]) + 1]
-    # One question has no run files.
+        return retrieval[: [stage.name for stage in retrieval].index(_LAST_STAGE[command]) + 1]
+    # `ask` writes no run files, so it selects no documents.
     exporting = [] if command == "ask" else [selecting, evidence.BUNDLE_STAGE]
-    stages = [*finding, *exporting, handoff.STAGE]
+    stages = [*retrieval, *exporting, handoff.STAGE]
     if command in ("run", "ask") or (command == "agentic" and agent_writes):
         stages += agent_results.ANSWERING if agent_writes else answering
     return stages
@@ -68,7 +68,7 @@ def starts_from_handoff(command: str, config: Config) -> bool:
 
 
 def made_by(command: str, config: Config) -> type[Result]:
-    """The record that a command shows for a topic."""
+    """The type of record that a command's --show prints for each topic."""
     shown: dict[str, type[Result]] = {
         "export": EvidenceBundle,
         "retrieve": EvidenceBundle,
@@ -77,25 +77,25 @@ def made_by(command: str, config: Config) -> type[Result]:
     return shown.get(command) or stages_for(command, config)[-1].output
 
 
-def _fixed(config: Config) -> tuple[list[Stage], Stage]:
+def _standard(config: Config) -> tuple[list[Stage], Stage]:
     """The stages from a topic to its claims, and the one that selects its documents."""
-    plan = written_plan.STAGE if config.planning.chats else local_plan.STAGE
-    finding = [plan, search.HITS_STAGE, search.STAGE, evidence.STAGE, _claims(config)]
-    return finding, selection.STAGE
+    plan = chat_plan.STAGE if config.planning.chats else local_plan.STAGE
+    retrieval = [plan, search.HITS_STAGE, search.STAGE, evidence.STAGE, _claims_stage(config)]
+    return retrieval, selection.STAGE
 
 
 def _agentic(config: Config) -> tuple[list[Stage], Stage]:
-    claims = _claims(config) if config.agent.canonicalize else agent_results.CLAIMS
-    finding = [agent.STAGE, agent_results.SEARCH, agent_results.EVIDENCE, claims]
+    claims = _claims_stage(config) if config.agent.canonicalize else agent_results.CLAIMS
+    retrieval = [agent.STAGE, agent_results.SEARCH, agent_results.EVIDENCE, claims]
     if config.agent.documents == "searched":
-        return finding, selection.STAGE
+        return retrieval, selection.STAGE
     if len(config.submission.orderings) > 1:
         raise InputError(
             "An agent's cited documents have one order. Name one in submission.orderings, or set "
             "agent.documents: searched."
         )
-    return finding, agent_results.SELECTION
+    return retrieval, agent_results.SELECTION
 
 
-def _claims(config: Config) -> Stage:
+def _claims_stage(config: Config) -> Stage:
     return canonicalization.CHAT_STAGE if config.nuggets.chats else canonicalization.STAGE

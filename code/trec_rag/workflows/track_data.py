@@ -18,7 +18,7 @@ class Repository(NamedTuple):
     commit: str
 
 
-# By the folder that each fills.
+# Keyed by the folder that each is copied into.
 REPOSITORIES = {
     "trec-rag-data": Repository(
         "https://github.com/TREC-RAG/trec-rag-data", "1de1b22ac7f9936be7e42c9e70d576cc9cb83770"
@@ -28,7 +28,7 @@ REPOSITORIES = {
     ),
 }
 
-# These are ours, so they differ from the repository's without anyone having changed them.
+# trec-rag supplies its own versions of these files, so a difference is not reported.
 _OWN_FILES = {"README.md", ".gitignore"}
 
 # Git sets these for its hooks, where they point at the user's own repository.
@@ -52,20 +52,20 @@ def choose(names: list[str], source: str | None) -> dict[str, Repository]:
 
 
 def fetch(repository: Repository, folder: Path) -> Fetched:
-    """Add the commit's files that the folder lacks. Each arrives whole, and replaces nothing."""
+    """Add the commit's files that the folder lacks. Each is added atomically; none is replaced."""
     if not shutil.which("git"):
         raise InputError("Fetching data needs git. Install it from https://git-scm.com.")
-    # The objects are kept, so that a repeat needs no network.
-    own = folder / ".fetched"
-    files.make_own_folder(own)
-    with FileLock(own / ".lock"):
-        files.remove_scratch_folders(own)
+    # The git objects are kept, so that fetching again needs no network.
+    git_folder = folder / ".fetched"
+    files.make_own_folder(git_folder)
+    with FileLock(git_folder / ".lock"):
+        files.remove_scratch_folders(git_folder)
         if not (folder / ".gitignore").exists():
             files.write_atomically(folder / ".gitignore", "*\n")
-        objects = own / repository.commit
+        objects = git_folder / repository.commit
         if not objects.exists():
             _download(repository, objects)
-        with files.scratch_folder(own) as scratch:
+        with files.scratch_folder(git_folder) as scratch:
             _check_out(objects, repository.commit, scratch / "tree")
             return _add_missing(scratch / "tree", folder)
 
@@ -76,7 +76,7 @@ def _download(repository: Repository, objects: Path) -> None:
     with files.scratch_folder(objects.parent) as scratch:
         _git(scratch, ["init", "--bare", "--template="], failure)
         _git(scratch, ["fetch", "--quiet", "--depth=1", "--", url, commit], failure)
-        # Git names objects by their content, so a whole tree under this id is the pinned one.
+        # Git objects are content-addressed, so if fsck passes, this is the pinned commit's tree.
         _git(scratch, ["fsck", "--no-dangling", f"{commit}^{{commit}}"], failure)
         files.move_into_place(scratch, objects)
 

@@ -1,4 +1,4 @@
-"""The bundle format: `bundle.tar.zst`, and the marker that says that it is whole.
+"""The bundle format: `bundle.tar.zst`, and a marker file that says that it is complete.
 
 The archive holds `topic.json` and files of entries. An entry is a key of 32 bytes, a big-endian
 length of 8 bytes and a value, so no database from another machine is ever opened.
@@ -21,9 +21,9 @@ from trec_rag.core.storage.hashing import file_sha256
 
 ARCHIVE, MARKER = "bundle.tar.zst", "bundle-complete.json"
 CONTENTS, CHECKPOINTS, REJECTED = "topic.json", "ledger.entries", "rejected.entries"
-MARKER_BYTES = 100_000
-_TOPIC_BYTES, _CACHE_BYTES = 4_000_000_000, 500_000_000_000
-_VALUE_BYTES, _BATCH_BYTES = 500_000_000, 32_000_000
+MAX_MARKER_BYTES = 100_000
+_MAX_TOPIC_BYTES, _MAX_CACHE_BYTES = 4_000_000_000, 500_000_000_000
+_MAX_VALUE_BYTES, _BATCH_BYTES = 500_000_000, 32_000_000
 _MEMBER = re.compile(r"topic\.json|(ledger|rejected|cache/[a-z][a-z0-9_-]{0,40})\.entries")
 _ENTRY = struct.Struct(">32sQ")
 _BLOCK = tarfile.BLOCKSIZE
@@ -41,7 +41,7 @@ class FileDigest(Record):
 
 class Marker(Record):
     version: Literal[1] = 1
-    # None for a whole cache.
+    # None if the bundle is an export of a whole cache.
     topic: str | None
     archive: FileDigest
     members: dict[str, FileDigest]
@@ -52,11 +52,11 @@ def parse_marker(data: bytes, source: object) -> Marker:
         marker = Marker.model_validate_json(data)
     except ValidationError:
         raise BundleRefused(source, f"{MARKER} is damaged, or from a newer trec-rag") from None
-    if strangers := [name for name in marker.members if not _MEMBER.fullmatch(name)]:
-        raise BundleRefused(source, f"it names the path {strangers[0][:100]!r}")
-    most = _CACHE_BYTES if marker.topic is None else _TOPIC_BYTES
-    if max(marker.archive.bytes, sum(each.bytes for each in marker.members.values())) > most:
-        raise BundleRefused(source, f"it holds over {most:,} bytes")
+    if unexpected := [name for name in marker.members if not _MEMBER.fullmatch(name)]:
+        raise BundleRefused(source, f"it names the path {unexpected[0][:100]!r}")
+    max_bytes = _MAX_CACHE_BYTES if marker.topic is None else _MAX_TOPIC_BYTES
+    if max(marker.archive.bytes, sum(each.bytes for each in marker.members.values())) > max_bytes:
+        raise BundleRefused(source, f"it holds over {max_bytes:,} bytes")
     return marker
 
 
@@ -71,13 +71,13 @@ def write_entries(path: Path, entries: Iterable[tuple[str, bytes]]) -> int:
 
 
 def read_entries(path: Path, source: object) -> Iterator[dict[str, bytes]]:
-    """In batches that fit in memory."""
+    """Read the entries in batches that fit in memory."""
     batch, size, last = {}, 0, b""
     with path.open("rb") as file:
         while head := file.read(_ENTRY.size):
             key, length = _ENTRY.unpack(head.ljust(_ENTRY.size, b"\xff"))
-            # Keys rise, so none is there twice.
-            if length > _VALUE_BYTES or key <= last or len(value := file.read(length)) < length:
+            # Keys must be strictly ascending, which rules out duplicates.
+            if length > _MAX_VALUE_BYTES or key <= last or len(value := file.read(length)) < length:
                 raise BundleRefused(source, f"{path.name} is malformed")
             batch[key.hex()], size, last = value, size + length + 200, key
             if size > _BATCH_BYTES:
@@ -87,7 +87,7 @@ def read_entries(path: Path, source: object) -> Iterator[dict[str, bytes]]:
 
 
 def seal(members: Path, folder: Path, topic: str | None) -> Marker:
-    """Make a folder of members into a bundle. The same members give the same bytes."""
+    """Archive `members` into `folder`, with a marker. The same members give the same bytes."""
     paths = sorted(filter(Path.is_file, members.rglob("*")))
     named = {path.relative_to(members).as_posix(): path for path in paths}
     with (
@@ -101,8 +101,8 @@ def seal(members: Path, folder: Path, topic: str | None) -> Marker:
                 archive.addfile(header, file)
     marker = Marker(
         topic=topic,
-        archive=_measured(folder / ARCHIVE),
-        members={name: _measured(path) for name, path in named.items()},
+        archive=_digest(folder / ARCHIVE),
+        members={name: _digest(path) for name, path in named.items()},
     )
     text = marker.model_dump_json(indent=1).encode()
     (folder / MARKER).write_bytes(text)
@@ -110,40 +110,40 @@ def seal(members: Path, folder: Path, topic: str | None) -> Marker:
 
 
 def unpack(archive: Path, marker: Marker, into: Path, source: object) -> None:
-    """Only plain files that the marker lists come out, at the sizes that it gives."""
-    if _measured(archive) != marker.archive:
+    """Extract only the regular files that the marker lists, and check their sizes and hashes."""
+    if _digest(archive) != marker.archive:
         raise BundleRefused(source, f"{ARCHIVE} is cut short or altered; copy it again")
-    waiting = dict(marker.members)
-    if sum(each.bytes for each in waiting.values()) > shutil.disk_usage(archive.parent).free:
+    remaining = dict(marker.members)
+    if sum(each.bytes for each in remaining.values()) > shutil.disk_usage(archive.parent).free:
         raise BundleRefused(source, f"{archive.parent} has no room for it; set TMPDIR")
     try:
         with zstandard.open(archive, "rb") as stream:
             # tarfile's own reader would take an extended header of any size into memory.
-            while (block := _exactly(stream, _BLOCK)).strip(b"\0"):
+            while (block := _read_exactly(stream, _BLOCK)).strip(b"\0"):
                 header = tarfile.TarInfo.frombuf(block, "utf-8", "replace")
-                if header.type != tarfile.REGTYPE or header.name not in waiting:
+                if header.type != tarfile.REGTYPE or header.name not in remaining:
                     raise BundleRefused(source, f"it names the path {header.name[:100]!r}")
-                expected = waiting.pop(header.name)
+                expected = remaining.pop(header.name)
                 if header.size != expected.bytes:
                     raise BundleRefused(source, f"{header.name} is not of the size that is listed")
                 if _extract(stream, header.size, into / header.name) != expected:
                     raise BundleRefused(source, f"{header.name} does not match its hash")
     except (EOFError, tarfile.TarError, zstandard.ZstdError):
         raise BundleRefused(source, f"{ARCHIVE} is cut short or malformed") from None
-    if waiting:
-        raise BundleRefused(source, f"it lacks {next(iter(waiting))}")
+    if remaining:
+        raise BundleRefused(source, f"it lacks {next(iter(remaining))}")
 
 
 def _extract(stream: IO[bytes], size: int, path: Path) -> FileDigest:
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("wb") as file:
         for start in range(0, size, 1 << 20):
-            file.write(_exactly(stream, min(1 << 20, size - start)))
-    _exactly(stream, -size % _BLOCK)
-    return _measured(path)
+            file.write(_read_exactly(stream, min(1 << 20, size - start)))
+    _read_exactly(stream, -size % _BLOCK)
+    return _digest(path)
 
 
-def _exactly(stream: IO[bytes], size: int) -> bytes:
+def _read_exactly(stream: IO[bytes], size: int) -> bytes:
     data = b""
     while len(data) < size:
         if not (more := stream.read(size - len(data))):
@@ -152,5 +152,5 @@ def _exactly(stream: IO[bytes], size: int) -> bytes:
     return data
 
 
-def _measured(path: Path) -> FileDigest:
+def _digest(path: Path) -> FileDigest:
     return FileDigest(bytes=path.stat().st_size, sha256=file_sha256(path))

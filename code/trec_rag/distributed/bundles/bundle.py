@@ -36,10 +36,10 @@ from trec_rag.workflows.services import Services
 from trec_rag.workflows.stages import pipeline_for
 
 T = TypeVar("T")
-# For a query: what the backend searches for instead, and whether the topic matters.
+# By query: the query that the backend runs instead, and whether the results depend on the topic.
 Restated = dict[str, tuple[str, bool]]
 
-_CONTENTS_BYTES, _RESULT_BYTES = 50_000_000, 500_000_000
+_MAX_CONTENTS_BYTES, _MAX_RESULT_BYTES = 50_000_000, 500_000_000
 
 
 class Contents(Record):
@@ -53,15 +53,15 @@ class Contents(Record):
     pin: Pin | None
     attempts: dict[str, int]
     settings: dict[str, dict[str, JsonValue]]
-    # By stage, for those that are finished.
+    # The fingerprint of each finished stage.
     fingerprints: dict[str, str]
     complete: bool
-    # The stages that the packer's own cache did not bring about again, with the reason.
+    # The stages whose checkpoints a replay from the packer's cache did not reproduce, and why.
     sealed_only: dict[str, str]
     spending: tuple[Call, ...]
 
     @property
-    def from_other_code(self) -> bool:
+    def from_other_version(self) -> bool:
         return self.code != code_version()
 
     def matches(self, run: TopicRun) -> bool:
@@ -81,10 +81,10 @@ class Verified(Record):
         line = f"{self.bundle}: {self.entries:,} entries are whole"
         if self.topic is not None:
             line += f"; {len(self.replayed)} stages replayed"
-        return line + what_is_left(self.complete, self.outdated)
+        return line + remaining_work(self.complete, self.outdated)
 
 
-def what_is_left(complete: bool, outdated: Sequence[str]) -> str:
+def remaining_work(complete: bool, outdated: Sequence[str]) -> str:
     """The end of the line that describes a bundle."""
     ending = "" if complete else "; the topic is unfinished"
     if outdated:
@@ -98,19 +98,19 @@ def what_is_left(complete: bool, outdated: Sequence[str]) -> str:
 def pack(
     command: str, source: TopicRun, services: Services, store: BundleStore
 ) -> tuple[str, Contents]:
-    """Put what is done of the topic in the store. Gives the bundle's address.
+    """Put the topic's results so far in the store. Return the bundle's address and contents.
 
-    The topic is replayed offline, and the cache entries that the replay reads are those that go.
+    The topic is replayed offline, and the bundle gets the cache entries that the replay reads.
     """
     config, topic, folder, run = services.config, source.topic, source.folder, source.restarted()
     spending = services.spending()
     corpus = AbsentCorpus(services.backend.identity, {}, services.backend)
     pin = services.pin if pipeline_for(command, services).uses(Scorer) else None
-    with closing(_WatchedCache(services.cache, spending)) as cache, temporary_folder() as scratch:
+    with closing(_RecordingCache(services.cache, spending)) as cache, temporary_folder() as scratch:
         pipeline = offline_pipeline(command, config, cache, corpus, pin)
         sealed_only = _replay(run, pipeline)
         if pin and not pin.model.is_folder:
-            # With these, a new experiment finds the scores offline too.
+            # Read the entries that resolve the scorer, so a new experiment can pin it offline.
             with suppress(TrecRagError):
                 pin_scorer(config.passage, cache)
         contents = Contents(
@@ -145,9 +145,9 @@ def pack(
 
 
 def verify(bundle: UnpackedBundle) -> Verified:
-    """Its hashes were checked as it was unpacked. This replays it in an empty cache.
+    """Replay a bundle in an empty cache. Its hashes were already checked when it was unpacked.
 
-    Of a bundle of other code, only the stages that have not changed since can be replayed.
+    If another version of trec-rag made it, only the stages that are unchanged can be replayed.
     """
     entries = sum(len(batch) for kind in bundle.kinds for batch in bundle.cached(kind))
     if bundle.marker.topic is None:
@@ -161,17 +161,17 @@ def verify(bundle: UnpackedBundle) -> Verified:
             for batch in bundle.entries(REJECTED):
                 rejections.put(batch)
         corpus = AbsentCorpus(contents.corpus, contents.restated)
-        with closing(_WatchedCache(filled, Budget(None, scratch / SPENDING_FILE))) as cache:
+        with closing(_RecordingCache(filled, Budget(None, scratch / SPENDING_FILE))) as cache:
             config = load_config(contents.config)
             pipeline = offline_pipeline(contents.command, config, cache, corpus, contents.pin)
-            with sealed_run(bundle, contents, pipeline) as run:
+            with restored_from_bundle(bundle, contents, pipeline) as run:
                 try:
                     faults = _replay(run, pipeline) if run.fingerprints else {}
                 except CacheMiss:
                     raise BundleRefused(bundle.source, "it lacks documents of its run") from None
     for stage, fault in faults.items():
-        # Other code may have read other cache entries on its way to the same result.
-        if stage not in contents.sealed_only and not contents.from_other_code:
+        # Another version may have read different cache entries to reach the same result.
+        if stage not in contents.sealed_only and not contents.from_other_version:
             raise BundleRefused(bundle.source, f"the stage {stage} does not replay, as {fault}")
     return Verified(
         bundle=bundle.source,
@@ -189,7 +189,7 @@ def contents_of(bundle: UnpackedBundle) -> Contents:
         raise BundleRefused(
             bundle.source, "it holds no topic; for a cache, use `trec-rag cache import`"
         )
-    if member.bytes <= _CONTENTS_BYTES:
+    if member.bytes <= _MAX_CONTENTS_BYTES:
         with suppress(ValidationError):
             return Contents.model_validate_json((bundle.folder / CONTENTS).read_bytes())
     raise BundleRefused(bundle.source, f"{CONTENTS} is damaged, or from a newer trec-rag")
@@ -198,19 +198,19 @@ def contents_of(bundle: UnpackedBundle) -> Contents:
 def offline_pipeline(
     command: str, config: Config, cache: Cache, backend: Backend, pin: Pin | None
 ) -> Pipeline:
-    """With an offline cache, it can open no socket and no model."""
+    """A pipeline that, given an offline cache, makes no network request and loads no model."""
     services = Services(config, offline=True, cache=cache, backend=backend, pin=pin)
     return pipeline_for(command, services)
 
 
 @contextmanager
-def sealed_run(
+def restored_from_bundle(
     bundle: UnpackedBundle, contents: Contents, pipeline: Pipeline
 ) -> Iterator[TopicRun]:
-    """The bundle's results in a folder of their own, with a run as far as they take the pipeline.
+    """Restore a TopicRun from the bundle's checkpoints alone, in a temporary folder.
 
-    A bundle of this code must hold just the results that the pipeline wants. One of other code
-    may have other stages, versions and default settings, and need only be readable.
+    A bundle from this version must hold exactly the results that the pipeline expects. One from
+    another version may have other stages and defaults, and need only be readable.
     """
     with temporary_folder() as folder:
         run = TopicRun(contents.topic, contents.topic, folder, contents.attempts)
@@ -219,23 +219,26 @@ def sealed_run(
                 for batch in bundle.entries(CHECKPOINTS):
                     for key in batch.keys() & contents.fingerprints.values():
                         inflating = zlib.decompressobj()
-                        if inflating.decompress(batch[key], _RESULT_BYTES) and not inflating.eof:
+                        if (
+                            inflating.decompress(batch[key], _MAX_RESULT_BYTES)
+                            and not inflating.eof
+                        ):
                             raise BundleRefused(bundle.source, "a result is cut short or too large")
                     checkpoints.store.put(batch)
-                if contents.from_other_code:
+                if contents.from_other_version:
                     _check_readable(bundle, contents, pipeline, checkpoints)
             # A scorer that was never resolved has no results yet.
             with suppress(CacheMiss):
                 run.restore(pipeline)
         except (zlib.error, ValidationError):
             raise BundleRefused(bundle.source, "its checkpoints are malformed") from None
-        if not (contents.from_other_code or contents.matches(run)):
+        if not (contents.from_other_version or contents.matches(run)):
             raise BundleRefused(bundle.source, _difference(contents, pipeline))
         yield run
 
 
 class _AnyResult(Result, extra="ignore"):
-    """Of a stage that this code lacks."""
+    """The result of a stage that this version does not have."""
 
 
 def _check_readable(
@@ -260,28 +263,30 @@ def _difference(contents: Contents, pipeline: Pipeline) -> str:
 
 
 def _replay(run: TopicRun, pipeline: Pipeline) -> dict[str, str]:
-    """Run each stage on its checkpointed inputs. Gives why any differs from its own checkpoint.
+    """Rerun each stage on its checkpointed inputs. Return, by stage, why any result differs.
 
-    Past the last checkpoint it goes on while the cache lasts, to reach unfinished stages' entries.
+    It continues past the last checkpoint until a cache miss, to read unfinished stages' entries.
     """
     faults = {}
 
     def step(stage: Stage, records: Records) -> Result | None:
-        made, fault = None, "it comes out otherwise"
+        replayed, fault = None, "it comes out otherwise"
         with usage.counting(attempt=run.attempts.get(stage.name, 0)) as used:
             try:
-                made = stage.call(records, pipeline.config, pipeline.services)
+                replayed = stage.call(records, pipeline.config, pipeline.services)
             except Exception as error:
-                # A stage that crashed will crash again, and what it had paid for must still go.
+                # A crash recurs on replay, but the replies paid for before it must still be packed.
                 fault = str(error)
         if missed := used.counts["cache_misses"]:
-            made, fault = None, f"{missed:,.0f} of its cache entries are absent"
+            replayed, fault = None, f"{missed:,.0f} of its cache entries are absent"
         if not run.has(stage.output):
-            return None if made and made.unfinished else made
-        sealed = run.load(stage.output)
-        if not (made and _alike(made.model_dump(mode="json"), sealed.model_dump(mode="json"))):
-            faults[stage.name] = "an outage forced a fallback" if sealed.provisional else fault
-        return sealed
+            return None if replayed and replayed.unfinished else replayed
+        saved = run.load(stage.output)
+        if not (
+            replayed and _is_close(replayed.model_dump(mode="json"), saved.model_dump(mode="json"))
+        ):
+            faults[stage.name] = "an outage forced a fallback" if saved.provisional else fault
+        return saved
 
     finished = run.restore(pipeline)
     pipeline.walk(run.topic, step)
@@ -293,12 +298,12 @@ def _replay(run: TopicRun, pipeline: Pipeline) -> dict[str, str]:
     return faults
 
 
-def _alike(one: object, other: object) -> bool:
-    """Processors differ in the last digits of a sum."""
+def _is_close(one: object, other: object) -> bool:
+    """Whether two JSON values are equal, allowing for rounding that differs between processors."""
     if isinstance(one, dict) and isinstance(other, dict):
-        return one.keys() == other.keys() and all(_alike(one[key], other[key]) for key in one)
+        return one.keys() == other.keys() and all(_is_close(one[key], other[key]) for key in one)
     if isinstance(one, list) and isinstance(other, list):
-        return len(one) == len(other) and all(map(_alike, one, other))
+        return len(one) == len(other) and all(map(_is_close, one, other))
     if isinstance(one, float) and isinstance(other, float):
         return math.isclose(one, other, rel_tol=1e-3, abs_tol=1e-3)
     return one == other
@@ -334,14 +339,14 @@ class AbsentCorpus:
         raise CacheMiss(f"A replay cannot fetch '{id}'.")
 
 
-class _WatchedCache(Cache):
-    """An offline view of a cache, which notes each key that is read."""
+class _RecordingCache(Cache):
+    """An offline view of a cache, which records each key that is read."""
 
     def __init__(self, cache: Cache, spending: Budget) -> None:
-        def watched(kind: str) -> Store:
-            return _WatchedStore(cache.store(kind).path, self.read[kind])
+        def open_recording(kind: str) -> Store:
+            return _RecordingStore(cache.store(kind).path, self.read[kind])
 
-        super().__init__(cache.root, offline=True, open_store=watched)
+        super().__init__(cache.root, offline=True, open_store=open_recording)
         self._spending = spending
         self.read: dict[str, set[str]] = defaultdict(set)
         self.rejected: set[str] = set()
@@ -350,7 +355,7 @@ class _WatchedCache(Cache):
         self, kind: str, wanted: Mapping[str, T], compute: Callable[[list[T]], Sequence[bytes]]
     ) -> dict[str, bytes]:
         if kind == "replies":
-            # An unusable reply is in no cache, yet the stage took its course from it.
+            # A rejected reply is not cached, but the replay needs it to take the same path.
             for key in self.store(kind).missing(list(wanted)):
                 if rejection := self._spending.rejection(key):
                     self.rejected.add(key)
@@ -358,7 +363,7 @@ class _WatchedCache(Cache):
         return super().fetch_many(kind, wanted, compute)
 
 
-class _WatchedStore(Store):
+class _RecordingStore(Store):
     def __init__(self, path: Path, read: set[str]) -> None:
         super().__init__(path, rebuild=False)
         self._read = read

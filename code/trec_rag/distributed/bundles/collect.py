@@ -1,4 +1,4 @@
-"""Bundles into and out of an experiment: pack, merge, and collect and publish."""
+"""Packing an experiment's bundles, merging them, and publishing once all have arrived."""
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -20,7 +20,7 @@ from trec_rag.workflows.services import Services
 def pack_topics(
     command: str, config: Config, options: Options, url: str, unfinished: bool = False
 ) -> Iterator[tuple[str, Contents]]:
-    """The finished topics, or else the unfinished ones whose chat calls workers must not redo."""
+    """Pack the finished topics or, with `unfinished`, the unfinished ones that made chat calls."""
     with open_experiment(command, config, options, offline=True) as experiment:
         store, runs, pipeline = BundleStore(url), experiment.runs, experiment.pipeline
         experiment.begin_attempts()
@@ -37,16 +37,16 @@ def pack_topics(
 
 
 def merge_bundles(config: Config, urls: list[str]) -> Iterator[Merged]:
-    with _receiving(config) as (services, topics):
+    with _open_for_merging(config) as (services, topics):
         for bundle in each_bundle(urls):
             yield merge_topic(bundle, services, topics)
 
 
 def collect(command: str, config: Config, options: Options, url: str) -> tuple[Outcome, int]:
-    """Merge what has arrived, and publish if that is all. Also gives how many were refused."""
+    """Merge the bundles, and publish if none is missing. Also return how many were refused."""
     store, refusals, outdated, near = BundleStore(url), [], [], 0
     progress = Progress(options.progress)
-    with _receiving(config) as (services, topics):
+    with _open_for_merging(config) as (services, topics):
         names = store.names()
         with progress.task("Bundles", total=len(names)):
             for name in names:
@@ -73,7 +73,7 @@ def collect(command: str, config: Config, options: Options, url: str) -> tuple[O
 
 
 @contextmanager
-def _receiving(config: Config) -> Iterator[tuple[Services, set[Topic]]]:
+def _open_for_merging(config: Config) -> Iterator[tuple[Services, set[Topic]]]:
     runs, folder = chosen_runs(config, Options(), from_handoff=False)
     with closing(Services(config, offline=False, folder=folder.root)) as services, folder.locked():
         yield services, {run.topic for run in runs}

@@ -1,6 +1,6 @@
-"""Merging a bundle. All is checked before anything is written, and the checkpoints go last.
+"""Merging a bundle. Everything is checked before it is written, and the checkpoints go last.
 
-Until their one transaction the topic counts as missing, and no step minds being repeated.
+They go in one transaction. Until then the topic counts as missing, and every step is idempotent.
 """
 
 from collections import Counter
@@ -23,8 +23,8 @@ from trec_rag.distributed.bundles.bundle import (
     Contents,
     contents_of,
     offline_pipeline,
-    sealed_run,
-    what_is_left,
+    remaining_work,
+    restored_from_bundle,
 )
 from trec_rag.distributed.bundles.store import BundleStore, UnpackedBundle, each_bundle
 from trec_rag.llm.budget import REJECTIONS_FILE
@@ -33,10 +33,10 @@ from trec_rag.runner.topic import Pipeline, TopicRun
 from trec_rag.workflows.cache import kinds
 from trec_rag.workflows.services import Services
 
-# How far two devices may differ: in a scorer's logit, in one component of a unit vector, and in
-# the difference of two of the reader's logits.
+# By cache kind: the dtype, and how far two devices may differ in a scorer's logit, in a component
+# of a unit vector, and in the difference of two of the reader's logits.
 _TOLERANCES = {"scores": ("<f4", 0.6), "embeddings": ("<f2", 0.06), "extracts": ("<f4", 4.0)}
-# Prices, branch heads and precisions hold only for a moment, and each machine keeps its own.
+# This cache kind holds prices, branch heads and precisions. They vary, so each machine's own stay.
 _PER_MACHINE = "models"
 
 
@@ -46,20 +46,20 @@ class Merged(Record):
     complete: bool = True
     added: int = 0
     identical: int = 0
-    # Scores and embeddings that differ a little. The existing values stay.
+    # Model outputs that differ within the tolerance. The existing values stay.
     near: int = 0
-    # The stages left to run because other code made the bundle.
+    # The stages to run again because another version of trec-rag made the bundle.
     outdated: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         line = f"{self.bundle}: {self.added:,} entries added, {self.identical:,} already there"
         if self.near:
             line += f", {self.near:,} slightly different and kept as they were"
-        return line + what_is_left(self.complete, self.outdated)
+        return line + remaining_work(self.complete, self.outdated)
 
 
 def merge_topic(bundle: UnpackedBundle, services: Services, topics: Collection[Topic]) -> Merged:
-    """Into the experiment of `services`, whose folder the caller has locked."""
+    """Merge a bundle into the experiment of `services`, whose folder the caller has locked."""
     contents, folder = contents_of(bundle), services.config.output_dir
     topic, pin = contents.topic, contents.pin
     if topic not in topics:
@@ -67,24 +67,24 @@ def merge_topic(bundle: UnpackedBundle, services: Services, topics: Collection[T
             bundle.source, f"'{topic.id}' with that narrative is no topic of this config"
         )
     if conflict := _scorer_conflict(contents, services):
-        # The default scorer may have changed since. Its scores have keys of their own.
-        if not contents.from_other_code:
+        # The default scorer may differ between versions. Their scores have different cache keys.
+        if not contents.from_other_version:
             raise BundleRefused(bundle.source, conflict)
         pin = None
     if contents.pin:
-        # A model's folder may lie elsewhere on each machine.
+        # A model's folder may have a different path on each machine, so the local pin wins.
         pin = services.recorded_pin or pin
     # Offline, so that a scorer which is not pinned yet is not looked up.
     with closing(Cache(services.cache.root, offline=True)) as cache:
         pipeline = offline_pipeline(contents.command, services.config, cache, services.backend, pin)
-        with sealed_run(bundle, contents, pipeline) as sealed:
+        with restored_from_bundle(bundle, contents, pipeline) as bundled:
             counts = _check_entries(bundle, services.cache)
-            here = TopicRun(topic, topic, folder, contents.attempts)
+            local = TopicRun(topic, topic, folder, contents.attempts)
             with suppress(CacheMiss):
                 # The experiment's own checkpoints are rebuilt if they are damaged.
-                here.restore(replace(pipeline, offline=services.cache.offline))
-            may_differ = counts["near"] > 0 or contents.from_other_code
-            results = _new_results(bundle, contents, sealed, here, pipeline, may_differ)
+                local.restore(replace(pipeline, offline=services.cache.offline))
+            may_differ = counts["near"] > 0 or contents.from_other_version
+            results = _new_results(bundle, contents, bundled, local, pipeline, may_differ)
     rejected = list(bundle.entries(REJECTED))
 
     _add_entries(bundle, services.cache)
@@ -94,11 +94,11 @@ def merge_topic(bundle: UnpackedBundle, services: Services, topics: Collection[T
     if pin and not services.recorded_pin:
         services.record_pin(pin)
     services.spending().absorb(contents.spending)
-    Attempts.read(folder).raised_to(topic.id, contents.attempts).save(folder)
+    Attempts.read(folder).merged_with(topic.id, contents.attempts).save(folder)
     with Checkpoints(folder, topic.id, rebuild=True) as checkpoints:
         checkpoints.store.put(results)
     # The experiment may have run the changed stages already.
-    outdated = [] if contents.matches(sealed) else min(sealed.to_do, here.to_do, key=len)
+    outdated = [] if contents.matches(bundled) else min(bundled.to_do, local.to_do, key=len)
     return Merged(
         bundle=bundle.source,
         topic=topic.id,
@@ -109,7 +109,7 @@ def merge_topic(bundle: UnpackedBundle, services: Services, topics: Collection[T
 
 
 def export(root: Path, url: str) -> tuple[str, int]:
-    """Every undamaged entry, and no index or model. Gives the address and the count."""
+    """Write all undamaged entries as a bundle (no index or model). Return its address and count."""
     store = BundleStore(url)
     if not kinds(root):
         raise InputError(f"{root} holds no entries. Check TREC_RAG_CACHE_ROOT.")
@@ -117,7 +117,7 @@ def export(root: Path, url: str) -> tuple[str, int]:
     with closing(Cache(root, offline=True)) as cache, temporary_folder() as scratch:
         members = scratch / "members"
         count = sum(
-            archive.write_entries(members / "cache" / f"{kind}.entries", _whole(cache.store(kind)))
+            archive.write_entries(members / "cache" / f"{kind}.entries", _intact(cache.store(kind)))
             for kind in kinds(root)
         )
         return store.put(scratch, archive.seal(members, scratch, None)), count
@@ -138,10 +138,10 @@ def _scorer_conflict(contents: Contents, services: Services) -> str:
     if (pin.model.revision, pin.precision) != (ours.model.revision, ours.precision):
         theirs, own = (f"{p.model.revision[:19]} at {p.precision}" for p in (pin, ours))
         return f"its scorer is {theirs}, and this experiment's {own}"
-    if isinstance(asked := contents.config.get("passage"), dict):
+    if isinstance(passage := contents.config.get("passage"), dict):
         keys = ["precision"] if ours.model.is_folder else ["precision", "model", "revision"]
         for key in keys:
-            if asked.get(key) != getattr(services.config.passage, key):
+            if passage.get(key) != getattr(services.config.passage, key):
                 return f"it was made with another passage.{key}"
     return ""
 
@@ -149,19 +149,19 @@ def _scorer_conflict(contents: Contents, services: Services) -> str:
 def _new_results(
     bundle: UnpackedBundle,
     contents: Contents,
-    sealed: TopicRun,
-    here: TopicRun,
+    bundled: TopicRun,
+    local: TopicRun,
     pipeline: Pipeline,
     may_differ: bool,
 ) -> dict[str, bytes]:
-    """The bundle's checkpoints that the experiment is to take."""
-    done = not (here.to_do or here.provisional)
-    with Checkpoints(here.folder, here.topic.id) as ours:
-        # The results of stages that have changed since go in wherever their keys are free.
-        outdated = set(contents.fingerprints.values()) - set(sealed.fingerprints.values())
+    """The bundle's checkpoints that should be added to the experiment."""
+    done = not (local.to_do or local.provisional)
+    with Checkpoints(local.folder, local.topic.id) as ours:
+        # Results of stages that have since changed are added unless their keys are in use.
+        outdated = set(contents.fingerprints.values()) - set(bundled.fingerprints.values())
         taken = ours.store.missing(sorted(outdated))
-        for stage in (stage for stage in pipeline.stages if sealed.has(stage.output)):
-            key, result = sealed.fingerprints[stage.name], sealed.load(stage.output)
+        for stage in (stage for stage in pipeline.stages if bundled.has(stage.output)):
+            key, result = bundled.fingerprints[stage.name], bundled.load(stage.output)
             existing = ours.read(key, stage.output)
             if existing == result:
                 continue
@@ -170,11 +170,11 @@ def _new_results(
                     raise BundleRefused(
                         bundle.source, f"{ours.store.path} has another result for {stage.name}"
                     )
-                # Later stages rest on these very scores, so one machine's chain is kept whole.
-                if done or result.provisional or sealed.to_do:
+                # Later stages depend on this exact result, so keep all of ours or take all theirs.
+                if done or result.provisional or bundled.to_do:
                     break
             taken.add(key)
-    with Checkpoints(sealed.folder, sealed.topic.id) as theirs:
+    with Checkpoints(bundled.folder, bundled.topic.id) as theirs:
         return theirs.entries(taken)
 
 
@@ -208,9 +208,9 @@ def _add_entries(bundle: UnpackedBundle, cache: Cache) -> None:
 def _is_near(kind: str, one: bytes, other: bytes) -> bool:
     if kind not in _TOLERANCES or len(one) != len(other):
         return False
-    number, most = _TOLERANCES[kind]
-    return bool(np.allclose(np.frombuffer(one, number), np.frombuffer(other, number), 0, most))
+    dtype, tolerance = _TOLERANCES[kind]
+    return bool(np.allclose(np.frombuffer(one, dtype), np.frombuffer(other, dtype), 0, tolerance))
 
 
-def _whole(store: Store) -> Iterator[tuple[str, bytes]]:
+def _intact(store: Store) -> Iterator[tuple[str, bytes]]:
     return ((key, value) for key, value in store.scan() if value is not None)

@@ -57,7 +57,7 @@ class BundleStore:
 
     def check_writable(self) -> None:
         """Bundles hold documents' text, so they go to no public bucket."""
-        with self._reaching():
+        with self._translating_errors():
             if self.url.startswith("hf:"):
                 from huggingface_hub import HfApi
 
@@ -67,31 +67,31 @@ class BundleStore:
             self._files.makedirs(self._root, exist_ok=True)
 
     def put(self, folder: Path, marker: Marker) -> str:
-        """Under the topic and the archive's hash, so that no two bundles ask for one name."""
+        """Upload a bundle as TOPIC/HASH, so that different bundles never share a name."""
         self.check_writable()
         topic = "cache" if marker.topic is None else safe_name(marker.topic)
         name = f"{topic}/{marker.archive.sha256[:16]}"
-        with self._reaching():
+        with self._translating_errors():
             self._files.makedirs(f"{self._root}/{name}", exist_ok=True)
-            finished = self._holds(f"{name}/{MARKER}", folder / MARKER)
+            finished = self._has_same_content(f"{name}/{MARKER}", folder / MARKER)
             for file in (ARCHIVE, MARKER):
                 self._create(f"{name}/{file}", folder / file, finished)
         return self.address(name)
 
     def _create(self, name: str, local: Path, finished: bool) -> None:
-        if self._holds(name, local):
+        if self._has_same_content(name, local):
             return
         if finished:
             raise InputError(f"{self.address(name)} has been altered. Move its folder away.")
-        # With no whole marker, this is what an interrupted upload of the same bytes left.
+        # The marker is incomplete, so any file here was left by an interrupted upload.
         if self._files.exists(path := f"{self._root}/{name}"):
             self._files.rm_file(path)
         with local.open("rb") as file, self._files.open(path, "wb") as remote:
             shutil.copyfileobj(file, remote, 1 << 22)
-        if not self._holds(name, local):
+        if not self._has_same_content(name, local):
             raise Unavailable(f"{self.address(name)} reads back otherwise. Run this again.")
 
-    def _holds(self, name: str, local: Path) -> bool:
+    def _has_same_content(self, name: str, local: Path) -> bool:
         self._files.invalidate_cache()
         if not self._files.exists(f"{self._root}/{name}"):
             return False
@@ -99,8 +99,8 @@ class BundleStore:
             return hashlib.file_digest(remote, "sha256").hexdigest() == file_sha256(local)
 
     def names(self, topic: str | None = None) -> list[str]:
-        """The bundles that have their marker."""
-        with self._reaching():
+        """The names of the complete bundles, which are those with a marker file."""
+        with self._translating_errors():
             self._files.invalidate_cache()
             folder = f"{self._root}/{safe_name(topic)}" if topic else self._root
             paths = self._files.find(folder) if self._files.exists(folder) else []
@@ -115,8 +115,8 @@ class BundleStore:
         source, remote = self.address(name), f"{self._root}/{name}".rstrip("/")
         with temporary_folder() as scratch:
             local, members, text = scratch / ARCHIVE, scratch / "members", io.BytesIO()
-            with self._reaching():
-                self._download(f"{remote}/{MARKER}", text, archive.MARKER_BYTES, source)
+            with self._translating_errors():
+                self._download(f"{remote}/{MARKER}", text, archive.MAX_MARKER_BYTES, source)
                 marker = archive.parse_marker(text.getvalue(), source)
                 with local.open("wb") as file:
                     self._download(f"{remote}/{ARCHIVE}", file, marker.archive.bytes, source)
@@ -124,27 +124,27 @@ class BundleStore:
             local.unlink()
             yield UnpackedBundle(source, marker, members)
 
-    def _download(self, path: str, file: IO[bytes], most: int, source: str) -> None:
+    def _download(self, path: str, file: IO[bytes], max_bytes: int, source: str) -> None:
         name = path.rpartition("/")[2]
         if not self._files.isfile(path):
             raise BundleRefused(source, f"it has no {name}")
         with self._files.open(path, "rb") as remote:
             while data := remote.read(1 << 22):
-                if file.tell() + len(data) > most:
-                    raise BundleRefused(source, f"{name} is over {most:,} bytes")
+                if file.tell() + len(data) > max_bytes:
+                    raise BundleRefused(source, f"{name} is over {max_bytes:,} bytes")
                 file.write(data)
 
     @contextmanager
-    def _reaching(self) -> Iterator[None]:
-        """Each file system has errors of its own."""
+    def _translating_errors(self) -> Iterator[None]:
+        """Turn the errors of any fsspec file system into Unavailable."""
         try:
             yield
         except TrecRagError:
             raise
         except Exception as error:
-            said = " ".join(str(error).split())[:300]
+            reason = " ".join(str(error).split())[:300]
             raise Unavailable(
-                f"{self.url} cannot be used ({said}). Check that it exists, and its credentials."
+                f"{self.url} cannot be used ({reason}). Check that it exists, and its credentials."
             ) from error
 
 

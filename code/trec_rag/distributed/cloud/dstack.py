@@ -30,10 +30,10 @@ class Rental:
     shards: int
     # Where the bundles go.
     to: str | None
-    # For one host.
+    # The price and time limits for each host.
     usd_per_hour: float
     hours: float
-    # As dstack writes it, or 'none'.
+    # A GPU spec in dstack's syntax, or 'none'.
     gpu: str
     ray: bool = False
     secrets: tuple[str, ...] = ()
@@ -63,7 +63,7 @@ def render(command: str, config: Config, options: Options, rental: Rental) -> Re
     with scratch_folder(config.output_dir) as scratch:
         make_own_folder(staged := scratch / "dstack")
         package = payload.write_payload(staged / "payload", plan_path, code, inputs)
-        # dstack obeys the ignore files of every folder above, and this outranks them all.
+        # dstack applies the ignore files of all parent folders, and this file overrides them.
         (staged / "payload" / ".dstackignore").write_text("!*\n")
         for number in range(1, 2 if rental.ray else hosts + 1):
             task = _task(plan, rental, package, gpu, secrets, number, hosts)
@@ -100,7 +100,7 @@ def launch(rendered: Rendered, url: str) -> None:
     BundleStore(url).check_writable()
     for number, task in enumerate(rendered.tasks):
         command = [program, "apply", "--file", task.name, "--yes", "--detach", "--no-repo"]
-        # Its output is progress, and so goes to stderr.
+        # dstack prints only progress, so its output goes to stderr.
         if subprocess.run(command, cwd=task.parent, stdout=2).returncode:
             raise TrecRagError(
                 f"dstack did not launch {task}. The {number} before it run on: see `dstack ps`."

@@ -1,4 +1,4 @@
-"""The files that travel to a rented host: the code, the plan, and a small local corpus."""
+"""The files that are sent to a rented host: the code, the run plan, and a small local corpus."""
 
 import json
 import os
@@ -21,12 +21,12 @@ ROOT = Path(__file__).parents[2]
 # Source, prompts and fitted weights.
 _CODE_SUFFIXES = (".py", ".md", ".json")
 
-_CORPUS_BYTES = 100_000_000
+_MAX_BYTES = 100_000_000
 _REMEDY = "Use a hosted index, or execution.backend: ray, whose workers need no corpus."
 
 
 def write_payload(folder: Path, plan: Path, code: list[Path], inputs: dict[Path, Path]) -> Path:
-    """Gives the folder of the code, which is a project that the host installs."""
+    """Copy the files to `folder`. Return the code's folder, a project that the host installs."""
     files = {Path(plan.name): plan} | {"inputs" / name: path for name, path in inputs.items()}
     files |= {"code" / path.relative_to(ROOT.parent): path for path in code}
     for name, source in files.items():
@@ -39,7 +39,7 @@ def write_payload(folder: Path, plan: Path, code: list[Path], inputs: dict[Path,
 def code_files() -> list[Path]:
     files = _package_files()
     ignored = _ignored(files)
-    # The whole package is ignored where it is installed in a checkout's virtual environment.
+    # Git ignores the whole package if it is installed in a virtual environment inside a checkout.
     if ROOT / "__init__.py" in ignored:
         return files
     if code := sorted(str(path) for path in ignored if path.suffix in _CODE_SUFFIXES):
@@ -48,7 +48,7 @@ def code_files() -> list[Path]:
 
 
 def corpus_files(config: Config) -> dict[Path, Path]:
-    """Each file to send, by its place among the inputs. Only what would be indexed goes."""
+    """The corpus files to send, by their path in the inputs folder: only those that are indexed."""
     retrieval = config.retrieval
     if not (sources := distinct(retrieval.sources)):
         return {}
@@ -62,7 +62,7 @@ def corpus_files(config: Config) -> dict[Path, Path]:
         raise InputError(f"{indexes[0]} is a built index, which does not travel. {_REMEDY}")
     else:
         found = list_corpus(sources, [config.topics.path] if config.topics.path else [])
-        # With several sources, the files' names start with their source's already.
+        # With several sources, each file's name already starts with its source's name.
         (name, path), *others = found.sources.items()
         if len(retrieval.sources) == 1:
             name = corpus.name
@@ -72,14 +72,14 @@ def corpus_files(config: Config) -> dict[Path, Path]:
     if private := _ignored(paths) | {path for path in paths if path.name.startswith(".env")}:
         names = listing(sorted(map(str, private)))
         raise InputError(f"Git ignores {names}, and no ignored file travels. {_REMEDY}")
-    if sum(path.stat().st_size for path in paths) > _CORPUS_BYTES:
-        raise InputError(f"{listing(map(str, sources))} is over {_CORPUS_BYTES:,} bytes. {_REMEDY}")
+    if sum(path.stat().st_size for path in paths) > _MAX_BYTES:
+        raise InputError(f"{listing(map(str, sources))} is over {_MAX_BYTES:,} bytes. {_REMEDY}")
     return files
 
 
 @cache
 def code_version() -> str:
-    """The same for a checkout and for a wheel made from it."""
+    """A hash of the package's code, the same for a checkout and for a wheel built from it."""
     code = [path for path in _package_files() if path.suffix in _CODE_SUFFIXES]
     return key_of({path.relative_to(ROOT).as_posix(): file_sha256(path) for path in code})[:16]
 
@@ -93,14 +93,14 @@ def _package_files() -> list[Path]:
 
 
 def _pyproject() -> str:
-    """From the installed package's metadata, so it needs no checkout."""
+    """A pyproject.toml made from the installed package's metadata, so no checkout is needed."""
     installed = distribution("trec-rag")
     requirements = installed.requires or []
     extras = {
         extra: [each for each in requirements if re.search(rf"extra == .{extra}\b", each)]
         for extra in installed.metadata.get_all("Provides-Extra", [])
     }
-    # JSON's strings and lists are TOML's too.
+    # JSON strings and lists are also valid TOML.
     lines = [
         'build-system = {requires = ["hatchling"], build-backend = "hatchling.build"}',
         "tool.hatch.build.ignore-vcs = true",
@@ -115,7 +115,7 @@ def _pyproject() -> str:
 
 
 def _ignored(paths: Sequence[Path]) -> set[Path]:
-    """By the repository that holds each file, or the file that it links to."""
+    """The paths that git ignores. A link also counts if its target is ignored."""
     by_repository: dict[Path, dict[bytes, Path]] = {}
     for path in paths:
         for real in {path.parent.resolve() / path.name, path.resolve()}:
@@ -128,7 +128,7 @@ def _ignored(paths: Sequence[Path]) -> set[Path]:
         command = ["git", "-C", str(root), "check-ignore", "-z", "--stdin"]
         done = subprocess.run(command, input=b"\0".join(names), capture_output=True)
         if done.returncode > 1:
-            said = done.stderr.decode(errors="replace").strip()
-            raise InputError(f"Git cannot say what is ignored in {root}: {said}")
+            reason = done.stderr.decode(errors="replace").strip()
+            raise InputError(f"Git cannot say what is ignored in {root}: {reason}")
         ignored |= {names[name] for name in done.stdout.split(b"\0") if name}
     return ignored

@@ -70,7 +70,7 @@ def connected(execution: ExecutionConfig) -> Iterator[None]:
 
 @dataclass(frozen=True)
 class RayExecutor:
-    """Ray places the tasks. Retries are made here, since the gate must hear of each loss."""
+    """Ray schedules the tasks. Retries are made here, as the gate must be told of lost workers."""
 
     plan: RunPlan
     services: Services
@@ -82,7 +82,7 @@ class RayExecutor:
         task = ray.remote(max_calls=0, max_retries=0, **resources)(run_topic)
         index_variables = dict.fromkeys(_INDEX_VARIABLES, "") | _variables(_INDEX_VARIABLES)
         gate = open_gate(services, index_variables)
-        keys = _variables(chat.key_name or "" for chat in services.config.chat_models.values())
+        api_keys = _variables(chat.key_name or "" for chat in services.config.chat_models.values())
         waiting, tries = deque(runs), Counter[str]()
         running: dict[Any, tuple[TopicRun, str]] = {}
 
@@ -97,8 +97,8 @@ class RayExecutor:
             elif supervisor.halts:
                 end(run, supervisor.halts[0])
             else:
-                name, begun = uuid.uuid4().hex, pack_files(plan.command, run, services)
-                started = task.remote(plan, run.topic, run.attempts, begun, gate, name, keys)
+                name, bundle = uuid.uuid4().hex, pack_files(plan.command, run, services)
+                started = task.remote(plan, run.topic, run.attempts, bundle, gate, name, api_keys)
                 running[started] = run, name
                 tries[run.topic.id] += 1
 
@@ -119,12 +119,12 @@ class RayExecutor:
                 else:
                     end(run, TrecRagError(f"{_TRIES} times, {lost}."))
             except TrecRagError as refusal:
-                # One refused bundle says nothing of the other topics, so it halts nothing.
+                # A refused bundle fails only its own topic, and does not halt the others.
                 end(run, refusal)
             else:
                 supervisor.halt_if_fatal(result.failure)
                 end(run, result.failure)
-                # Restoring counted each stage as reused, and the worker knows what it cost.
+                # Restoring marked every stage as reused, so take the real costs from the worker.
                 run.receipts, run.notes = result.receipts, result.notes
 
         try:
@@ -152,7 +152,7 @@ def _gpus(config: Config) -> float:
 
 
 def _resources(config: Config, plan: RunPlan) -> tuple[int, dict[str, float]]:
-    """How many topics run at once, and what each asks for: a GPU, or else a machine's cores."""
+    """How many topics run at once, and each one's resources: a GPU, or a share of a node's CPUs."""
     workers = config.execution.topic_workers
     if (gpus := _gpus(config)) and (plan.precision != "int8" or config.execution.gpus_per_worker):
         workers = workers or int(ray.cluster_resources()["GPU"] * (1 // gpus))

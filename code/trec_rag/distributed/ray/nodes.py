@@ -1,4 +1,4 @@
-"""Starting Ray's nodes so that they ask for a token, report to nobody and probe no cloud."""
+"""Starting Ray nodes with token authentication, no usage reports and no cloud metadata probes."""
 
 import os
 import secrets
@@ -20,7 +20,7 @@ _CONNECT_SECONDS = 5
 
 @contextmanager
 def starting_privately() -> Iterator[None]:
-    """Nodes that start in here stay on loopback, unless they are given another address."""
+    """Nodes started in this context listen on loopback, unless they are given another address."""
     os.environ.setdefault("RAY_AUTH_MODE", "token")
     os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
     quiet = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
@@ -34,7 +34,7 @@ def starting_privately() -> Iterator[None]:
 
 
 def run_head(host: str, port: int, command: Sequence[str]) -> int:
-    """Be a cluster's head for as long as a command runs, and give its exit code."""
+    """Run a cluster's head node for as long as a command runs. Return the command's exit code."""
     _require_token()
     try:
         with socket.create_server((host, port)) as free:
@@ -49,7 +49,7 @@ def run_head(host: str, port: int, command: Sequence[str]) -> int:
 
 
 def join_head(host: str, port: int) -> None:
-    """Wait for the head, and be one of its cluster's nodes until it ends."""
+    """Wait for the head node, then serve as a node of its cluster until the cluster stops."""
     _require_token()
     while not (own_address := _address_towards(host, port)):
         time.sleep(1)

@@ -1,7 +1,7 @@
-"""One topic on a Ray worker, and the driver's actor that its searches and costs pass through.
+"""The Ray task that computes one topic, and the gate: an actor on the driver's node.
 
-Every search and every reservation passes the gate, so one machine's rate limit and cost cap hold
-for the cluster, and workers need neither the corpus nor its token.
+Every search and every cost reservation goes through the gate, so one rate limit and one cost cap
+hold for the whole cluster, and workers need neither the corpus nor its token.
 """
 
 import os
@@ -40,7 +40,7 @@ _Rows = list[tuple[str, float, bytes]]
 # A bundle's two files, by name.
 _BundleFiles = dict[str, bytes]
 
-# Ray keeps a worker's process between tasks. These keep a plan's models loaded, and its folder.
+# Ray reuses a worker's process, so these keep a plan's models and temporary folder between tasks.
 _loaded: dict[str, Services] = {}
 _folders = ExitStack()
 
@@ -57,12 +57,12 @@ def run_topic(
     plan: RunPlan,
     topic: Topic,
     attempts: dict[str, int],
-    begun: _BundleFiles,
+    partial_bundle: _BundleFiles,
     gate: Any,
     task: str,
     keys: dict[str, str],
 ) -> _TaskResult:
-    """Go on from the bundle of what was begun. The worker keeps nothing of the topic."""
+    """Resume from `partial_bundle`, and return a new bundle. The worker keeps no topic data."""
     plan.check_code()
     os.environ.update(keys)
     models = _models(plan)
@@ -79,7 +79,7 @@ def run_topic(
     )
     run = TopicRun(topic, topic, folder, attempts)
     try:
-        merge_files(begun, topic, services)
+        merge_files(partial_bundle, topic, services)
         run.compute(pipeline_for(plan.command, services))
         bundle = pack_files(plan.command, run, services)
     finally:
@@ -89,7 +89,7 @@ def run_topic(
 
 
 def _models(plan: RunPlan) -> Services:
-    """Their cache has the machine's converted models, and its entries lie in the topic's folder."""
+    """The plan's models. They use the machine's converted files, but cache in a topic's folder."""
     if plan.sha256 not in _loaded:
         _loaded.clear()
         _folders.close()
@@ -117,14 +117,14 @@ def merge_files(files: _BundleFiles, topic: Topic, services: Services) -> None:
 
 def open_gate(services: Services, variables: dict[str, str]) -> Any:
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-    # Searches and reservations wait, so settling, which ends those waits, has a thread of its own.
+    # Searches and reservations can block. Settling unblocks reservations, so it has its own thread.
     threads = {"max_concurrency": 8, "concurrency_groups": {"reserve": 4, "settle": 1}}
     gate = ray.remote(num_cpus=0, **threads)(_Gate).options(scheduling_strategy=here)
     return gate.remote(services.config, Path.cwd(), services.cache.root, variables)
 
 
 def abandon(gate: Any, task: str) -> None:
-    _ask(gate.abandon.options(concurrency_group="settle"), task)
+    _call_gate(gate.abandon.options(concurrency_group="settle"), task)
 
 
 class _Gate:
@@ -134,7 +134,7 @@ class _Gate:
         self._services = Services(config, False, cache=Cache(cache))
         self._corpus = self._services.corpus
         self._budget = Budget(config.execution.max_cost_usd, config.output_dir / SPENDING_FILE)
-        self._open: dict[str, dict[str, float]] = defaultdict(dict)
+        self._reservations: dict[str, dict[str, float]] = defaultdict(dict)
         self._lost: set[str] = set()
         self._lock = threading.Lock()
 
@@ -143,7 +143,7 @@ class _Gate:
         return backend.restate(query, topic) if isinstance(backend, Restating) else (query, None)
 
     def search(self, query: str, depth: int, topic: Topic | None) -> tuple[_Rows, float]:
-        """Through the driver's cache, so that a lost worker's searches are not made again."""
+        """Search through the driver's cache, so that a lost worker's searches are not repeated."""
         with usage.counting() as used:
             hits = self._corpus.search(query, depth, topic)
             store, keys = self._services.cache.store("bodies"), [hit.body for hit in hits]
@@ -167,23 +167,23 @@ class _Gate:
             if task in self._lost:
                 self._budget.settle(call, 0)
             else:
-                self._open[task][call] = usd
+                self._reservations[task][call] = usd
         return call
 
     def settle(self, task: str, call: str, usd: float) -> None:
         with self._lock:
-            self._open[task].pop(call, None)
+            self._reservations[task].pop(call, None)
             self._budget.settle(call, usd)
 
     def abandon(self, task: str) -> None:
-        """A lost worker's calls may have been billed, and nobody must wait for them."""
+        """Settle a lost worker's calls in full: they may be billed, and must not block others."""
         with self._lock:
             self._lost.add(task)
-            for call, usd in self._open.pop(task, {}).items():
+            for call, usd in self._reservations.pop(task, {}).items():
                 self._budget.settle(call, usd)
 
 
-def _ask(method: Any, *arguments: object) -> Any:
+def _call_gate(method: Any, *arguments: object) -> Any:
     try:
         return ray.get(method.remote(*arguments))
     except ray.exceptions.RayTaskError as error:
@@ -202,23 +202,23 @@ class _GatedCorpus:
         return []
 
     def restate(self, query: str, topic: Topic | None) -> tuple[str, Topic | None]:
-        asked, scope = _ask(self._gate.restate, query, topic)
+        asked, scope = _call_gate(self._gate.restate, query, topic)
         return asked, scope
 
     def search(self, query: str, depth: int, topic: Topic | None) -> _Rows:
-        rows, requests = _ask(self._gate.search, query, depth, topic)
+        rows, requests = _call_gate(self._gate.search, query, depth, topic)
         usage.count("network_calls", requests)
         return list(rows)
 
     def suggestions(self, text: str) -> dict[str, str]:
-        return dict(_ask(self._gate.suggestions, text))
+        return dict(_call_gate(self._gate.suggestions, text))
 
     def body(self, id: str) -> bytes:
-        return bytes(_ask(self._gate.body, id))
+        return bytes(_call_gate(self._gate.body, id))
 
 
 class _GatedBudget(Budget):
-    """Only its rejected replies are kept on the worker."""
+    """Reserves and settles costs through the gate. Only rejected replies are stored locally."""
 
     def __init__(self, gate: Any, task: str, path: Path) -> None:
         super().__init__(None, path)
@@ -226,7 +226,7 @@ class _GatedBudget(Budget):
 
     def reserve(self, usd: float, model: str) -> str:
         reserve = self._gate.reserve.options(concurrency_group="reserve")
-        return str(_ask(reserve, self._task, usd, model, usage.current().label))
+        return str(_call_gate(reserve, self._task, usd, model, usage.current().label))
 
     def settle(self, call: str, usd: float) -> None:
-        _ask(self._gate.settle.options(concurrency_group="settle"), self._task, call, usd)
+        _call_gate(self._gate.settle.options(concurrency_group="settle"), self._task, call, usd)
