@@ -22,7 +22,7 @@ from trec_rag.core.secrets import KeyVariable
 
 _OWN_DEFAULTS = Path("config/default.yaml")
 _CHECKOUT_DEFAULTS = Path("configs/claims/default.yaml")
-# The checkout's file of this name sends claims to OpenAI, so it is read only when it is named.
+# The repository's own copy of this file sends claims to OpenAI, so it is never read by default.
 _GENERATION = Path("config/beir_generation.yaml")
 
 _QdrantUrl = Annotated[Text, AfterValidator(lambda url: service_url(url, "http://127.0.0.1:6333"))]
@@ -222,7 +222,7 @@ class ClaimsConfig(BlockConfig):
 def load_claims_config(
     file: Path | None = None, overrides: Mapping[str, Any] | None = None, beir: bool = False
 ) -> ClaimsConfig:
-    """With no file, the BEIR commands read the generation file over the default one."""
+    """Load `file`, or else the defaults, overlaid with the generation config if `beir` is set."""
     defaults = _OWN_DEFAULTS if _OWN_DEFAULTS.exists() else _CHECKOUT_DEFAULTS
     usual = [defaults, _GENERATION] if beir else [defaults]
     names = [str(file)] if file else [str(path) for path in usual if path.exists()]

@@ -1,7 +1,7 @@
-"""Searching claims by meaning, in Qdrant or in a snapshot of its vectors.
+"""Dense search of claims, in Qdrant or in a local snapshot of the same vectors.
 
 Qdrant is filled from a snapshot, so a bad row is found before any point changes. Embedded Qdrant
-loads every point before it answers, so queries read the snapshot while the two hold the same.
+loads every point before it answers, so queries use the snapshot as long as the two are identical.
 """
 
 import json
@@ -28,11 +28,11 @@ from trec_rag.corpus.local.dense import Vectors, unit_rows, write_vectors
 from trec_rag.models.embedder import CachedEmbedder, TorchEmbedder
 from trec_rag.models.hub import EMBEDDER, resolve
 
-_USUAL_REVISION = (None, EMBEDDER.revision)
-# In the folder while Qdrant is being filled, when it holds only some of the claims.
+_DEFAULT_REVISION = (None, EMBEDDER.revision)
+# This file marks the snapshot's folder while Qdrant is being filled and lacks some claims.
 UNFINISHED = ".unfinished"
 _CLAIMS = "claims.sqlite3"
-# One model gives a text nearly the same vector each time. Two models' vectors are unrelated.
+# A model re-embeds a text with a cosine near 1, while two models' vectors are unrelated.
 _SAME_MODEL_COSINE = 0.5
 
 
@@ -72,13 +72,13 @@ class DenseIndex:
         return vector
 
     def _check_model(self, claim_prefix: str) -> None:
-        """Many models have the same dimension, so unnamed vectors are put to a test."""
+        """Check the vectors' model by re-embedding a claim, as many models share a dimension."""
         provider, (model, text, vector) = self.provider, self._points.sample()
-        provider.refuse_other(model)
+        provider.refuse_other_model(model)
         if not text or vector is None:
             return
         if model and provider.is_built_in:
-            # Before the built-in embedder proved itself, it filled indexes with noise on ARM.
+            # Earlier versions of the built-in embedder filled indexes with noise on ARM processors.
             (own,) = provider.embedder.embed([claim_prefix + text])
             if len(own) == len(vector) and own @ vector < _SAME_MODEL_COSINE:
                 raise InputError(
@@ -94,32 +94,32 @@ class DenseIndex:
 
 
 def same_model(one: str, other: str) -> bool:
-    """Hubs and gateways put the maker before a name, and the makers themselves do not."""
+    """Compare model names with or without the 'organization/' prefix that hubs and gateways add."""
     return one == other or one.endswith(f"/{other}") or other.endswith(f"/{one}")
 
 
 class EmbeddingProvider:
     def __init__(self, config: ClaimsConfig, cache: Cache) -> None:
         self._dense, self._query, self._cache = config.dense, config.query_provider, cache
-        # Empty if the default model is only assumed.
+        # The model that the config names. Empty if it names none, and the default is used.
         self.named = self._query.model or self._dense.model or ""
         self.model = self.named or EMBEDDER.name
         self.kind = "openai_compatible" if self._query.api_base else "local"
-        usual = same_model(self.model, EMBEDDER.name) and self._dense.revision in _USUAL_REVISION
+        usual = same_model(self.model, EMBEDDER.name) and self._dense.revision in _DEFAULT_REVISION
         self.is_built_in = usual and not self._query.api_base
         if self._query.api_base and not self.named:
             raise InputError("query_provider.api_base needs query_provider.model. Name the model.")
-        self.refuse_other(self.identity(self._dense.model or ""))
+        self.refuse_other_model(self.identity(self._dense.model or ""))
 
     def identity(self, model: str) -> str:
-        """As an index records it: another revision or prefix gives different vectors."""
-        if model and self._dense.revision not in _USUAL_REVISION:
+        """The model's name as an index records it, with any non-default revision or prefix."""
+        if model and self._dense.revision not in _DEFAULT_REVISION:
             model += f"@{self._dense.revision}"
         if model and self._dense.prefix:
             model += f" with the prefix {json.dumps(self._dense.prefix)}"
         return model
 
-    def refuse_other(self, model: str) -> None:
+    def refuse_other_model(self, model: str) -> None:
         own = self.identity(self.model)
         if model and not same_model(model, own):
             raise InputError(
@@ -179,7 +179,7 @@ class Snapshot:
         self._ids = frozenset(self.vectors.ids)
 
     def bodies(self, ids: Sequence[str]) -> list[bytes]:
-        """Each claim, as JSON."""
+        """Return the JSON of each of these claims."""
         keys = list(map(sha256, ids))
         if len(found := self._store.get(keys)) < len(keys):
             folder = self._store.path.parents[1]
@@ -222,12 +222,12 @@ class _Collection:
 
     def search(self, vector: Floats, depth: int) -> ClaimRanking:
         name, using, limit = self._qdrant.collection, self._qdrant.vector_name or None, depth
-        # Points with no id, and second points of one claim, must not take a result's place.
+        # Widen the search until it has `depth` claims, skipping duplicates and points with no id.
         while True:
             near = self._client.query_points(name, vector.tolist(), using=using, limit=limit).points
             found: dict[str, tuple[PaperClaim, float]] = {}
             for point in near:
-                self._provider.refuse_other(model_of(point.payload or {}))
+                self._provider.refuse_other_model(model_of(point.payload or {}))
                 if claim := claim_of(point.payload or {}, *self._columns):
                     found.setdefault(claim.external_id, (claim, round(point.score, 5)))
                 else:
@@ -243,5 +243,5 @@ class _Collection:
         return sorted(found.values(), key=lambda hit: (-hit[1], hit[0].external_id))[:depth]
 
     def holds(self, id: str) -> bool:
-        """Other tools' points cannot be looked up by claim, so none is called missing."""
+        """Always true, because points written by other tools cannot be looked up by claim id."""
         return True

@@ -25,9 +25,9 @@ from trec_rag.evaluation.formats.qrels import read_qrels
 from trec_rag.evaluation.retrieval.measures import Metric, topic_scores
 
 _METRICS = ("ndcg", "mrr", "map", "recall", "precision", "hit_rate")
-# So that the analysis can say how far below the cut a relevant claim came.
-_LEAST_DEPTH = 100
-_SHOWN = ("rank", "score", "external_id", "snippet")
+# Search at least this deep, so that a failure can show how far below top_k a relevant claim was.
+_MIN_SEARCH_DEPTH = 100
+_RESULT_FIELDS = ("rank", "score", "external_id", "snippet")
 
 
 class Example(Record):
@@ -61,18 +61,19 @@ def evaluate(
         if made_from and searcher.source and made_from != searcher.source.sha256:
             usage.note(f"{source} was made from another claims file than the index was.")
         for example in examples:
-            results = searcher.search(example.query, max(top_k, _LEAST_DEPTH))["results"]
-            run[example.query_id] = [{key: each[key] for key in _SHOWN} for each in results]
+            results = searcher.search(example.query, max(top_k, _MIN_SEARCH_DEPTH))["results"]
+            run[example.query_id] = [{key: each[key] for key in _RESULT_FIELDS} for each in results]
             on_progress(f"{len(run):,} of {len(examples):,} queries")
     if model_written := manifest.get("queries_written_by") == "model":
         usage.note("The queries are model-written, and only the sampled claims count as relevant.")
     if copied := manifest.get("copied_queries"):
         usage.note(f"{len(copied):,} of them repeat their claim, which inflates the scores.")
-    head = {"version": 1, "mode": mode, "top_k": top_k, "examples": str(source), **searcher.about}
+    head = {"version": 1, "mode": mode, "top_k": top_k, "examples": str(source)}
+    head |= searcher.dense_details
     metrics = head | {"model_written_queries": model_written, "unknown_relevant_ids": unknown}
     metrics |= _scores(examples, run, top_k)
     failures = [f for each in examples if (f := _failure(each, run[each.query_id], top_k))]
-    # Results for other examples, or at another cut, are kept apart.
+    # The file names include the examples and top_k, so that other results are not overwritten.
     label = f"{source.resolve().name}-{config.split}" if beir else source.stem
     name, folder = f"{mode}-{files.safe_name(label)}-at{top_k}", config.paths.artifacts
     trec_lines = []
@@ -100,11 +101,11 @@ def read_examples(path: Path) -> list[Example]:
         if not (isinstance(ids, list) and ids and all(map(_id, ids))):
             raise InputError(f"{where}: give 'relevant_doc_ids' as a list of one id or more.")
         examples.append(_example(where, row, dict.fromkeys(map(_id, ids), 1)))
-    return _distinct(examples, path)
+    return _checked_examples(examples, path)
 
 
 def _read_beir(folder: Path, split: str) -> list[Example]:
-    """The queries that the split judges."""
+    """Read the queries that have judgments in this split."""
     qrels, queries = folder / "qrels" / f"{split}.tsv", folder / "queries.jsonl"
     if not qrels.exists():
         raise InputError(f"{qrels}: no such file. Check output_dir and split, or generate-beir.")
@@ -116,11 +117,11 @@ def _read_beir(folder: Path, split: str) -> list[Example]:
     ]
     if missing := sorted(grades.keys() - {example.query_id for example in examples}):
         raise InputError(f"{queries} lacks {listing(missing)}, which {qrels} judges. Add them.")
-    return _distinct(examples, qrels)
+    return _checked_examples(examples, qrels)
 
 
 def _rows(path: Path) -> Iterator[tuple[str, Any]]:
-    """A list, an object that holds the list, or one example a line."""
+    """Yield (location, example) from a JSON list, an object that holds a list, or JSON Lines."""
     try:
         whole = parse_json(read_text(path), path)
     except Unreadable as error:
@@ -160,7 +161,7 @@ def _example(where: str, row: dict[str, Any], grades: dict[str, int]) -> Example
     )
 
 
-def _distinct(examples: list[Example], path: Path) -> list[Example]:
+def _checked_examples(examples: list[Example], path: Path) -> list[Example]:
     if not examples:
         raise InputError(f"{path} holds no examples. Add some.")
     seen = set()
@@ -174,7 +175,7 @@ def _distinct(examples: list[Example], path: Path) -> list[Example]:
 
 
 def _manifest(folder: Path) -> Json:
-    """Other tools' folders have none, or one of their own."""
+    """Read a BEIR folder's manifest. Other tools' folders have none, or one in another format."""
     try:
         found = json.loads((folder / "manifest.json").read_bytes())
     except (FileNotFoundError, ValueError):
@@ -220,7 +221,7 @@ def _scores(examples: list[Example], run: dict[str, list[Json]], top_k: int) -> 
 
 
 def _failure(example: Example, results: list[Json], top_k: int) -> Json | None:
-    """None if a relevant claim came first, and the others within the cut."""
+    """Describe a failure. None if a relevant claim is first and all of them are in the top k."""
     ranks = {each["external_id"]: each["rank"] for each in results}
     first = min((ranks[id] for id in example.relevant if id in ranks), default=None)
     missed = [id for id in example.relevant if ranks.get(id, top_k + 1) > top_k]

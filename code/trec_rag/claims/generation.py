@@ -27,16 +27,16 @@ from trec_rag.core.storage.origins import origin_of
 from trec_rag.llm.budget import Budget
 from trec_rag.llm.client import ChatClient
 
-_GROUP = 3
+_MAX_GROUP_SIZE = 3
 _NEIGHBOURS = 10
-# Of a claim's own score. Below this, a neighbour shares no more than a stray word.
-_LEAST_SHARE = 0.15
+# A neighbour with less than this share of the top BM25 score has only a stray word in common.
+_MIN_SCORE_RATIO = 0.15
 
 _STATUS, _MANIFEST = "generation_status.json", "manifest.json"
 _CORPUS, _QUERIES = "corpus.jsonl", "queries.jsonl"
 
 _PROMPTS = Prompts(__file__)
-# The chat client's messages name the keys of a block, and here they stand alone.
+# The chat client's errors name keys as 'writer.model'. They are rewritten to this config's keys.
 _BLOCK = "writer"
 _KEYS = {"model": "openai_model", "temperature": "llm_temperature", "max_tokens": "llm_max_tokens"}
 
@@ -45,7 +45,7 @@ class _Sample(NamedTuple):
     query_id: str
     category: Literal["single_specificity", "multi_relevance"]
     claims: list[PaperClaim]
-    # Theirs, and those of any claims that say the same in the same words.
+    # The ids of `claims`, and of any other claims with the same text.
     relevant_ids: list[str]
 
     @property
@@ -53,15 +53,15 @@ class _Sample(NamedTuple):
         return [claim.claim_text for claim in self.claims]
 
     def is_copied_in(self, query: str) -> bool:
-        """A weak model repeats the claim, and any search then finds it."""
-        return any(_wording(text) in _wording(query) for text in self.texts)
+        """Whether the query repeats a claim, as a weak model's may. Any search would find it."""
+        return any(_normalized(text) in _normalized(query) for text in self.texts)
 
 
 class _Status(BaseModel):
     version: Literal[1] = 1
     status: Literal["running", "failed", "complete"] = "running"
     error: str | None = None
-    # Of all that decides the queries.
+    # A hash of everything that determines the queries.
     fingerprint: str
     total_queries: int
     queries: dict[str, str] = {}
@@ -75,7 +75,7 @@ class _Status(BaseModel):
 def generate_beir(
     config: ClaimsConfig, cache: Cache, overwrite: bool, on_progress: Callable[[str], None]
 ) -> int:
-    """Gives the number of queries."""
+    """Generate the test collection, resuming earlier work, and return the number of queries."""
     if not config.writer.base_url:
         raise InputError(
             "generate-beir sends claims to a chat model, and no endpoint is named. "
@@ -108,11 +108,11 @@ def generate_beir(
             _save_status(folder, status)
             _write_collection(folder, claims, samples, status.queries, source, config)
         except (TrecRagError, OSError) as error:
-            said = re.sub(rf"{_BLOCK}\.(\w+)", lambda m: _KEYS.get(m[1], m[1]), str(error))
-            status.status, status.error = "failed", said
+            message = re.sub(rf"{_BLOCK}\.(\w+)", lambda m: _KEYS.get(m[1], m[1]), str(error))
+            status.status, status.error = "failed", message
             _save_status(folder, status)
             raise (InputError if isinstance(error, InputError) else TrecRagError)(
-                f"{said.rstrip('.')}. {len(status.queries):,} of {len(samples):,} queries are "
+                f"{message.rstrip('.')}. {len(status.queries):,} of {len(samples):,} queries are "
                 "saved; the same command goes on from there."
             ) from None
         status.status = "complete"
@@ -123,11 +123,11 @@ def generate_beir(
 def _draw_samples(
     claims: list[PaperClaim], source: ClaimsFile, config: ClaimsConfig
 ) -> list[_Sample]:
-    """The order of the file's rows does not matter."""
-    twins: dict[str, list[PaperClaim]] = {}
+    """Sample claims by a seeded hash of their ids, so the order of the rows does not matter."""
+    by_text: dict[str, list[PaperClaim]] = {}
     for claim in sorted(claims, key=lambda claim: key_of(config.seed, claim.external_id)):
-        twins.setdefault(_wording(claim.claim_text), []).append(claim)
-    distinct, singles = [same[0] for same in twins.values()], config.single_specificity_count
+        by_text.setdefault(_normalized(claim.claim_text), []).append(claim)
+    distinct, singles = [same[0] for same in by_text.values()], config.single_specificity_count
     if len(distinct) < singles:
         raise InputError(
             f"{config.paths.claims} has {len(distinct):,} different claims, too few for "
@@ -135,26 +135,30 @@ def _draw_samples(
         )
     groups = [[claim] for claim in distinct[:singles]]
     if config.multi_relevance_count:
-        groups += _related(distinct[::-1], source, config.multi_relevance_count)
+        groups += _related_groups(distinct[::-1], source, config.multi_relevance_count)
     return [
         _Sample(
             f"q{number:04d}",
             "multi_relevance" if group[1:] else "single_specificity",
             group,
             sorted(
-                twin.external_id for claim in group for twin in twins[_wording(claim.claim_text)]
+                duplicate.external_id
+                for claim in group
+                for duplicate in by_text[_normalized(claim.claim_text)]
             ),
         )
         for number, group in enumerate(groups, 1)
     ]
 
 
-def _wording(text: str) -> str:
+def _normalized(text: str) -> str:
     return " ".join(text.casefold().split())
 
 
-def _related(claims: list[PaperClaim], source: ClaimsFile, count: int) -> list[list[PaperClaim]]:
-    """Groups with no claim in common, each a claim and its nearest by BM25."""
+def _related_groups(
+    claims: list[PaperClaim], source: ClaimsFile, count: int
+) -> list[list[PaperClaim]]:
+    """Make `count` disjoint groups, each of a claim and its nearest neighbours by BM25."""
     groups: list[list[PaperClaim]] = []
     used: set[str] = set()
     with temporary_folder() as folder:
@@ -167,12 +171,12 @@ def _related(claims: list[PaperClaim], source: ClaimsFile, count: int) -> list[l
             near = [
                 other
                 for other, score in found
-                if score >= _LEAST_SHARE * found[0][1]
+                if score >= _MIN_SCORE_RATIO * found[0][1]
                 and other.external_id not in used
                 and other.external_id != claim.external_id
             ]
             if near:
-                groups.append([claim, *near[: _GROUP - 1]])
+                groups.append([claim, *near[: _MAX_GROUP_SIZE - 1]])
                 used.update(each.external_id for each in groups[-1])
             if len(groups) == count:
                 return groups
@@ -183,7 +187,7 @@ def _related(claims: list[PaperClaim], source: ClaimsFile, count: int) -> list[l
 
 
 def _open_status(folder: Path, fingerprint: str, total: int, overwrite: bool) -> _Status:
-    """Where to go on from. Queries that were written are lost only to --overwrite."""
+    """Return the status to resume from. Existing queries are discarded only with --overwrite."""
     fresh = _Status(fingerprint=fingerprint, total_queries=total)
     try:
         old = _Status.model_validate_json((folder / _STATUS).read_bytes())
@@ -198,7 +202,7 @@ def _open_status(folder: Path, fingerprint: str, total: int, overwrite: bool) ->
             f"{folder} holds queries made from other claims or settings. "
             "Choose another output_dir, or replace them with --overwrite."
         )
-    # Old judgments would pass for those of the new queries, which have the same ids.
+    # The new queries reuse the same ids, so the old qrels would seem to apply to them.
     for path in existing:
         path.unlink()
     return fresh
@@ -209,7 +213,7 @@ def _save_status(folder: Path, status: _Status) -> None:
 
 
 def _batches(samples: list[_Sample], most_claims: int, chat: Chat) -> Iterator[list[_Sample]]:
-    """Each is of one category, and fits the model."""
+    """Split the samples into batches of one category that fit the model's context."""
     batch: list[_Sample] = []
     for sample in samples:
         if size_of(sample.texts) > chat.room:
@@ -250,13 +254,13 @@ def _write_collection(
     writer = csv.writer(qrels, delimiter="\t", lineterminator="\n")
     writer.writerows([("query-id", "corpus-id", "score"), *rows])
     written = (
-        {"_id": each.query_id, "text": queries[each.query_id], "metadata": _about(each)}
+        {"_id": each.query_id, "text": queries[each.query_id], "metadata": _query_metadata(each)}
         for each in samples
     )
     judged = {_QUERIES: _lines(written), f"qrels/{config.split}.tsv": qrels.getvalue()}
     write_atomically(folder / _CORPUS, _lines(map(_document, claims)))
     for name, text in judged.items():
-        # One that is there is of these same samples, and someone may have corrected it.
+        # An existing file is for these same samples, and someone may have corrected it by hand.
         if not (folder / name).exists():
             write_atomically(folder / name, text)
     keys = "total_queries single_specificity_count multi_relevance_count seed split openai_model"
@@ -274,7 +278,7 @@ def _write_collection(
     write_atomically(folder / _MANIFEST, json.dumps(manifest, indent=1) + "\n")
 
 
-def _about(sample: _Sample) -> dict[str, object]:
+def _query_metadata(sample: _Sample) -> dict[str, object]:
     return {"category": sample.category, "claim_ids": [c.external_id for c in sample.claims]}
 
 

@@ -34,7 +34,7 @@ class ClaimsFile(Record):
         return cls(path=path.absolute(), stat=state.stat, sha256=state.sha256, contract=contract)
 
     def check_unchanged(self) -> None:
-        """Call once the claims are read, so that they are stored under no other content's hash."""
+        """Call this after reading the claims, so they are not stored under an outdated hash."""
         if ClaimsFile.of(self.path, self.contract) != self:
             raise InputError(f"{self.path} changed while it was being read. Run this again.")
 
@@ -47,9 +47,9 @@ class ClaimIndexManifest(Record):
     source: ClaimsFile
     claims: int
     generation: str
-    # Of the vectors. Empty if they came with the claims, and no model was named.
+    # The embedding model. Empty if the vectors came with the claims, and no model was named.
     model: str = ""
-    # The state of Qdrant's embedded files when they held just what the generation holds.
+    # Embedded Qdrant's `storage_state` when it held exactly this generation's claims, or empty.
     storage: str = ""
 
 
@@ -69,11 +69,14 @@ def publish(folder: Path, manifest: ClaimIndexManifest) -> None:
 
 
 def refuse_stale(manifest: ClaimIndexManifest, config: ClaimsConfig, kind: str) -> None:
-    """An index answers for the file that is named, or else its own. That file may be gone."""
+    """Refuse an index that does not match the configured claims file, or else its source file.
+
+    An index stays usable after its own source file is deleted.
+    """
     named = "claims" in config.paths.model_fields_set
     path = config.paths.claims if named else manifest.source.path
-    own = "parquet_contract" in config.model_fields_set
-    contract = config.parquet_contract if own else manifest.source.contract
+    contract_is_set = "parquet_contract" in config.model_fields_set
+    contract = config.parquet_contract if contract_is_set else manifest.source.contract
     if path.is_file():
         known = FileState(stat=manifest.source.stat, sha256=manifest.source.sha256)
         current = ClaimsFile.of(path, contract, known).same_claims(manifest.source)
@@ -87,7 +90,7 @@ def refuse_stale(manifest: ClaimIndexManifest, config: ClaimsConfig, kind: str) 
 
 
 def index_sparse(config: ClaimsConfig) -> int:
-    """Gives the number of claims."""
+    """Build the BM25 index, and return the number of claims."""
     # pyarrow would slow the start of every query.
     from trec_rag.claims.parquet import read_claims, require_file
 

@@ -23,13 +23,13 @@ from trec_rag.corpus.local.dense import unit_rows
 from trec_rag.corpus.readers.rows import batches
 
 _COLUMNS = ("claim_id", "claim_text", "paper_id", "source_path", "source_locator")
-# Excel's limit. It spills the rest of a longer cell into new rows, where it may be a formula.
+# Excel spills the rest of a longer cell into new rows, where the text may be run as a formula.
 _CELL_CHARACTERS = 32_767
 
 
 class ClaimBatch(NamedTuple):
     claims: list[PaperClaim]
-    # Of unit length. None if the file has none.
+    # The claims' vectors, scaled to unit length. None if the file has no vectors.
     vectors: Floats | None
 
 
@@ -56,7 +56,7 @@ def read_claims(path: Path, contract: ParquetContractConfig) -> Iterator[PaperCl
 
 
 def export_csv(config: ClaimsConfig, output: Path) -> int:
-    """Gives the number of claims."""
+    """Write the claims as CSV, and return how many there are."""
     path, contract = config.paths.claims, config.parquet_contract
     if output.suffix.lower() != ".csv":
         raise InputError(f"--output {output}: name a new file that ends in .csv.")
@@ -67,7 +67,7 @@ def export_csv(config: ClaimsConfig, output: Path) -> int:
     with files.scratch_folder(output.parent) as scratch:
         # Without a byte order mark, Excel takes UTF-8 for the system's own encoding.
         with (scratch / output.name).open("w", encoding="utf-8-sig", newline="") as file:
-            # Quoted, a text stays in one cell where semicolons also part the columns.
+            # Quoting keeps a text in one cell in locales where semicolons separate columns.
             writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
             header = [*_COLUMNS, *(f"metadata.{k}" if k in _COLUMNS else k for k in others)]
             writer.writerow(map(_cell, header))
@@ -138,7 +138,7 @@ class _Reader:
     def _metadata(self, batch: Any) -> list[dict[str, Any]]:
         name = self._contract.metadata_column
         rows = (batch[name] if name else batch.select(self._others)).to_pylist()
-        # Dates, decimals, bytes and NaN, in the form that they will have in JSON.
+        # Convert dates, decimals, bytes and NaN to the form that they will have in JSON.
         rows = from_json(to_json(rows, bytes_mode="base64", inf_nan_mode="null", fallback=str))
         return [row or {} for row in rows or [None] * len(batch)]
 
@@ -153,15 +153,19 @@ class _Reader:
             )
         self._rows[id] = row
         if not text or text.isspace():
-            raise self._fault(id, "the text is empty. Fill it in, or drop the row")
+            raise self._row_error(id, "the text is empty. Fill it in, or drop the row")
         if max(len(text), len(id)) > limits.CLAIM_CHARACTERS:
-            raise self._fault(id, f"it is over {limits.CLAIM_CHARACTERS:,} characters. Split it")
+            raise self._row_error(
+                id, f"it is over {limits.CLAIM_CHARACTERS:,} characters. Split it"
+            )
         return PaperClaim.of(id, text, metadata)
 
     def _vectors(self, column: Any, claims: list[PaperClaim]) -> Floats:
         def refuse(bad: Any, problem: str) -> None:
             if bad.any():
-                raise self._fault(claims[bad.argmax()].external_id, f"{problem}. Embed it again")
+                raise self._row_error(
+                    claims[bad.argmax()].external_id, f"{problem}. Embed it again"
+                )
 
         lengths = column.value_lengths().fill_null(0).to_numpy()
         self._dimension = self._dimension or int(lengths[0])
@@ -176,14 +180,14 @@ class _Reader:
         refuse(~rows.any(axis=1), "the vector is all zeros")
         return unit_rows(rows)
 
-    def _fault(self, id: str, problem: str) -> InputError:
+    def _row_error(self, id: str, problem: str) -> InputError:
         return InputError(f"{self._path}, row {self._rows[id]} ('{id[:80]}'): {problem}.")
 
 
 def _cell(value: Any) -> Cell:
     nested = isinstance(value, list | dict)
     cell = inert(json.dumps(value, ensure_ascii=False) if nested else value)
-    # Excel counts in UTF-16.
+    # Excel measures a cell's length in UTF-16 code units.
     if isinstance(cell, str) and len(units := cell.encode("utf-16-le")) > 2 * _CELL_CHARACTERS:
         usage.note(f"Cells were cut to {_CELL_CHARACTERS:,} characters, a spreadsheet's limit.")
         return units[: 2 * _CELL_CHARACTERS - 2].decode("utf-16-le", "ignore") + "…"

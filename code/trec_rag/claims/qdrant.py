@@ -33,7 +33,7 @@ def storage_folder(config: ClaimsConfig) -> Path:
 
 
 def storage_state(config: ClaimsConfig) -> str:
-    """It changes when anyone writes to the embedded collection. Empty for a server."""
+    """A hash that changes whenever the embedded collection is written. Empty for a server."""
     folder = storage_folder(config) / "collection" / config.qdrant.collection
     if config.qdrant.url or not folder.is_dir():
         return ""
@@ -48,18 +48,18 @@ def connected(config: ClaimsConfig) -> Iterator[Any]:
 
     url = config.qdrant.url
     with warnings.catch_warnings():
-        # Its advice is about searching large embedded collections, which the snapshot does.
+        # The warning is about searching large embedded collections, but searches use the snapshot.
         warnings.filterwarnings("ignore", "Local mode is not recommended")
         client = _server(config.qdrant) if url else _embedded(storage_folder(config))
         try:
             with closing(client):
                 yield client
         except UnexpectedResponse as error:
-            said = Scrubber()(error.content.decode(errors="replace"))
-            said = f"Qdrant at {url} answered HTTP {error.status_code}: {said[:200]}."
+            message = Scrubber()(error.content.decode(errors="replace"))
+            message = f"Qdrant at {url} answered HTTP {error.status_code}: {message[:200]}."
             if error.status_code in (401, 403):
-                raise InputError(f"{said} Check qdrant.api_key_env.") from None
-            raise Unavailable(f"{said} Check the qdrant section, or try again.") from None
+                raise InputError(f"{message} Check qdrant.api_key_env.") from None
+            raise Unavailable(f"{message} Check the qdrant section, or try again.") from None
         except ApiException as error:
             cause = type(getattr(error, "source", error)).__name__
             raise Unavailable(
@@ -88,7 +88,7 @@ def point_id(claim_id: str) -> str:
 
 
 def mark_of(body: bytes, vector: Floats, model: str) -> dict[str, Any]:
-    """It is equal for equal points, so that these need not be written again."""
+    """A point's mark: its model and a content hash, so unchanged points are not rewritten."""
     return {"version": _VERSION, "model": model, "sha256": sha256(body + vector.tobytes())[:32]}
 
 
@@ -100,7 +100,7 @@ def model_of(payload: dict[str, Any]) -> str:
 
 
 def claim_of(payload: dict[str, Any], id_column: str, text_column: str) -> PaperClaim | None:
-    """None if the payload does not say which claim it is. A point's own id does not."""
+    """Read a claim from a payload, or None if it has no claim id. The point's id is not used."""
     id_names, text_names = (_ID_NAMES[0], id_column, *_ID_NAMES), (text_column, *_TEXT_NAMES)
     inner = payload.get("metadata")
     metadata = inner if isinstance(inner, dict) else {}
@@ -129,13 +129,13 @@ def _server(config: QdrantConfig) -> Any:
         warnings.filterwarnings("ignore", "Api key is used with an insecure connection")
     return QdrantClient(
         url=config.url,
-        # For a URL that names no port.
+        # This applies only if the URL has no port.
         port=443 if url.scheme == "https" else 6333,
         api_key=read_key(config.api_key_env, "qdrant.url") or None,
         timeout=config.timeout_seconds,
-        # It would run in a thread of its own, and only to print a warning.
+        # The check would start a thread, and only to print a warning.
         check_compatibility=False,
-        # A proxy has no business with this machine's own servers.
+        # Ignore proxy settings for a server on this machine.
         trust_env=not is_local,
     )
 

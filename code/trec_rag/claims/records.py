@@ -7,8 +7,8 @@ from typing import Any, Self
 from trec_rag.core.formats.tables import as_id, first_of
 from trec_rag.core.records.documents import Record
 
-# As in 'paper:3', 'paper::3' and 'paper#3'.
-_IN_PAPER = re.compile(r"(.*[^:#])[:#]+[^:#]+", re.DOTALL)
+# This extracts the paper from a claim id such as 'paper:3', 'paper::3' or 'paper#3'.
+_PAPER_IN_ID = re.compile(r"(.*[^:#])[:#]+[^:#]+", re.DOTALL)
 
 
 class PaperClaim(Record):
@@ -21,7 +21,7 @@ class PaperClaim(Record):
 
     @classmethod
     def of(cls, id: str, text: str, metadata: dict[str, Any], **known: Any) -> Self:
-        """`known` holds fields that stand beside the metadata, and come before it."""
+        """Build a claim. Source and paper fields in `known` override those in `metadata`."""
 
         def given(*names: str) -> str:
             return as_id(first_of(known, names)) or as_id(first_of(metadata, names))
@@ -37,12 +37,12 @@ class PaperClaim(Record):
         )
 
 
-# Each with its score, the best first.
+# Claims with their scores, the best first.
 ClaimRanking = list[tuple[PaperClaim, float]]
 
 
 def _paper_of(id: str, source_path: str) -> str:
-    if found := _IN_PAPER.fullmatch(id):
+    if found := _PAPER_IN_ID.fullmatch(id):
         return found[1]
-    # It reads both kinds of slash.
+    # PureWindowsPath accepts both forward slashes and backslashes.
     return PureWindowsPath(source_path).stem or id

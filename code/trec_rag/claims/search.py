@@ -1,4 +1,4 @@
-"""A query and its results, in any of the three modes."""
+"""Searching claims in sparse, dense or hybrid mode."""
 
 import json
 import re
@@ -23,8 +23,14 @@ Mode = Literal["sparse", "dense", "hybrid"]
 Json = dict[str, Any]
 
 _SNIPPET_CHARACTERS = 240
-_SUPPORT = ("support_section", "evidence_span", "context_matches")
-_GROUNDING = ("paper_id", "source_path", "source_locator", "support_section", "evidence_span")
+_SUPPORT_FIELDS = ("support_section", "evidence_span", "context_matches")
+_GROUNDING_FIELDS = (
+    "paper_id",
+    "source_path",
+    "source_locator",
+    "support_section",
+    "evidence_span",
+)
 
 
 @contextmanager
@@ -46,13 +52,13 @@ class ClaimSearcher:
         cache = stack.enter_context(closing(Cache(cache_root())))
         self._sparse = open_sparse(config, cache) if mode != "dense" else None
         self._dense = None
-        # What a dense search went through.
-        self.about: dict[str, str] = {}
+        # The collection and embedding model of a dense search. Empty in sparse mode.
+        self.dense_details: dict[str, str] = {}
         if mode != "sparse":
             from trec_rag.claims.dense import DenseIndex
 
             self._dense = DenseIndex(config, cache, stack)
-            self.about = {
+            self.dense_details = {
                 "collection": config.qdrant.collection,
                 "query_provider": self._dense.provider.kind,
                 "dense_model_name": self._dense.provider.model,
@@ -73,27 +79,29 @@ class ClaimSearcher:
             raise InputError("The query is empty. Give some words to search for.")
         if len(query) > limits.NARRATIVE_CHARACTERS:
             raise InputError(f"The query is over {limits.NARRATIVE_CHARACTERS:,} characters.")
-        how: Json = {"backend": self.mode, "top_k": top_k, **self.about}
+        settings: Json = {"backend": self.mode, "top_k": top_k, **self.dense_details}
         attributes = {
             "app.pipeline_stage": self._stage,
-            "dataset.name": self.source.path.stem if self.source else self.about["collection"],
+            "dataset.name": self.source.path.stem
+            if self.source
+            else self.dense_details["collection"],
             "user.query.length_words": len(query.split()),
             "input.value": query,
-            **{f"retrieval.{name}": value for name, value in how.items()},
+            **{f"retrieval.{name}": value for name, value in settings.items()},
         }
         with tracing.span("rag.query", "RETRIEVER", attributes) as span:
             results = self._results(query, top_k)
             if span.recorded:
                 span.set(_span_attributes(results, self._config.telemetry.max_documents))
         head = {"query": query, "top_k": top_k, "result_count": len(results)}
-        return head | self.about | {"results": results}
+        return head | self.dense_details | {"results": results}
 
     def _results(self, query: str, top_k: int) -> list[Json]:
         depth = candidates_for(top_k) if self.mode == "hybrid" else top_k
         indexes = {"sparse": self._sparse, "dense": self._dense}
         parts = {name: index.search(query, depth) for name, index in indexes.items() if index}
         found = _fused(parts, top_k) if self.mode == "hybrid" else parts[self.mode]
-        places = {
+        scores_and_ranks = {
             name: {claim.external_id: (score, rank) for rank, (claim, score) in enumerate(each, 1)}
             for name, each in parts.items()
         }
@@ -104,11 +112,13 @@ class ClaimSearcher:
                 stems = Counter(lexical.stems(claim.claim_text))
                 counts = {word: stems[stem] for stem, word in words.items() if stems[stem]}
                 result |= {"matched_terms": list(counts), "term_counts": counts}
-                result |= {k: v for k in _SUPPORT if (v := claim.metadata.get(k)) is not None}
+                result |= {
+                    k: v for k in _SUPPORT_FIELDS if (v := claim.metadata.get(k)) is not None
+                }
             else:
-                result |= self.about
+                result |= self.dense_details
             if self.mode == "hybrid":
-                for name, by_id in places.items():
+                for name, by_id in scores_and_ranks.items():
                     place = by_id.get(claim.external_id, (None, None))
                     result[f"{name}_score"], result[f"{name}_rank"] = place
             results.append(result)
@@ -129,7 +139,7 @@ def _result(rank: int, score: float, claim: PaperClaim) -> Json:
 
 
 def _searched_words(query: str) -> dict[str, str]:
-    """Each word that BM25 looks for, as it was first typed, by its stem."""
+    """Map each stem that BM25 searches for to the first query word with that stem."""
     wanted, words = set(lexical.query_terms(query)), dict[str, str]()
     for word in re.findall(r"[^\W_]+", lexical.normalized(query)):
         for stem in wanted.intersection(lexical.stems(word)):
@@ -141,7 +151,7 @@ def _span_attributes(results: Sequence[Json], most: int) -> Attributes:
     attributes: Json = {"retrieval.result_count": len(results)}
     for number, result in enumerate(results[:most]):
         known = result["metadata"] | result
-        grounding = {name: known[name] for name in _GROUNDING if known.get(name)}
+        grounding = {name: known[name] for name in _GROUNDING_FIELDS if known.get(name)}
         fields = {
             "rank": result["rank"],
             "score": result["score"],

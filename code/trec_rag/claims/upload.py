@@ -1,4 +1,4 @@
-"""Bringing a Qdrant collection in step with the claims. Other tools' points are left alone."""
+"""Synchronizing a Qdrant collection with the claims. Other tools' points are left alone."""
 
 import json
 from collections.abc import Callable, Iterator
@@ -27,9 +27,9 @@ from trec_rag.core.storage.checksums import seems_intact
 from trec_rag.core.storage.origins import origin_of
 from trec_rag.corpus.local import lifecycle
 
-_POINTS_AT_ONCE = 256
-# Embedded Qdrant sorts all its ids for each page.
-_PAGE = 20_000
+_UPSERT_BATCH_SIZE = 256
+# Pages are large, because embedded Qdrant sorts all its ids for each page.
+_SCROLL_PAGE_SIZE = 20_000
 _REMEDY = "Set qdrant.collection to a new one, or replace all of it with --recreate."
 
 
@@ -47,13 +47,13 @@ def index_qdrant(
     path, contract = config.paths.claims, config.parquet_contract
     cache.set_origin(origin_of([path]))
     provider, supplied = EmbeddingProvider(config, cache), has_vectors(path, contract)
-    # Which model embeds queries says nothing of where given vectors came from.
+    # The model that embeds queries is no evidence of which model made the supplied vectors.
     model = provider.identity((config.dense.model or "") if supplied else provider.model)
     source, folder = ClaimsFile.of(path, contract), snapshot_folder(config)
 
     def embedded() -> Iterator[tuple[list[PaperClaim], Floats]]:
         if not supplied:
-            # A bad row near the end is found before minutes or money go into embedding.
+            # Validate every row first, before time or money goes into embedding.
             for _ in read_batches(path, contract):
                 pass
         for claims, vectors in read_batches(path, contract):
@@ -69,7 +69,7 @@ def index_qdrant(
             if same and untouched and seems_intact(folder / old.generation, cache):
                 return UploadSummary(old.claims, 0, 0, supplied)
         with needs_extra("claims"):
-            import qdrant_client  # noqa: F401 - missed before the work, and not after
+            import qdrant_client  # noqa: F401 - fail before the work if it is not installed
         generation = lifecycle.new_generation()
         with lifecycle.building(folder / generation) as scratch:
             write_snapshot(scratch, embedded(), on_progress)
@@ -79,8 +79,8 @@ def index_qdrant(
                 marks = _prepare(client, config.qdrant, snapshot, recreate)
                 (folder / UNFINISHED).touch()
                 written = _upsert(client, config.qdrant, snapshot, marks, on_progress)
-                if gone := list(marks.keys() - set(map(point_id, snapshot.vectors.ids))):
-                    client.delete(name, gone)
+                if removed := list(marks.keys() - set(map(point_id, snapshot.vectors.ids))):
+                    client.delete(name, removed)
                 only_ours = client.count(name).count == count
                 storage = qdrant.storage_state(config) if only_ours else ""
         manifest = ClaimIndexManifest(
@@ -88,13 +88,13 @@ def index_qdrant(
         )
         publish(folder, manifest)
         (folder / UNFINISHED).unlink()
-    return UploadSummary(count, written, len(gone), supplied)
+    return UploadSummary(count, written, len(removed), supplied)
 
 
 def _prepare(
     client: Any, config: QdrantConfig, snapshot: Snapshot, recreate: bool
 ) -> dict[str, Any]:
-    """Make or check the collection. Gives the marks of our points in it."""
+    """Create or check the collection. Return the mark of each point of ours, by point id."""
     from qdrant_client import models
 
     name, size, model = config.collection, snapshot.dimension, snapshot.model
@@ -111,7 +111,9 @@ def _prepare(
     payloads: dict[str, Any] = {}
     offset = None
     while True:
-        page, offset = client.scroll(name, limit=_PAGE, offset=offset, with_payload=[MARK])
+        page, offset = client.scroll(
+            name, limit=_SCROLL_PAGE_SIZE, offset=offset, with_payload=[MARK]
+        )
         payloads |= {str(point.id): point.payload for point in page if point.payload}
         if offset is None:
             break
@@ -133,8 +135,8 @@ def _upsert(
     from qdrant_client.models import PointStruct
 
     written, vectors = 0, snapshot.vectors
-    for start in range(0, len(vectors.ids), _POINTS_AT_ONCE):
-        some = slice(start, start + _POINTS_AT_ONCE)
+    for start in range(0, len(vectors.ids), _UPSERT_BATCH_SIZE):
+        some = slice(start, start + _UPSERT_BATCH_SIZE)
         ids, changed = vectors.ids[some], []
         for id, body, row in zip(ids, snapshot.bodies(ids), vectors.rows[some], strict=True):
             point, mark = point_id(id), mark_of(body, row, snapshot.model)

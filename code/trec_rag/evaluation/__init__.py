@@ -1,4 +1,4 @@
-"""Scores for runs and answers. It reads what is finished, and nothing reads it."""
+"""Evaluation of finished runs and answers. No pipeline stage depends on its scores."""
 
 from importlib import import_module
 from typing import Any
@@ -20,7 +20,7 @@ _MODULES = {
 __all__ = list(_MODULES)
 
 
-# Each loads on first use, since scoring a run needs none of the judges' libraries.
+# Names are imported on first use, since scoring a run needs none of the judges' libraries.
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module '{__name__}' has no attribute '{name}'")

@@ -10,7 +10,7 @@ from trec_rag.evaluation.retrieval.runs import FinishedRun, evaluation_settings,
 from trec_rag.evaluation.statistics import Paired, corrected, paired
 from trec_rag.evaluation.topics import refuse_different_topics
 
-# Few, because each further test makes the correction harsher.
+# The list is short, because each further test makes Holm's correction stricter.
 _DEFAULT_METRICS = ("ndcg@10", "map", "set_P", "set_recall", "gain", "effort")
 _TEST_COLUMNS = ["delta", "95% interval", "p", "corrected p", "wins/ties/losses"]
 
@@ -61,7 +61,7 @@ def compare_runs(
     Args:
         baseline, others: Each is a TREC run file, or a finished experiment's folder or config.
         metrics: The metrics to test. By default, six usual ones.
-        seed: For the randomization test.
+        seed: The seed of the randomization test.
         qrels, relevance_threshold, nugget_qrels, nuggets, topics, model_made: As in `evaluate_run`.
     """
     if not others:

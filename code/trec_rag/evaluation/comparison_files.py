@@ -13,7 +13,7 @@ _Row = list[Cell]
 
 
 def write_comparison(comparison: Comparison, folder: str | Path | None = None) -> Path:
-    """Write metrics.json, topic_metrics.csv and topic_metric_deltas.csv, and give their folder.
+    """Write metrics.json, topic_metrics.csv and topic_metric_deltas.csv. Return their folder.
 
     >>> write_comparison(compare_runs("old.tsv", "new.tsv", qrels="qrels.txt"), "old-vs-new")
 
@@ -22,7 +22,7 @@ def write_comparison(comparison: Comparison, folder: str | Path | None = None) -
         folder: By default, one under outputs/comparisons that is named after the runs.
     """
     folder = Path(folder or Path("outputs/comparisons", safe_name("-vs-".join(comparison.runs))))
-    # Each file's text, and how an earlier one opens.
+    # Each file's text, and a pattern for its start, by which an earlier output is recognized.
     files = {
         "topic_metrics.csv": (_csv(_scores(comparison)), "run,topic_id,"),
         "topic_metric_deltas.csv": (_csv(_deltas(comparison)), "baseline,run,topic_id,"),

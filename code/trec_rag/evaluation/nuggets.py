@@ -33,7 +33,7 @@ def evaluate_nuggets(
     """
     file = open_answers(answers)
     with Judging(judge) as judging:
-        # The local nugget judge is not the verifier, which repairs answers.
+        # Answers are repaired by the verifier, which is a different model from this local judge.
         repaired = False if judging.is_local else judging.repaired(file)
         result, labelled = evaluate_checklists(
             _NUGGETS, file, Path(nuggets), topics, judging, repaired
@@ -46,7 +46,7 @@ def evaluate_nuggets(
 
 
 def nugget_scores(labelled: Labelled[GoldNugget]) -> Scores:
-    """As nuggetizer's, where the vital scores are 0 if no nugget is vital."""
+    """Compute nuggetizer's scores. As there, the vital scores are 0 if no nugget is vital."""
 
     def share(labels: list[str | None], partial: float) -> float:
         credit = {"support": 1.0, "partial_support": partial}
@@ -73,7 +73,7 @@ def _by_sub_narrative(labelled: Labelled[GoldNugget], result: Evaluation) -> dic
 
 
 def local_nugget_judge(cache: Cache) -> LocalJudge[Pair, str]:
-    """Its items are a fact and a text of many sentences or lines."""
+    """The judge labels (nugget, text) pairs, where the text may have many sentences or lines."""
     judge = LocalNuggetJudge(cache)
     return LocalJudge("local nugget judge", judge.identity, judge.label)
 
@@ -84,7 +84,7 @@ _NUGGETS = ChecklistKind(
     plural="nuggets",
     read=read_nuggets,
     labels=LABELS,
-    unlabelled_counts="as unsupported",
+    unlabelled_wording="as unsupported",
     local_judge=local_nugget_judge,
     metrics=("vital_strict", "all_strict", "vital", "all"),
     score=nugget_scores,

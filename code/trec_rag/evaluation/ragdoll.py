@@ -18,7 +18,7 @@ from trec_rag.evaluation.judging.judge import Judge, Judging
 from trec_rag.evaluation.judging.texts import CitedTexts, Sources, paths_of
 from trec_rag.evaluation.result import Evaluation, JudgeUsage, inputs_of
 from trec_rag.evaluation.support import (
-    WEIGHTED,
+    WEIGHTED_CREDIT,
     Citation,
     Labels,
     citations_of,
@@ -32,11 +32,11 @@ _LABELS = {grade: label for label, grade in _GRADES.items()}
 # RAGDoll's own files do not name the model.
 _UNNAMED_JUDGE = "RAGDoll"
 
-_SIDECAR_FILE = "ragdoll_answers.jsonl"
+_ANSWERS_FILE = "ragdoll_answers.jsonl"
 _ASSIGNMENTS_FILE = "support_assignments.jsonl"
-# RAGDoll gives its own judgments the same file name, but names no judge in them.
+# These patterns recognize our earlier exports. RAGDoll's own file of the same name has no judge.
 _OPENINGS = {
-    _SIDECAR_FILE: r'\{"qid": "[^\n]*", "topic_id": "[^\n]*", "run_id": "[^\n]*", "topic": ',
+    _ANSWERS_FILE: r'\{"qid": "[^\n]*", "topic_id": "[^\n]*", "run_id": "[^\n]*", "topic": ',
     _ASSIGNMENTS_FILE: r'\{"qid": "[^\n]*", "topic_id": "[^\n]*", "run_id": "[^\n]*", "judge": ',
 }
 
@@ -61,7 +61,7 @@ def export_ragdoll(
     topics: Sequence[str] = (),
     judge: Judge | None = None,
 ) -> Evaluation:
-    """Write answers and our judgments as RAGDoll reads them, and give those judgments' scores.
+    """Write answers and our support judgments in RAGDoll's formats, and return the scores.
 
     >>> export_ragdoll("answers.jsonl", "exported", corpus="corpus.jsonl")
 
@@ -78,7 +78,7 @@ def export_ragdoll(
         _refuse_absent_text(segments, texts)
         make_own_folder(folder)
         evaluation, labels = judge_citations(texts, judging)
-    files = {_SIDECAR_FILE: list(map(_sidecar_row, texts.answers, segments))}
+    files = {_ANSWERS_FILE: list(map(_answers_row, texts.answers, segments))}
     if any(labels.values()):
         files[_ASSIGNMENTS_FILE] = [
             _assignments_row(a, labels, judging.name) for a in texts.answers
@@ -94,7 +94,7 @@ def export_ragdoll(
 def import_ragdoll(
     answers: str | Path, judgments: str | Path, *, topics: Sequence[str] = ()
 ) -> Evaluation:
-    """Score how well the cited documents bear out each sentence, by RAGDoll's judgments.
+    """Score how well the cited documents support each sentence, by RAGDoll's judgments.
 
     >>> import_ragdoll("answers.jsonl", "judged.jsonl").metrics["hard_precision"]
 
@@ -147,7 +147,7 @@ def _segments(answer: SubmittedAnswer, texts: CitedTexts) -> dict[str, str]:
 
 
 def _refuse_absent_text(segments: list[dict[str, str]], texts: CitedTexts) -> None:
-    # RAGDoll would skip such citations without a word.
+    # RAGDoll would silently skip citations that have no text.
     if not any(text for each in segments for text in each.values()):
         raise InputError(
             f"{texts.file.path} cites no document of {texts.source}: nothing to export."
@@ -160,23 +160,26 @@ def _refuse_absent_text(segments: list[dict[str, str]], texts: CitedTexts) -> No
 
 
 def _run_id(answer: SubmittedAnswer) -> str:
-    # RAGDoll's commands differ in what they call a run that has no id, and then fail to join.
+    # RAGDoll's commands use different defaults for a missing run id, so their rows would not join.
     return answer.run_id or "run"
 
 
-def _names(answer: SubmittedAnswer) -> dict[str, object]:
+def _id_fields(answer: SubmittedAnswer) -> dict[str, object]:
     # Some of RAGDoll's commands read `qid`, and some `topic_id`.
     return {"qid": answer.topic_id, "topic_id": answer.topic_id, "run_id": _run_id(answer)}
 
 
-def _sidecar_row(answer: SubmittedAnswer, segments: dict[str, str]) -> dict[str, object]:
+def _answers_row(answer: SubmittedAnswer, segments: dict[str, str]) -> dict[str, object]:
     references = list(segments)
-    return _names(answer) | {
+    return _id_fields(answer) | {
         "topic": answer.narrative,
         "references": references,
         "answer": [
-            {"text": said.text, "citations": [references.index(id) for id in said.citations]}
-            for said in answer.sentences
+            {
+                "text": sentence.text,
+                "citations": [references.index(id) for id in sentence.citations],
+            }
+            for sentence in answer.sentences
         ],
         "segments": segments,
     }
@@ -187,21 +190,25 @@ def _assignments_row(answer: SubmittedAnswer, labels: Labels, judge: str) -> dic
     sentences = [
         {
             "sentenceID": number,
-            "text": said.text,
+            "text": sentence.text,
             "citations": [
                 {"citationID": n, "reference": id, "support": _GRADES[given[number][n]]}
-                for n, id in enumerate(said.citations)
+                for n, id in enumerate(sentence.citations)
             ],
         }
-        for number, said in enumerate(answer.sentences)
+        for number, sentence in enumerate(answer.sentences)
     ]
-    return _names(answer) | {"judge": judge, "sentences": sentences}
+    return _id_fields(answer) | {"judge": judge, "sentences": sentences}
 
 
 def _read_judgments(path: Path) -> Iterator[_Judgment]:
     for line, row in json_rows(path):
         try:
-            yield from _assembled(line, row) if "sentences" in row else [_single(line, row)]
+            yield from (
+                _from_assemble_row(line, row)
+                if "sentences" in row
+                else [_from_judge_row(line, row)]
+            )
         except (AttributeError, KeyError, TypeError, ValueError):
             raise InputError(
                 f"{path}, line {line}: not a row from RAGDoll's `support judge` or "
@@ -209,23 +216,25 @@ def _read_judgments(path: Path) -> Iterator[_Judgment]:
             ) from None
 
 
-def _single(line: int, row: dict[str, Any]) -> _Judgment:
-    about, label = row["metadata"], row["support_label"]
-    usable = row["status"] == "completed" and label in WEIGHTED
+def _from_judge_row(line: int, row: dict[str, Any]) -> _Judgment:
+    metadata, label = row["metadata"], row["support_label"]
+    usable = row["status"] == "completed" and label in WEIGHTED_CREDIT
     return _Judgment(
         line,
-        as_id(about["run_id"]),
+        as_id(metadata["run_id"]),
         Citation(
-            as_id(about["topic_id"]), int(about["sentence_index"]), int(about["citation_index"])
+            as_id(metadata["topic_id"]),
+            int(metadata["sentence_index"]),
+            int(metadata["citation_index"]),
         ),
         row["statement"].strip(),
-        str(about["docid"]),
+        str(metadata["docid"]),
         label if usable else None,
         failed=not usable,
     )
 
 
-def _assembled(line: int, row: dict[str, Any]) -> Iterator[_Judgment]:
+def _from_assemble_row(line: int, row: dict[str, Any]) -> Iterator[_Judgment]:
     topic_id = as_id(first_of(row, ("topic_id", "narrative_id", "qid")))
     for number, sentence in enumerate(row["sentences"]):
         for position, cited in enumerate(sentence.get("citations") or []):

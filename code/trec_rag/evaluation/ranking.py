@@ -80,13 +80,13 @@ def evaluate_run(
         topics=topics,
         model_made=model_made,
     )
-    # With these, a report can follow each nugget through the stages.
-    holders = {
+    # A report uses each nugget's supporting documents to show at which stage the nugget was lost.
+    supporters = {
         topic: {each.id: sorted(each.documents) for each in own}
         for topic, own in (settings.nuggets or {}).items()
         if topic in settings.topics
     }
-    details = {"nugget_documents": holders} if holders else {}
+    details = {"nugget_documents": supporters} if supporters else {}
     return score_run(opened, settings).model_copy(update={"details": details})
 
 

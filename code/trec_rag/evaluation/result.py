@@ -1,4 +1,4 @@
-"""What every evaluation gives, and saving it beside the experiment that it scores."""
+"""The result of an evaluation, and saving it beside the experiment that it scores."""
 
 from collections.abc import Mapping, Sequence
 from html import escape
@@ -17,7 +17,7 @@ from trec_rag.experiment.folder import ANSWERS_MANIFEST, RETRIEVAL_MANIFEST, rea
 Scores = dict[str, float | None]
 
 # For each kind that is saved: the input that it scores, and the manifest that seals that file.
-SUBJECTS = {
+SCORED_INPUTS = {
     "run": ("run", RETRIEVAL_MANIFEST),
     "coverage": ("handoff", RETRIEVAL_MANIFEST),
     "nuggets": ("answers", ANSWERS_MANIFEST),
@@ -35,7 +35,7 @@ class JudgeUsage(Record):
     """Who judged, and what became of each judgment that was needed."""
 
     judge: str
-    # A judge that also repaired the answers flatters them. None where that is not known.
+    # A judge that also repaired the answers overrates them. None if that is not known.
     judge_repaired_answers: bool | None = None
     completed: int = 0
     reused: int = 0
@@ -62,10 +62,10 @@ class JudgeUsage(Record):
 
 
 class Evaluation(Record):
-    """Mean `metrics`, and the same for each of its `topics`. It prints as a table."""
+    """The mean scores in `metrics`, and each topic's scores in `topics`. It prints as a table."""
 
     version: Literal[1] = 1
-    # The command that made it. Scores of different kinds are never blended.
+    # The command that made this result. Scores of different kinds are never combined.
     kind: str
     # False if a judgment is missing or failed.
     complete: bool = True
@@ -89,7 +89,7 @@ class Evaluation(Record):
         return f"mean of {counted(len(self.topics), 'topic')}"
 
     def rows(self) -> list[list[str]]:
-        """The table that is shown, with its head first."""
+        """The table that is shown, with its header row first."""
         rows = [
             [name, shown(value), self.unavailable.get(name, "")]
             for name, value in self.metrics.items()
@@ -125,7 +125,7 @@ def inputs_of(**paths: Path | None) -> dict[str, Input]:
 
 
 def means(topics: Mapping[str, Mapping[str, float | None]], names: Sequence[str]) -> Scores:
-    """Over the topics that have a value. A topic that should count as 0 must hold a 0."""
+    """Average each metric over the topics that have a value. None is skipped, not counted as 0."""
     values = {
         name: [v for scores in topics.values() if (v := scores.get(name)) is not None]
         for name in names
@@ -138,15 +138,15 @@ def shown(value: float | None) -> str:
 
 
 class SavedScores(Evaluation, extra="allow"):
-    """An evaluation of any kind, read back."""
+    """An evaluation of any kind, as read from its saved file."""
 
 
 def save(evaluation: Evaluation, replace_other_judge: bool = True) -> Path | None:
-    """Saves the scores of an experiment's own file beside it, and says where.
+    """Save the scores of an experiment's sealed file beside it. Return the path, or None.
 
-    An incomplete result never takes a complete one's place.
+    An incomplete result never replaces a complete one.
     """
-    folder = Path(evaluation.inputs[SUBJECTS[evaluation.kind][0]].path).parent
+    folder = Path(evaluation.inputs[SCORED_INPUTS[evaluation.kind][0]].path).parent
     if not _scores_sealed_file(evaluation, folder):
         return None
     if (earlier := read_saved(folder, evaluation.kind)) and earlier.complete:
@@ -163,14 +163,14 @@ def saved_path(folder: Path, kind: str) -> Path:
 
 
 def read_saved(folder: Path, kind: str) -> SavedScores | None:
-    """None unless it scores the file that is sealed now."""
+    """Read the saved scores, or return None unless they are for the currently sealed file."""
     saved = _read(folder, kind)
     return saved if saved and _scores_sealed_file(saved, folder) else None
 
 
 def drop_stale(folder: Path) -> None:
-    """Scores of a file that has been replaced would pass for the new one's."""
-    for kind in SUBJECTS:
+    """Delete the scores of files that have been replaced, which would pass for the new files'."""
+    for kind in SCORED_INPUTS:
         if (saved := _read(folder, kind)) and not _scores_sealed_file(saved, folder):
             saved_path(folder, kind).unlink()
 
@@ -184,6 +184,6 @@ def _read(folder: Path, kind: str) -> SavedScores | None:
 
 
 def _scores_sealed_file(evaluation: Evaluation, folder: Path) -> bool:
-    role, name = SUBJECTS[evaluation.kind]
+    role, name = SCORED_INPUTS[evaluation.kind]
     scored, manifest = evaluation.inputs.get(role), read_manifest(folder / name)
     return bool(scored and manifest and manifest.files.get(Path(scored.path).name) == scored.sha256)

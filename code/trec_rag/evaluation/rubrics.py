@@ -18,7 +18,7 @@ _LABELS = ("not_satisfied", "partially_satisfied", "satisfied")
 
 class Criterion(NamedTuple):
     text: str
-    # Negative if it describes a fault.
+    # The weight is negative if the criterion describes a fault.
     weight: float
     axis: str
 
@@ -47,12 +47,12 @@ def evaluate_rubrics(
 
 
 def _rubric_scores(labelled: Labelled[Criterion]) -> Scores:
-    """The weight that is met ÷ the positive weight, so faults can take a score below 0."""
+    """Divide the weight earned by the total positive weight. Faults can make a score negative."""
     possible = sum(max(criterion.weight, 0) for criterion, _ in labelled)
 
     def score(partial: float) -> float:
         credit = dict(zip(_LABELS, (0, partial, 1), strict=True))
-        # An unjudged fault counts as present, or the score would be no lower bound.
+        # An unjudged fault counts as present, so that the score stays a lower bound.
         earned = (
             criterion.weight * credit[label] if label else min(criterion.weight, 0)
             for criterion, label in labelled
@@ -83,7 +83,7 @@ _RUBRICS = ChecklistKind(
     plural="criteria",
     read=read_rubrics,
     labels=_LABELS,
-    unlabelled_counts="at its worst",
+    unlabelled_wording="at its worst",
     local_judge=None,
     metrics=("ternary_score", "binary_score"),
     score=_rubric_scores,

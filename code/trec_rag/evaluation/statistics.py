@@ -1,4 +1,4 @@
-"""Whether one system's per-topic scores really differ from another's."""
+"""Significance tests for the difference between two systems' per-topic scores."""
 
 from collections.abc import Mapping, Sequence
 
@@ -9,12 +9,12 @@ from trec_rag.core.records.documents import Record
 
 _CONFIDENCE = 0.95
 _RESAMPLES = 9_999
-# Below this a difference is rounding.
-_TIE = 1e-12
+# A smaller difference is floating-point error, and counts as a tie.
+_TIE_TOLERANCE = 1e-12
 
 
 class Paired(Record):
-    """The other system minus the baseline. One topic gives no interval and no p."""
+    """The other system minus the baseline. With only one topic, there is no interval or p-value."""
 
     delta: float
     interval: tuple[float, float] | None = None
@@ -33,13 +33,13 @@ def paired(baseline: Mapping[str, float], other: Mapping[str, float], *, seed: i
 
     Args:
         baseline, other: Each system's score by topic, for the same topics. Higher is better.
-        seed: For the test, where there are too many topics to try every permutation.
+        seed: Seeds the sampling, where there are too many topics to try every permutation.
     """
     if not baseline or baseline.keys() != other.keys():
         raise ValueError("Paired scores need the same topics, and at least one.")
     # Sorted, so that the order of a file's lines cannot change p.
     deltas = np.array([other[topic] - baseline[topic] for topic in sorted(baseline)], float)
-    deltas[abs(deltas) < _TIE] = 0
+    deltas[abs(deltas) < _TIE_TOLERANCE] = 0
     delta, wins, losses = float(deltas.mean()), int(sum(deltas > 0)), int(sum(deltas < 0))
     result = Paired(delta=delta, wins=wins, ties=len(deltas) - wins - losses, losses=losses)
     if len(deltas) < 2:
@@ -47,7 +47,8 @@ def paired(baseline: Mapping[str, float], other: Mapping[str, float], *, seed: i
     error = deltas.std(ddof=1) / len(deltas) ** 0.5
     margin = float(stats.t.ppf((1 + _CONFIDENCE) / 2, len(deltas) - 1) * error)
     p = 1.0
-    # Ties cannot change the test, and without them it is more often exact. One change gives 1.
+    # Ties do not affect p, and dropping them more often allows an exact test.
+    # With fewer than two differences, p is 1.
     if wins + losses > 1:
         test = stats.permutation_test(
             [deltas[deltas != 0]],

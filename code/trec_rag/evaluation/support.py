@@ -25,19 +25,19 @@ METRICS = (
     "hard_precision",
     "hard_recall",
 )
-WEIGHTED = {"FS": 1.0, "PS": 0.5, "NS": 0.0}
-_HARD = {"FS": 1.0, "PS": 0.0, "NS": 0.0}
+WEIGHTED_CREDIT = {"FS": 1.0, "PS": 0.5, "NS": 0.0}
+_HARD_CREDIT = {"FS": 1.0, "PS": 0.0, "NS": 0.0}
 
 
 class Citation(NamedTuple):
-    """Which citation of which sentence. Both count from 0."""
+    """Identifies a citation by its sentence and its position in that sentence, both from 0."""
 
     topic_id: str
     sentence: int
     position: int
 
 
-# A citation that was not judged is absent, or None.
+# A citation that was not judged is absent, or has the label None.
 Labels = Mapping[Citation, str | None]
 
 
@@ -49,7 +49,7 @@ def evaluate_support(
     topics: Sequence[str] = (),
     judge: Judge | None = None,
 ) -> Evaluation:
-    """Score how well the cited documents bear out each sentence: citation precision and recall.
+    """Score how well the cited documents support each sentence: citation precision and recall.
 
     >>> evaluate_support("answers.jsonl", corpus="corpus.jsonl").metrics["hard_precision"]
 
@@ -122,42 +122,42 @@ def support_evaluation(
 def citations_of(answers: Sequence[SubmittedAnswer]) -> dict[Citation, tuple[str, str]]:
     """Each citation's sentence and document id."""
     return {
-        Citation(answer.topic_id, number, position): (said.text, id)
+        Citation(answer.topic_id, number, position): (sentence.text, id)
         for answer in answers
-        for number, said in enumerate(answer.sentences)
-        for position, id in enumerate(said.citations)
+        for number, sentence in enumerate(answer.sentences)
+        for position, id in enumerate(sentence.citations)
     }
 
 
 def labels_by_sentence(answer: SubmittedAnswer, labels: Labels) -> list[list[str | None]]:
     return [
-        [labels.get(Citation(answer.topic_id, number, n)) for n in range(len(said.citations))]
-        for number, said in enumerate(answer.sentences)
+        [labels.get(Citation(answer.topic_id, number, n)) for n in range(len(sentence.citations))]
+        for number, sentence in enumerate(answer.sentences)
     ]
 
 
 def support_scores(sentences: Sequence[Sequence[str | None]]) -> Scores:
     firsts = [labels[:1] for labels in sentences]
     values = (
-        *_precision_and_recall(firsts, WEIGHTED),
-        *_precision_and_recall(sentences, WEIGHTED),
-        *_precision_and_recall(firsts, _HARD),
+        *_precision_and_recall(firsts, WEIGHTED_CREDIT),
+        *_precision_and_recall(sentences, WEIGHTED_CREDIT),
+        *_precision_and_recall(firsts, _HARD_CREDIT),
     )
     return dict(zip(METRICS, values, strict=True))
 
 
 def _precision_and_recall(
-    sentences: Sequence[Sequence[str | None]], worth: Mapping[str, float]
+    sentences: Sequence[Sequence[str | None]], credit: Mapping[str, float]
 ) -> tuple[float, float]:
-    """A sentence that cites, but has no label, leaves both denominators."""
-    judged = [fmean(worth[each] for each in labels if each) for labels in sentences if any(labels)]
+    """A sentence whose citations are all unjudged is left out of both precision and recall."""
+    judged = [fmean(credit[each] for each in labels if each) for labels in sentences if any(labels)]
     uncited = sum(not labels for labels in sentences)
     return (fmean(judged), sum(judged) / (len(judged) + uncited)) if judged else (0.0, 0.0)
 
 
 def _ask(chat: Chat, pair: Pair) -> str:
     sentence, passages = pair
-    return ask_labels(chat, "support", {"passages": passages}, [sentence], list(WEIGHTED))[0]
+    return ask_labels(chat, "support", {"passages": passages}, [sentence], list(WEIGHTED_CREDIT))[0]
 
 
 def _local_judge(cache: Cache) -> LocalJudge[Pair, str]:

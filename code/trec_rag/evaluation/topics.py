@@ -1,4 +1,4 @@
-"""Which topics an evaluation's means are over."""
+"""Choosing the topics that an evaluation averages over."""
 
 from collections.abc import Collection, Mapping, Sequence
 from itertools import pairwise
@@ -16,7 +16,7 @@ def scored_topics(
     source: object,
     experiments: TopicsByFile | None = None,
 ) -> list[str]:
-    """Of the topics that `source` knows: --topic's, else the experiments' own, else all."""
+    """Choose from the `known` topics of `source`: those wanted, else the experiments', else all."""
     chosen = as_list(wanted)
     for id in chosen:
         if id not in known:
@@ -33,7 +33,7 @@ def scored_topics(
 
 
 def refuse_different_topics(covered: TopicsByFile, scored: Sequence[str]) -> None:
-    """A topic that one side never ran would count as its loss."""
+    """Refuse files that cover different topics, since a topic never run would count as a loss."""
     for first, second in pairwise(covered):
         if unshared := [id for id in scored if (id in covered[first]) != (id in covered[second])]:
             raise InputError(
@@ -50,5 +50,5 @@ def subset_note(scored: Sequence[str], known: Collection[str], source: object) -
 
 
 def as_list(names: Sequence[str]) -> list[str]:
-    """One name may be given alone."""
+    """Accept a single name as well as a sequence of names."""
     return [names] if isinstance(names, str) else list(map(str, names))

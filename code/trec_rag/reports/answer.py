@@ -1,4 +1,4 @@
-"""An answer's page: each sentence with its spans in their passages, and what was done to it."""
+"""An answer's page: each sentence with its cited spans in context, and its edit history."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
@@ -12,19 +12,19 @@ from trec_rag.reports.rendering import render
 class CitedPassage(NamedTuple):
     number: int
     span: Span
-    # The rest of its passage. It is cut here, since a browser counts characters otherwise.
+    # The passage's text around the span. It is split here, as JavaScript's offsets are UTF-16.
     before: str
     after: str
-    # From `eval support`.
+    # The citation's label from `eval support`, if there is one.
     label: str | None
 
 
 class AnswerLine(NamedTuple):
-    # Among the sentences that cite.
+    # The sentence's number, counting only sentences that have citations.
     number: int
     sentence: Sentence
     parts: list[Part]
-    # The consecutive rows of one table have the same.
+    # Consecutive rows of one table share a group number.
     group: int
     sources: list[CitedPassage]
     changes: list[Change]
@@ -43,21 +43,21 @@ class AnswerLine(NamedTuple):
 
     @property
     def doubt(self) -> str:
-        """The weaker of the verifier's and the judge's labels, unless both are full."""
+        """The worse of the verifier's label and the first citation's: NS, PS or else empty."""
         labels = {self.sentence.support, *(each.label for each in self.sources[:1])}
         return next((label for label in ("NS", "PS") if label in labels), "")
 
 
 def answer_page(answer: Answer, passages: Sequence[Span] = ()) -> str:
-    """A cited span is shown inside the passage that holds it, where one is given."""
-    lines = lines_of(answer, passages, {})
+    """Render an answer. A cited span is shown in context if one of `passages` contains it."""
+    lines = answer_lines(answer, passages, {})
     return render("question", answer=answer, lines=lines, changes=other_changes(answer, lines))
 
 
-def lines_of(
+def answer_lines(
     answer: Answer, passages: Iterable[Span], labels: Mapping[tuple[int, str], str | None]
 ) -> list[AnswerLine]:
-    """`labels` are by the sentence's place, from 0, and the document's id."""
+    """`labels` is keyed by the sentence's index, from 0, and the document's id."""
     numbers = {span: number for number, span in enumerate(answer.sources, 1)}
     passages = list(passages)
     lines, citing = [], 0
@@ -78,7 +78,7 @@ def lines_of(
 
 
 def other_changes(answer: Answer, lines: Sequence[AnswerLine]) -> list[Change]:
-    """Those that led to no sentence of the answer: removals, mostly."""
+    """The changes that are not in the history of any citing sentence. Most are removals."""
     shown = {change for line in lines if line.sources for change in line.changes}
     return [change for change in answer.changes if change not in shown]
 

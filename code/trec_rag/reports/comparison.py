@@ -8,7 +8,7 @@ from trec_rag.core.errors import InputError, listing
 from trec_rag.core.storage.files import safe_name
 from trec_rag.evaluation.result import SavedScores
 from trec_rag.evaluation.statistics import Paired, corrected, paired
-from trec_rag.reports.folder import INDEX, swap_in
+from trec_rag.reports.folder import INDEX, replace_report
 from trec_rag.reports.rendering import render
 from trec_rag.reports.results import FinishedExperiment
 from trec_rag.reports.scores import (
@@ -17,8 +17,8 @@ from trec_rag.reports.scores import (
     NOT_EVALUATED,
     KindScores,
     ScoreKind,
-    row_of,
     scores_of,
+    topic_row,
 )
 
 _LABEL_FILES = ("qrels", "nugget_qrels", "nuggets", "rubrics", "plan")
@@ -28,7 +28,7 @@ class _PairedTest(NamedTuple):
     kind: ScoreKind
     metric: str
     short: str
-    # By topic.
+    # Each topic's score in the baseline, and in the other experiment.
     before: dict[str, float]
     after: dict[str, float]
     result: Paired
@@ -48,16 +48,16 @@ def write_comparison(
     sides = baseline, other
     for side in sides:
         side.check()
-    before, after = ({each.topic.id: row_of(each) for each in side.topics()} for side in sides)
-    uneven = [
+    before, after = ({each.topic.id: topic_row(each) for each in side.topics()} for side in sides)
+    mismatched = [
         id
         for id in before | after
         if id not in before or id not in after or before[id].topic != after[id].topic
     ]
-    if uneven:
+    if mismatched:
         raise InputError(
             f"{baseline.folder.path} and {other.folder.path} differ in these topics: "
-            f"{listing(uneven)}. Run both on the same topics."
+            f"{listing(mismatched)}. Run both on the same topics."
         )
     tests, unavailable = _tests(baseline, other)
     settings = {
@@ -76,7 +76,7 @@ def write_comparison(
         settings=settings,
     )
     name = safe_name(f"report-vs-{baseline.folder.root.resolve().name}")
-    return swap_in(output or other.folder.path / name, [(INDEX, page)])
+    return replace_report(output or other.folder.path / name, [(INDEX, page)])
 
 
 def _tests(
@@ -94,7 +94,7 @@ def _tests(
         if not (old.result and new.result):
             side, lacking = (other, new) if old.result else (baseline, old)
             reason = f"in {side.name}, {lacking.reason}"
-        elif not (reason := _unlike(old.result, new.result)):
+        elif not (reason := _why_incomparable(old.result, new.result)):
             own = [t for m in old.primary if (t := _test(old, new, m, baseline.topic_ids))]
             reason = "no topic has the same metric in both"
         tests += own
@@ -104,8 +104,8 @@ def _tests(
     return [t._replace(result=r) for t, r in zip(tests, results, strict=True)], unavailable
 
 
-def _unlike(old: SavedScores, new: SavedScores) -> str:
-    """Why the two cannot be compared, if so."""
+def _why_incomparable(old: SavedScores, new: SavedScores) -> str:
+    """Say why two evaluations cannot be compared, or return an empty string if they can."""
 
     def settings(each: SavedScores) -> dict[str, object]:
         files = {role: each.inputs.get(role) for role in _LABEL_FILES}

@@ -1,4 +1,4 @@
-"""A report's folder: swapped in whole, and never over files that it did not make."""
+"""Replacing a report's folder as a whole, and never over files that no report made."""
 
 import shutil
 from collections.abc import Iterable
@@ -16,8 +16,8 @@ from trec_rag.core.storage.hashing import has_digest, sha256
 INDEX = "index.html"
 _MANIFEST = "report-manifest.json"
 # File managers leave the last two in any folder that they show.
-_UNLISTED = {_MANIFEST, OWN_FOLDER_MARK, ".DS_Store", "Thumbs.db"}
-# Marks the public page of a manifest that was written without the field `public`.
+_IGNORED_FILES = {_MANIFEST, OWN_FOLDER_MARK, ".DS_Store", "Thumbs.db"}
+# This text identifies a public page whose manifest predates the field `public`.
 _PUBLIC_LEAD = b'<p class="lead">Aggregate figures for '
 
 
@@ -36,17 +36,20 @@ def is_current(folder: Path, made_from: str) -> bool:
     return all(has_digest(folder / name, digest) for name, digest in manifest.files.items())
 
 
-def swap_in(
+def replace_report(
     folder: Path, pages: Iterable[tuple[str, str]], made_from: str = "", public: bool = False
 ) -> Path:
-    """Pages are names and texts. A kill leaves the old report, the new one or none."""
+    """Replace `folder` with these (file name, HTML) pages, and return the index page's path.
+
+    If the process is killed, it leaves the old report, the new one or none, but never a mix.
+    """
     target = folder.resolve()
     if Path.cwd().is_relative_to(target):
         raise InputError(f"{folder} holds the working directory. Name a new folder with --output.")
     _refuse_foreign_files(folder)
     if not public:
         _refuse_public_folder(target)
-    # Not a `scratch_folder`: a run that starts meanwhile would clear that.
+    # This is not a `scratch_folder`, which an experiment that starts meanwhile would delete.
     work = target.with_name(f".{target.name}.partial")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -81,7 +84,7 @@ def _write(folder: Path, pages: Iterable[tuple[str, str]], made_from: str, publi
 
 
 def _refuse_public_folder(target: Path) -> None:
-    """Someone may be serving or syncing that folder, with all that is below it."""
+    """Keep private pages out of a public report's folder, which may be served or synced."""
     if folder := next(filter(_is_public, [target, *target.parents]), None):
         raise InputError(
             f"{folder} holds a --public report, and these pages name topics or quote the corpus. "
@@ -107,7 +110,7 @@ def _refuse_foreign_files(folder: Path) -> None:
         name
         for path in sorted(folder.rglob("*"))
         if path.is_symlink() or not path.is_dir()
-        if path.name not in _UNLISTED or (path.name == _MANIFEST and not manifest)
+        if path.name not in _IGNORED_FILES or (path.name == _MANIFEST and not manifest)
         if not has_digest(path, ours.get(name := path.relative_to(folder).as_posix()))
     ]
     if foreign:

@@ -1,4 +1,4 @@
-"""A page that can be shared. Its template is given numbers and a few scanned fields, no more."""
+"""A page that can be shared. It gets only numbers and a few fields, checked for leaks."""
 
 import html
 import json
@@ -12,12 +12,12 @@ from trec_rag.core.errors import InputError, suggest
 from trec_rag.core.secrets import holds_secret
 from trec_rag.evaluation.result import JudgeUsage, SavedScores
 from trec_rag.experiment.folder import ARCHIVE_FILE
-from trec_rag.reports.folder import INDEX, swap_in
+from trec_rag.reports.folder import INDEX, replace_report
 from trec_rag.reports.rendering import render
 from trec_rag.reports.results import FinishedExperiment
-from trec_rag.reports.scores import FAMILIES, KindScores, row_of, scores_of, stage_totals
+from trec_rag.reports.scores import FAMILIES, KindScores, scores_of, stage_totals, topic_row
 
-# So many words in a row are a quotation and no coincidence.
+# A field that shares this many consecutive words with a document is taken to quote it.
 _QUOTED_WORDS = 6
 _PATH = re.compile(
     r"""(?:^|[\s"'(=,;`]|:(?!//))(?:~|\.{1,2})?/[\w.]|\b[A-Za-z]:[\\/](?!/)|\\\\\w|\bfile:/"""
@@ -48,11 +48,11 @@ def write_public(
     _refuse_leaks(
         {key: value for key, value in fields.items() if isinstance(value, str)}, experiment
     )
-    rows = [row_of(records) for records in experiment.topics()]
+    rows = [topic_row(records) for records in experiment.topics()]
     page = render(
         "public",
         fields=fields,
-        # Sorted by the plots, so no figure can be tied to its topic.
+        # The plots show only distributions, so no number can be tied to its topic.
         rows=[{name: getattr(row, name) for name in _FIGURES} for row in rows],
         counts={
             "unfinished": len(experiment.unfinished),
@@ -66,7 +66,9 @@ def write_public(
     )
     if leak := _machine_leak(page.partition("<body>")[2]):
         raise InputError(f"The public page would hold {leak}, so it was not written.")
-    return swap_in(output or experiment.folder.path / "report-public", [(INDEX, page)], public=True)
+    return replace_report(
+        output or experiment.folder.path / "report-public", [(INDEX, page)], public=True
+    )
 
 
 def _figures_only(scored: KindScores) -> KindScores:
@@ -96,7 +98,7 @@ def _refuse_leaks(fields: dict[str, str], experiment: FinishedExperiment) -> Non
 
 
 def _documents(experiment: FinishedExperiment) -> Iterator[tuple[str, str]]:
-    """Each id that the experiment met, with all the text that it holds of it."""
+    """Yield each document id that the experiment saw, with any text that it stores for the id."""
     for records in experiment.topics():
         yield from ((id, "") for id in (records.search.bodies if records.search else ()))
         spans = [*(records.handoff.passages.values() if records.handoff else ())]
@@ -109,7 +111,7 @@ def _documents(experiment: FinishedExperiment) -> Iterator[tuple[str, str]]:
 
 
 def _machine_leak(text: str) -> str:
-    """What the text, or page, gives away about this machine, if anything."""
+    """Name what the text or HTML reveals about this machine, or return an empty string."""
     text = html.unescape(re.sub(r"<script>.*</script>", "", text, flags=re.DOTALL))
     if holds_secret(text):
         return "a secret"
@@ -121,7 +123,7 @@ def _machine_leak(text: str) -> str:
 def _corpus_leaks(
     fields: Mapping[str, str], documents: Iterable[tuple[str, str]]
 ) -> dict[str, str]:
-    """What each field gives away of these ids and texts."""
+    """For each field that contains a document's id or quotes its text, say which it does."""
     phrases = {
         " ".join(words[start : start + _QUOTED_WORDS]): key
         for key, text in fields.items()

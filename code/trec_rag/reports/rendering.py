@@ -1,4 +1,4 @@
-"""Filling the templates. Each page carries its own style and script, and may load nothing."""
+"""Rendering the templates. A page inlines its style and script, and may load no other file."""
 
 import base64
 import hashlib
@@ -14,7 +14,7 @@ from trec_rag.core.records.answers import NEAREST_LABEL, origin, source_name
 from trec_rag.core.storage.files import safe_name
 from trec_rag.core.text.markup import Cited, html_of
 
-# Of the plotting area, in SVG units.
+# The size of the plotting area, in SVG units.
 _WIDTH, _HEIGHT = 300, 90
 _BINS = 20
 
@@ -30,7 +30,7 @@ def page_name(topic_id: str) -> str:
 
 
 class _Bars(NamedTuple):
-    """Two SVG paths, for the bars that stand out and for the others, on a scale."""
+    """An SVG path for the highlighted bars, one for the other bars, and the y axis's range."""
 
     strong: str
     faint: str
@@ -53,7 +53,7 @@ class _Histogram(NamedTuple):
 
 
 def _bars(values: Sequence[tuple[float, bool]], low: float, high: float, base: float) -> _Bars:
-    """Each value, and whether it stands out, as a bar from `base`."""
+    """Draw each (value, is_highlighted) pair as a bar that starts at `base`."""
     scale, step = _Bars("", "", low, high), _WIDTH / len(values)
     width = step * 0.8 if step > 3 else step
     paths = {True: "", False: ""}
@@ -77,15 +77,15 @@ def _histogram(values: Iterable[float | None], least_high: float = 0) -> _Histog
 
 
 def _differences(deltas: Sequence[float]) -> _Bars:
-    reach = max(map(abs, deltas)) or 1
-    return _bars([(delta, delta > 0) for delta in sorted(deltas, reverse=True)], -reach, reach, 0)
+    limit = max(map(abs, deltas)) or 1
+    return _bars([(delta, delta > 0) for delta in sorted(deltas, reverse=True)], -limit, limit, 0)
 
 
-def _figure(value: float | None, form: str = ",.0f") -> str:
+def _format_number(value: float | None, form: str = ",.0f") -> str:
     return "–" if value is None else format(value, form)
 
 
-def _setting(value: object) -> str:
+def _format_setting(value: object) -> str:
     if isinstance(value, list):
         return ", ".join(map(str, value))
     if isinstance(value, bool | None):
@@ -119,11 +119,11 @@ def _environment() -> Environment:
         "NEAREST_LABEL": NEAREST_LABEL,
     }
     environment.filters |= {
-        "figure": _figure,
+        "figure": _format_number,
         "html_of": _html_of,
         "origin": origin,
         "source_name": source_name,
         "page": page_name,
-        "setting": _setting,
+        "setting": _format_setting,
     }
     return environment

@@ -16,7 +16,7 @@ from trec_rag.core.records.evidence import Handoff, Submission
 from trec_rag.core.records.research import Research
 from trec_rag.core.records.retrieval import Result, SearchResult, Topic
 from trec_rag.core.storage.hashing import has_digest
-from trec_rag.evaluation.result import SUBJECTS, SavedScores, read_saved
+from trec_rag.evaluation.result import SCORED_INPUTS, SavedScores, read_saved
 from trec_rag.experiment.folder import (
     ANSWERS_MANIFEST,
     DETAILS_FILE,
@@ -30,12 +30,12 @@ from trec_rag.runner.checkpoints import Checkpoints
 
 _R = TypeVar("_R", bound=Result)
 
-# These only join other stages' records, and are large.
-_JOINING = ("bundle", "handoff")
+# These stages are not read, since their records are large and only combine earlier ones.
+_SKIPPED_STAGES = ("bundle", "handoff")
 
 
 class _AnyResult(Result, extra="ignore"):
-    """Any stage's result, for its notes."""
+    """The result of any stage, read only for its notes."""
 
 
 class Note(Record):
@@ -49,18 +49,18 @@ class TopicRecords:
     topic: Topic
     handoff: Handoff | None
     answer: Answer | None
-    # The answer was written from this handoff, so its citations can be traced to the evidence.
+    # Whether the answer was written from this handoff, so that its citations can be traced.
     traced: bool
     search: SearchResult | None
     submission: Submission | None
     research: Research | None
     notes: list[Note]
-    # By stage, from the run that made its result. Empty where that was not recorded.
+    # What each stage cost when its result was computed. Empty where that was not recorded.
     costs: dict[str, dict[str, float]]
 
     @cached_property
     def citing(self) -> dict[str, list[tuple[int, Span]]]:
-        """By document: each citation, after its sentence's number."""
+        """For each cited document, its citations as (sentence number, span)."""
         found: dict[str, list[tuple[int, Span]]] = {}
         sentences = self.answer.sentences if self.answer and self.traced else ()
         for number, each in enumerate((each for each in sentences if each.citations), 1):
@@ -108,11 +108,13 @@ class FinishedExperiment:
 
     @cached_property
     def evaluations(self) -> dict[str, SavedScores]:
-        return {kind: saved for kind in SUBJECTS if (saved := read_saved(self.folder.path, kind))}
+        return {
+            kind: saved for kind in SCORED_INPUTS if (saved := read_saved(self.folder.path, kind))
+        }
 
     @cached_property
     def unfinished(self) -> dict[str, str]:
-        """Why topics are missing here. Only the last command's receipt can say."""
+        """The reason for each unfinished topic, which only the last command's receipt records."""
         try:
             topics = json.loads(self.folder.receipt_path.read_bytes())["topics"]
             failed = {id: t["reason"] for id, t in topics.items() if t["status"] == "unfinished"}
@@ -124,22 +126,22 @@ class FinishedExperiment:
 
     @property
     def warnings(self) -> list[str]:
-        holds = {
+        conditions = {
             "This is a partial result: the topics that did not finish are left out of every "
             "figure.": self.folder.is_partial,
             "An outage forced a fallback, so these results are provisional. Running the "
             "experiment again may improve them.": any(each.provisional for each in self.manifests),
             "The answers were written from another handoff than the one here, so their citations "
             "are not traced to its evidence. “trec-rag rag --overwrite” renews them.": (
-                self.retrieval and self.answering and not self._written_from
+                self.retrieval and self.answering and not self._source_handoffs
             ),
             "The handoff that the answers were written from is not at hand, so quotes are shown "
-            "without their passages.": not (self.retrieval or self._written_from),
+            "without their passages.": not (self.retrieval or self._source_handoffs),
         }
-        return [warning for warning, held in holds.items() if held]
+        return [warning for warning, applies in conditions.items() if applies]
 
     def check(self) -> None:
-        """Refuses a folder that holds no experiment, or whose files are not the sealed ones."""
+        """Refuse a folder that holds no experiment, or whose files differ from the sealed ones."""
         path = self.folder.path
         if not self.manifests:
             subsets = listing(map(str, self.folder.subset_paths))
@@ -155,13 +157,13 @@ class FinishedExperiment:
     def topics(self) -> Iterator[TopicRecords]:
         for id in self.topic_ids:
             stages = {k: v for each in self.manifests for k, v in each.topics.get(id, {}).items()}
-            handoff = self._own_handoff.handoffs.get(id) or self._written_from.get(id)
-            traced = id in self._written_from
+            handoff = self._own_handoff.handoffs.get(id) or self._source_handoffs.get(id)
+            traced = id in self._source_handoffs
             yield _read_records(self.folder.root, stages, handoff, self._answers.get(id), traced)
 
     @property
     def other_handoffs(self) -> list[Path]:
-        """Where answers that have no handoff beside them may have come from."""
+        """The handoff files that the answers may have been written from, if none is beside them."""
         if self.retrieval:
             return []
         named = self.folder.config.inputs.handoff_manifest if self.folder.config else None
@@ -181,7 +183,7 @@ class FinishedExperiment:
         return read_handoff_file(path) if self.retrieval else HandoffFile()
 
     @cached_property
-    def _written_from(self) -> dict[str, Handoff]:
+    def _source_handoffs(self) -> dict[str, Handoff]:
         if not self.answering:
             return {}
         others = map(read_handoff_file, self.other_handoffs)
@@ -204,7 +206,9 @@ def _read_records(
         search, submission = read("search", SearchResult), read("selection", Submission)
         research = read("research", Research)
         known = {"search": search, "selection": submission, "research": research, "answer": answer}
-        results = {s: known.get(s) or read(s, _AnyResult) for s in stages if s not in _JOINING}
+        results = {
+            s: known.get(s) or read(s, _AnyResult) for s in stages if s not in _SKIPPED_STAGES
+        }
         costs = {stage: checkpoints.cost(fingerprint) for stage, fingerprint in stages.items()}
     notes = [
         Note(stage=stage, text=text, provisional=result.provisional)

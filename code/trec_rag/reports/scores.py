@@ -1,11 +1,11 @@
-"""An experiment's figures: the three families of scores, and a row for each topic."""
+"""An experiment's numbers: retrieval, coverage and citation scores, and a row for each topic."""
 
 from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from trec_rag.core.records.retrieval import Topic
-from trec_rag.evaluation.result import SUBJECTS, SavedScores, saved_path
+from trec_rag.evaluation.result import SCORED_INPUTS, SavedScores, saved_path
 from trec_rag.experiment.folder import RETRIEVAL_MANIFEST
 from trec_rag.reports.results import FinishedExperiment, Note, TopicRecords
 
@@ -16,9 +16,9 @@ _COSTS = ("seconds", "chat_calls", "input_tokens", "output_tokens", "cost_usd", 
 class ScoreKind(NamedTuple):
     family: str
     title: str
-    # What makes it.
+    # The command that produces these scores.
     command: str
-    # The metrics that comparisons test, with their short names. The first heads a column.
+    # The metrics that comparisons test, with their short names. The first is the headline metric.
     primary: dict[str, str]
 
 
@@ -72,7 +72,7 @@ class KindScores(NamedTuple):
     kind: ScoreKind
     result: SavedScores | None
     reason: str = ""
-    # Running the kind's command would give a result.
+    # Whether running the kind's command would give a result.
     possible: bool = False
 
     @property
@@ -102,10 +102,10 @@ class KindScores(NamedTuple):
 
 
 def scores_of(experiment: FinishedExperiment) -> list[KindScores]:
-    """Of every kind, but for rubrics where none were ever tried."""
+    """Collect the scores of every kind. Rubrics are left out if they were never evaluated."""
     found = []
     for name, kind in KINDS.items():
-        if SUBJECTS[name][1] == RETRIEVAL_MANIFEST:
+        if SCORED_INPUTS[name][1] == RETRIEVAL_MANIFEST:
             manifest, files = experiment.retrieval, "retrieval files"
         else:
             manifest, files = experiment.answering, "answers"
@@ -121,7 +121,7 @@ def scores_of(experiment: FinishedExperiment) -> list[KindScores]:
 
 
 class TopicRow(NamedTuple):
-    """A figure is None where the experiment has no record that gives it."""
+    """One topic's numbers. A number is None if the experiment has no record of it."""
 
     topic: Topic
     # How many documents are in the run.
@@ -140,17 +140,17 @@ class TopicRow(NamedTuple):
 
     @property
     def flags(self) -> list[str]:
-        held = {
+        conditions = {
             "fallback or note": self.notes,
             "gap in the answer": self.gaps,
             "doubtful sentence": self.doubtful,
             "empty run": self.depth == 0,
             f"stopped: {self.stop_reason}": self.stop_reason,
         }
-        return [flag for flag, holds in held.items() if holds]
+        return [flag for flag, applies in conditions.items() if applies]
 
 
-def row_of(records: TopicRecords) -> TopicRow:
+def topic_row(records: TopicRecords) -> TopicRow:
     answer, submission = records.answer, records.submission
     sentences = answer.sentences if answer else ()
     return TopicRow(

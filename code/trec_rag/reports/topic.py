@@ -7,22 +7,22 @@ from typing import Any, NamedTuple
 from trec_rag.core.records.evidence import Finding, Selection
 from trec_rag.core.records.retrieval import Lane, LaneResult, Passage
 from trec_rag.core.text.lexical import terms
-from trec_rag.reports.answer import AnswerLine, lines_of, other_changes
+from trec_rag.reports.answer import AnswerLine, answer_lines, other_changes
 from trec_rag.reports.rendering import render
 from trec_rag.reports.results import FinishedExperiment, TopicRecords
 from trec_rag.reports.scores import FAMILIES, KindScores, TopicRow, stage_totals
 
-# Past these, a document is listed only if it gave evidence.
-_LISTED = 150
-_LEAST_PLOTTED = 100
+# Below this rank, a document is listed only if it gave evidence.
+_LISTED_DOCUMENTS = 150
+_MIN_PLOTTED_DOCUMENTS = 100
 
 
 class _LaneFunnel(NamedTuple):
     lane: Lane
-    # None without the search's record.
+    # None if there is no record of the search stage.
     result: LaneResult | None
     hits: int | None
-    # Each with the sentences that cite it.
+    # Each piece of evidence, with the numbers of the sentences that cite it.
     findings: list[tuple[Finding, list[int]]]
 
     @property
@@ -31,16 +31,16 @@ class _LaneFunnel(NamedTuple):
 
     @property
     def scores(self) -> list[tuple[float, bool]]:
-        """Each scored passage's, and whether it gave evidence."""
+        """Each scored passage's score, and whether the passage gave evidence."""
         scored = self.result.scored if self.result else ()
-        return [(p.score, any(_within(f, p) for f, _ in self.findings)) for p in scored]
+        return [(p.score, any(_overlaps(f, p) for f, _ in self.findings)) for p in scored]
 
 
 class _DocumentFunnel(NamedTuple):
-    """How far a document got."""
+    """How far a document got from retrieval to citation."""
 
     choice: Selection
-    # In the run.
+    # The document's rank in the run, or None if it was not submitted.
     rank: int | None
     title: str
     passages: int
@@ -61,7 +61,7 @@ def topic_page(
         if each["topic_id"] == id
     }
     passages = records.handoff.passages.values() if records.handoff else ()
-    lines = lines_of(answer, passages, labels) if answer else []
+    lines = answer_lines(answer, passages, labels) if answer else []
     documents, place = _document_funnels(records), ids.index(id)
     chances = sorted(
         ((each.choice.chance, each.choice.selected) for each in documents if each.choice.chance),
@@ -78,13 +78,13 @@ def topic_page(
         changes=other_changes(answer, lines) if answer else [],
         funnels=_lane_funnels(records),
         retrieved=len(documents),
-        documents=[each for n, each in enumerate(documents) if n < _LISTED or each.spans],
+        documents=[each for n, each in enumerate(documents) if n < _LISTED_DOCUMENTS or each.spans],
         read=len(chances),
-        chances=chances[: max(_LEAST_PLOTTED, 2 * (row.depth or 0))],
+        chances=chances[: max(_MIN_PLOTTED_DOCUMENTS, 2 * (row.depth or 0))],
         cutoff=experiment.settings.get("submission.least_chance"),
         obligations=(_details(experiment, "coverage", "obligations") or {}).get(id, []),
         criteria=(_details(experiment, "rubrics", "criteria") or {}).get(id, []),
-        nuggets=_nuggets(experiment, records, lines, documents),
+        nuggets=_gold_nuggets(experiment, records, lines, documents),
         families=FAMILIES,
         scores=scores,
         stages=stage_totals([row]),
@@ -104,8 +104,8 @@ def _lane_funnels(records: TopicRecords) -> list[_LaneFunnel]:
     for result in records.search.lanes:
         own = findings.get(result.lane.id, [])
         if records.research:
-            # An agent files evidence under needs. A search is credited with what it turned up.
-            own = [each for each in every if any(_within(each[0], p) for p in result.passages)]
+            # An agent groups evidence by need, not by lane, so match it to this lane's passages.
+            own = [each for each in every if any(_overlaps(each[0], p) for p in result.passages)]
         events = [event for event in records.search.events if event.lane_id == result.lane.id]
         hits = {id for event in events for id, _ in event.hits} or result.ranking
         funnels.append(_LaneFunnel(result.lane, result, len(hits), own))
@@ -113,7 +113,7 @@ def _lane_funnels(records: TopicRecords) -> list[_LaneFunnel]:
 
 
 def _document_funnels(records: TopicRecords) -> list[_DocumentFunnel]:
-    """The run's documents in its order, and then the others by their chance."""
+    """The run's documents in rank order, and then the others by probability of being useful."""
     if not (records.submission and records.handoff):
         return []
     order = next(iter(records.submission.orderings.values()), ())
@@ -136,11 +136,13 @@ def _document_funnels(records: TopicRecords) -> list[_DocumentFunnel]:
     return sorted(found, key=lambda f: (f.rank or len(ranks) + 1, -(f.choice.chance or 0)))
 
 
-def _nugget_funnel(holders: Collection[str], known: dict[str, _DocumentFunnel]) -> dict[str, int]:
-    """How many of the documents that hold a fact reached each step."""
-    own = [known[id] for id in holders if id in known]
+def _nugget_funnel(
+    supporters: Collection[str], known: dict[str, _DocumentFunnel]
+) -> dict[str, int]:
+    """Count how many of the documents that support a nugget reached each stage."""
+    own = [known[id] for id in supporters if id in known]
     return {
-        "hold it": len(holders),
+        "hold it": len(supporters),
         "retrieved": len(own),
         "scored": sum(each.passages > 0 for each in own),
         "gave evidence": sum(each.spans > 0 for each in own),
@@ -148,7 +150,7 @@ def _nugget_funnel(holders: Collection[str], known: dict[str, _DocumentFunnel]) 
     }
 
 
-def _within(finding: Finding, passage: Passage) -> bool:
+def _overlaps(finding: Finding, passage: Passage) -> bool:
     span = finding.span
     same = span.document_id == passage.document_id
     return same and span.start < passage.end and passage.start < span.end
@@ -159,18 +161,18 @@ def _details(experiment: FinishedExperiment, kind: str, name: str) -> Any:
     return result.details.get(name) if result else None
 
 
-def _nuggets(
+def _gold_nuggets(
     experiment: FinishedExperiment,
     records: TopicRecords,
     lines: list[AnswerLine],
     documents: list[_DocumentFunnel],
 ) -> list[dict[str, Any]]:
-    """The gold ones, with the sentence that is most like each and how far its documents got."""
+    """The gold nuggets, each with the most similar sentence and how far its documents got."""
     id = records.topic.id
     if not (nuggets := (_details(experiment, "nuggets", "nuggets") or {}).get(id)):
         return []
-    holders = (_details(experiment, "run", "nugget_documents") or {}).get(id, {})
-    # Two files may give one id to different nuggets.
+    supporters = (_details(experiment, "run", "nugget_documents") or {}).get(id, {})
+    # Ids match across evaluations only if all of them used the same nuggets file.
     files = [each.inputs.get("nuggets") for each in experiment.evaluations.values()]
     traced = records.traced and documents and len({each.sha256 for each in files if each}) == 1
     known = {each.choice.document_id: each for each in documents}
@@ -184,7 +186,7 @@ def _nuggets(
             default=(0, None),
         )
         stated = shared and nugget["label"] in ("support", "partial_support")
-        own = holders.get(nugget["id"]) if traced else None
+        own = supporters.get(nugget["id"]) if traced else None
         steps = None if own is None else _nugget_funnel(own, known)
         found.append(nugget | {"closest": closest if stated else None, "funnel": steps})
     return found

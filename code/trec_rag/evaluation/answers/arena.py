@@ -19,7 +19,7 @@ from trec_rag.evaluation.topics import refuse_different_topics, scored_topics, s
 _CENTRE, _SCALE = 1000, 400
 _RESAMPLES, _ITERATIONS = 1000, 500
 _POINTS = {"first": 1.0, "tie": 0.5, "second": 0.0}
-# The first file's points where a battle is not fought, by whether each file has an answer.
+# The first file's points when an answer is missing, keyed by whether each file has an answer.
 _FORFEITS = {(True, False): 1.0, (False, False): 0.5, (False, True): 0.0}
 Wins = NDArray[np.float64]
 
@@ -29,7 +29,7 @@ class Battle(BaseModel):
 
 
 class Arena(Evaluation):
-    """`metrics` holds each file's rating, and `topics` its share of the points."""
+    """`metrics` holds each file's rating, and `topics` each file's share of a topic's points."""
 
     intervals: dict[str, tuple[float, float]]
 
@@ -120,9 +120,9 @@ def evaluate_arena(
 
 
 def ratings(wins: Wins, prior: Wins | float = 0.5) -> Wins:
-    """Bradley-Terry by minorization, over the last two axes. A tie is half a win for each.
+    """Fit Bradley-Terry ratings by the MM algorithm, over the last two axes of `wins`.
 
-    Each pair starts with one tie, so that an unbeaten file has a finite rating.
+    A tie is half a win each. The prior is one tie per pair, so an unbeaten file's rating is finite.
     """
     wins = wins + prior * (1 - np.eye(wins.shape[-1]))
     games, strength = wins + wins.swapaxes(-1, -2), np.ones(wins.shape[:-1])
@@ -136,7 +136,7 @@ def ratings(wins: Wins, prior: Wins | float = 0.5) -> Wins:
 def _intervals(wins: Wins) -> Wins:
     """The 95% bounds of each rating, by a Bayesian bootstrap over the topics.
 
-    It redraws the starting ties too, so a clean sweep is not certain.
+    The prior is resampled too, so a file that won every battle still gets an interval.
     """
     random = np.random.default_rng(0)
     resampled = np.einsum("rt,tab->rab", random.exponential(size=(_RESAMPLES, len(wins))), wins)

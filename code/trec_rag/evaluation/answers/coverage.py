@@ -1,4 +1,4 @@
-"""How much of what a narrative asks for the handoff's claims answer. It needs no gold data."""
+"""Scoring how well a handoff's claims cover what each narrative asks. It needs no gold data."""
 
 import re
 from collections import defaultdict
@@ -25,21 +25,21 @@ from trec_rag.handoff.stage import read_handoff_file
 from trec_rag.models.embedder import CachedEmbedder
 from trec_rag.models.scorer import JudgeScorer
 
-# Cuts on the best claim's logit, fitted by code/benchmarks/coverage_judge.py.
+# Thresholds on the best claim's logit, fitted by code/benchmarks/coverage_judge.py.
 PARTIAL_FROM, FULL_FROM = -1.0, 2.0
-_CANDIDATES, _MOST_SHOWN = 12, 5
+_CANDIDATES, _MAX_SHOWN = 12, 5
 
-_JUDGED = ("required_coverage", "strict_full_rate", "supplemental_coverage")
-_EVIDENCE = ("median_sentence_words", "fragment_rate")
-_SHORTEST_SENTENCE = 5
+_JUDGED_METRICS = ("required_coverage", "strict_full_rate", "supplemental_coverage")
+_EVIDENCE_METRICS = ("median_sentence_words", "fragment_rate")
+_MIN_SENTENCE_WORDS = 5
 _CREDIT = {"full": 1.0, "partial": 0.5, "unsupported": 0.0}
 _WHY_UNAVAILABLE = {
     "required_coverage": "nothing was judged",
     "strict_full_rate": "nothing was judged",
     "supplemental_coverage": "the plan has no supplemental obligation",
-} | dict.fromkeys(_EVIDENCE, "there is no evidence")
+} | dict.fromkeys(_EVIDENCE_METRICS, "there is no evidence")
 
-# An obligation's fields, with its `label` and the `claims` that earn it.
+# An obligation's fields, plus its `label` and the `claims` that support it.
 _Labelled = dict[str, Any]
 
 
@@ -49,7 +49,7 @@ class Case(NamedTuple):
     claims: Sequence[str]
 
 
-# 1, 0.5 or 0, and the places of the claims that earn it.
+# An obligation's credit (1, 0.5 or 0), and the indexes of the claims that support it.
 Verdict = tuple[float, list[int]]
 
 
@@ -59,7 +59,7 @@ class Covered(BaseModel):
 
 
 class CoverageComparison(Evaluation):
-    """`metrics` and `topics` are the other experiment's."""
+    """`metrics` and `topics` hold the scores of the experiment that is compared to the baseline."""
 
     baseline_metrics: Scores
     baseline_topics: dict[str, Scores]
@@ -97,7 +97,7 @@ def evaluate_coverage(
 
     Args:
         experiment: A config, an output folder or a handoff.
-        other: Another, to compare with the first. The scores are then this one's.
+        other: A second experiment, to compare with the first. `metrics` then holds its scores.
         plan: The file of each narrative's obligations, which is made if it is missing. By default
             evaluation/coverage-plan.json beside the first handoff.
         topics: The topics to score. By default all of the handoff's.
@@ -128,7 +128,7 @@ def evaluate_coverage(
         {id: _scores([] if id in unjudged else own[id], side[id]) for id in ids}
         for own, side in zip(labels, sides, strict=True)
     ]
-    metrics = [means(each, _JUDGED + _EVIDENCE) for each in scores]
+    metrics = [means(each, _JUDGED_METRICS + _EVIDENCE_METRICS) for each in scores]
     result = Evaluation(
         kind="coverage",
         complete=judging.complete,
@@ -176,15 +176,15 @@ def _labels(
     labels = defaultdict(list)
     for id, own in claims.items():
         for number, obligation in enumerate(plan.topics[id].obligations):
-            value, places = (verdicts[id][number] or (None, [])) if own else (0.0, [])
+            value, indexes = (verdicts[id][number] or (None, [])) if own else (0.0, [])
             labels[id].append(
-                obligation.model_dump() | {"label": value, "claims": [own[n] for n in places]}
+                obligation.model_dump() | {"label": value, "claims": [own[n] for n in indexes]}
             )
     return labels
 
 
 def _scores(obligations: list[_Labelled], handoff: Handoff) -> Scores:
-    scores: Scores = dict.fromkeys(_JUDGED + _EVIDENCE)
+    scores: Scores = dict.fromkeys(_JUDGED_METRICS + _EVIDENCE_METRICS)
     facets = defaultdict(list)
     for each in obligations:
         facets[each["facet"] if each["required"] else None].append(each["label"])
@@ -200,13 +200,13 @@ def _scores(obligations: list[_Labelled], handoff: Handoff) -> Scores:
 
 
 def _is_fragment(sentence: str) -> bool:
-    """Apart from the pipeline's own filter, so that a change to that shows here."""
+    """This does not reuse the pipeline's sentence filter, so that it can measure that filter."""
     unfinished = not ENDS_SENTENCE.search(sentence) or re.match(r"[a-z]+ ", sentence)
-    return bool(unfinished) or len(sentence.split()) < _SHORTEST_SENTENCE
+    return bool(unfinished) or len(sentence.split()) < _MIN_SENTENCE_WORDS
 
 
 class ClaimMatcher:
-    """The local judge: a cross-encoder's logit for the claims that are nearest by embedding."""
+    """The local judge. It shortlists claims by embedding and scores them with a cross-encoder."""
 
     def __init__(self, cache: Cache) -> None:
         self._embedder = CachedEmbedder(cache)
@@ -221,7 +221,10 @@ class ClaimMatcher:
         )
 
     def logits(self, case: Case) -> dict[int, float]:
-        """For the closest claims, best first. A claim must fit both the request and its subject."""
+        """The logits of the nearest claims, best first, keyed by the claim's index.
+
+        A claim gets the lower of its scores for `asked` and `question`, since it must match both.
+        """
         vectors = self._embedder.embed([case.question, *case.claims])
         closest = np.argsort(-(vectors[1:] @ vectors[0]), kind="stable")[:_CANDIDATES].tolist()
         scores = [
@@ -233,14 +236,14 @@ class ClaimMatcher:
 
     def _verdict(self, case: Case) -> Verdict:
         logits = self.logits(case)
-        for value, cut in ((1.0, FULL_FROM), (0.5, PARTIAL_FROM)):
-            if earning := [place for place, logit in logits.items() if logit >= cut]:
-                return value, earning[:_MOST_SHOWN]
+        for value, threshold in ((1.0, FULL_FROM), (0.5, PARTIAL_FROM)):
+            if supporting := [index for index, logit in logits.items() if logit >= threshold]:
+                return value, supporting[:_MAX_SHOWN]
         return 0.0, []
 
 
 def _ask(chat: Chat, cases: Sequence[Case]) -> list[Verdict]:
-    """For the obligations of one topic, which share its claims."""
+    """Label all the obligations of one topic in one call, since they share the same claims."""
     claims = {f"C{number}": text for number, text in enumerate(cases[0].claims, 1)}
     items = {f"item_{number}": case.question for number, case in enumerate(cases, 1)}
     data = {"claims": claims, **items}
@@ -253,7 +256,9 @@ def _ask(chat: Chat, cases: Sequence[Case]) -> list[Verdict]:
     verdicts = []
     for _, found in reply:
         value = _CREDIT[found.label]
-        places = [int(handle[1:]) - 1 for handle in dict.fromkeys(found.claims) if handle in claims]
-        # A label that rests on no real claim is not support.
-        verdicts.append((value, places[:_MOST_SHOWN]) if value and places else (0.0, []))
+        indexes = [
+            int(handle[1:]) - 1 for handle in dict.fromkeys(found.claims) if handle in claims
+        ]
+        # A label that cites no existing claim counts as unsupported.
+        verdicts.append((value, indexes[:_MAX_SHOWN]) if value and indexes else (0.0, []))
     return verdicts

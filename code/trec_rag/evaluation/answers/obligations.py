@@ -1,4 +1,7 @@
-"""A frozen plan of what each narrative asks for, in its own words."""
+"""The coverage plan, which lists each narrative's obligations: the things that it asks for.
+
+The plan is saved ("frozen") on first use, so that later evaluations score the same obligations.
+"""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -29,7 +32,7 @@ class Obligation(Record):
     start: int
     end: int
     quote: str
-    # What is asked, alone and then with its subject.
+    # Two wordings of the request: `question` also names the narrative's subject.
     asked: str
     question: str
     required: bool
@@ -61,9 +64,9 @@ class Facets(BaseModel):
 
 
 def frozen_plan(path: Path, topics: Sequence[Topic], judging: Judging) -> CoveragePlan:
-    """The plan in the file, which is made first if there is none."""
+    """Read and check the plan at `path`, after making it if the file does not exist."""
     if not path.exists():
-        write_atomically(path, _make(topics, judging).model_dump_json(indent=1))
+        write_atomically(path, _make_plan(topics, judging).model_dump_json(indent=1))
     try:
         plan = CoveragePlan.model_validate_json(read_text(path))
     except ValidationError:
@@ -81,7 +84,7 @@ def frozen_plan(path: Path, topics: Sequence[Topic], judging: Judging) -> Covera
     return plan
 
 
-def _make(topics: Sequence[Topic], judging: Judging) -> CoveragePlan:
+def _make_plan(topics: Sequence[Topic], judging: Judging) -> CoveragePlan:
     narratives = {topic.id: topic.narrative for topic in topics}
     made: Mapping[str, list[Obligation] | None]
     if judging.is_local:
@@ -102,15 +105,15 @@ def _make(topics: Sequence[Topic], judging: Judging) -> CoveragePlan:
 
 
 def _by_rule(narrative: str, embedder: Embedder) -> list[Obligation]:
-    """Each clause that asks is a facet, and each item of its list an obligation."""
-    read, found = Narrative(narrative, embedder), []
-    for number, (_, items) in enumerate(groupby(read.facets, lambda each: each.clause), 1):
+    """Make a facet of each requesting clause, and an obligation of each item that it lists."""
+    parsed, found = Narrative(narrative, embedder), []
+    for number, (_, items) in enumerate(groupby(parsed.facets, lambda each: each.clause), 1):
         for item in items:
             required = not _OPTIONAL.search(narrative, *item.sentence)
             span = (item.start, item.start + len(narrative[item.start : item.end].rstrip("?")))
-            quote = read.quote(item.start, item.end)
+            quote = parsed.quote(item.start, item.end)
             asked = with_key_phrases(quote, missing_phrases(item.context, quote))
-            question = with_key_phrases(quote, read.key_phrases(item))
+            question = with_key_phrases(quote, parsed.key_phrases(item))
             found.append(_obligation(narrative, number, span, asked, question, required))
     if not found:
         return [_obligation(narrative, 1, (0, len(narrative)), narrative, narrative, True)]
@@ -127,7 +130,7 @@ def _by_model(chat: Chat, narrative: str) -> list[Obligation]:
         )
         for facet, own in enumerate(facets, 1)
         for each in own.obligations
-        if (span := _find(each.quote, narrative))
+        if (span := _find_quote(each.quote, narrative))
     ]
     if dropped := sum(len(own.obligations) for own in facets) - len(found):
         usage.note(f"{dropped} obligations that did not quote “{narrative[:40]}…” were left out.")
@@ -136,7 +139,7 @@ def _by_model(chat: Chat, narrative: str) -> list[Obligation]:
     return found
 
 
-def _find(words: str, text: str) -> tuple[int, int] | None:
+def _find_quote(words: str, text: str) -> tuple[int, int] | None:
     pattern = r"\s+".join(re.sub("['’]", "['’]", re.escape(word)) for word in words.split())
     found = re.search(pattern, text, re.IGNORECASE) if pattern else None
     return found.span() if found else None

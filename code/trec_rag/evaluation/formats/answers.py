@@ -43,7 +43,7 @@ class SubmittedAnswer(NamedTuple):
 class AnswersFile(NamedTuple):
     path: Path
     by_topic: dict[str, SubmittedAnswer]
-    # None unless an experiment published the file as it is now.
+    # The manifest that lists the file's hash. None if there is none, or the file has been changed.
     seal: Manifest | None
 
     def has_answer(self, topic_id: str) -> bool:
@@ -54,7 +54,7 @@ class AnswersFile(NamedTuple):
 
 
 def open_answers(source: str | Path) -> AnswersFile:
-    """From an answers file, an experiment's output folder, or its config."""
+    """Open answers, given their file, an experiment's output folder or an experiment's config."""
     path = Path(source)
     if names_experiment(path):
         path = ExperimentFolder.find(path).path / ANSWERS_FILE
@@ -74,7 +74,7 @@ def read_answers(path: Path) -> dict[str, SubmittedAnswer]:
     for number, row in json_rows(path):
         where = f"{path}, line {number}"
         try:
-            answer = _submitted(row)
+            answer = _parse_answer(row)
         except (AttributeError, IndexError, KeyError, TypeError):
             raise InputError(
                 f"{where}: not an answer, or a citation is not among its references. "
@@ -88,9 +88,9 @@ def read_answers(path: Path) -> dict[str, SubmittedAnswer]:
     return answers
 
 
-def _submitted(row: dict[str, Any]) -> SubmittedAnswer:
-    about = row | (row.get("metadata") or {})
-    # A dictionary, so that a negative index is a fault too.
+def _parse_answer(row: dict[str, Any]) -> SubmittedAnswer:
+    fields = row | (row.get("metadata") or {})
+    # A dictionary and not a list, so that a negative index is an error too.
     references = dict(enumerate(map(str, row.get("references") or [])))
     sentences = [
         SubmittedSentence(
@@ -99,15 +99,15 @@ def _submitted(row: dict[str, Any]) -> SubmittedAnswer:
         )
         for each in row["answer"]
     ]
-    narrative = well_formed(str(first_of(about, ("narrative", "topic", "query")) or ""))
+    narrative = well_formed(str(first_of(fields, ("narrative", "topic", "query")) or ""))
     return SubmittedAnswer(
-        as_id(first_of(about, _ID_NAMES)), narrative, as_id(about.get("run_id")), tuple(sentences)
+        as_id(first_of(fields, _ID_NAMES)), narrative, as_id(fields.get("run_id")), tuple(sentences)
     )
 
 
 def _document_id(cited: Any, references: dict[int, str]) -> str:
-    """A citation is a document's id, or its place among the references, even if that is quoted."""
+    """Resolve a citation, which is a document id or an index into the references, as 3 or "3"."""
     if not isinstance(cited, str):
         return references[cited]
-    places = {str(place): id for place, id in references.items()} if cited.isdecimal() else {}
-    return cited if cited in references.values() else places.get(cited, cited)
+    by_index = {str(index): id for index, id in references.items()} if cited.isdecimal() else {}
+    return cited if cited in references.values() else by_index.get(cited, cited)

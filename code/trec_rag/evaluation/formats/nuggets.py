@@ -26,7 +26,7 @@ def read_nuggets(path: Path) -> dict[str, list[GoldNugget]]:
 def read_lists(
     path: Path, field: str, parse: Callable[[int, dict[str, Any]], Entry], needs: str
 ) -> dict[str, list[Entry]]:
-    """Each topic's list under `field`. `needs` tells the user what `parse` accepts."""
+    """Parse each topic's list under `field`. `needs` describes a valid entry, for errors."""
     topics: dict[str, list[Entry]] = {}
     for number, row in json_rows(path):
         where = f"{path}, line {number}"
@@ -53,6 +53,6 @@ def _nugget(position: int, entry: dict[str, Any]) -> GoldNugget:
     if not text:
         raise ValueError
     vital = {"vital": True, "okay": False}[entry["importance"].strip().lower()]
-    # The organizers' file has some of these in quotation marks.
+    # The organizers' file puts some sub-narratives in quotation marks.
     part = str(first_of(entry, ("mapped_sub_narrative", "sub_narrative")) or "").strip('" ')
     return GoldNugget(as_id(entry.get("id")) or str(position), text, vital, well_formed(part))

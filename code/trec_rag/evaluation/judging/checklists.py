@@ -15,19 +15,19 @@ _ITEMS_PER_CALL = 10
 
 # A named tuple with a `text`.
 Item = TypeVar("Item", bound=Any)
-# An item that was not judged has None.
+# Each item with its label, which is None if the item was not judged.
 Labelled = Sequence[tuple[Item, str | None]]
 
 
 class ChecklistKind(NamedTuple, Generic[Item]):
-    # Of the evaluation, its prompt and its input.
+    # The evaluation's kind, which also names its prompt and its input file.
     name: str
     singular: str
     plural: str
     read: Callable[[Path], Mapping[str, Sequence[Item]]]
-    # The first means 'not there', which is all that an absent answer gets.
+    # The first label is the negative one. Every item gets it when a topic has no answer.
     labels: Sequence[str]
-    unlabelled_counts: str
+    unlabelled_wording: str
     local_judge: MakeLocalJudge[Pair, str] | None
     metrics: Sequence[str]
     score: Callable[[Labelled[Item]], Scores]
@@ -41,7 +41,7 @@ def evaluate_checklists(
     judging: Judging,
     repaired: bool | None = None,
 ) -> tuple[Evaluation, Mapping[str, Labelled[Item]]]:
-    """The means over the topics that have items in `path`, and each topic's labels."""
+    """Score the topics that have items in `path`. Return the result and each topic's labels."""
     listed = kind.read(path)
     known = [id for id in listed if listed[id]]
     ids = scored_topics(known, topics, path, experiment_topics([answers]))
@@ -63,7 +63,7 @@ def evaluate_checklists(
         notes.append(f"No {kind.plural}, so left out: {', '.join(left_out)}.")
     if not (judging.complete or unavailable):
         notes.append(
-            f"A {kind.singular} with no label counts {kind.unlabelled_counts}: "
+            f"A {kind.singular} with no label counts {kind.unlabelled_wording}: "
             "the scores are lower bounds."
         )
     rows = {id: [item._asdict() | {"label": label} for item, label in labelled[id]] for id in ids}
@@ -92,7 +92,7 @@ def _labels(
         for id in items
         if answers.has_answer(id)
     }
-    # A pair is a local judgment's cache key, and holds no question, so that is looked up.
+    # The pairs are the local judge's cache keys and omit the narrative, so it is looked up here.
     questions = {pair: answers.by_topic[id].narrative for id in pairs for pair in pairs[id]}
 
     def ask(chat: Chat, batch: Sequence[Pair]) -> list[str]:

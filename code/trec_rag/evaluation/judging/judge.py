@@ -30,14 +30,14 @@ Label = TypeVar("Label")
 
 @dataclass(frozen=True)
 class Judge:
-    """Who judges. With no model here or in the config's `evaluation` block, a local judge.
+    """Which judge to use: a local one, unless this or the config's `evaluation` names a model.
 
     >>> judge = Judge(model="openrouter:NAME", run=True, limit=200)
     >>> evaluate_support("outputs/my-run", judge=judge)
 
     Args:
         model: A chat model, as NAME or openrouter:NAME.
-        base_url: Its OpenAI-compatible server.
+        base_url: The model's OpenAI-compatible server.
         run: Call the model. Without this, its judgments come from the cache alone.
         limit: The most calls to make.
         workers: How many calls to make at once.
@@ -61,7 +61,7 @@ class LocalJudge(NamedTuple, Generic[Item, Label]):
     label: Callable[[list[Item]], Sequence[Label]]
 
 
-# It is called only if no chat model judges, since it may load a model.
+# A factory, since a local judge may load a model that a chat judge does not need.
 MakeLocalJudge = Callable[[Cache], LocalJudge[Item, Label]]
 
 
@@ -70,10 +70,10 @@ class Judging:
 
     def __init__(self, judge: Judge | None) -> None:
         judge = judge or Judge()
-        named = chat_overrides("evaluation", judge.model, judge.base_url)
+        overrides = chat_overrides("evaluation", judge.model, judge.base_url)
         if judge.workers:
-            named["evaluation.concurrency"] = judge.workers
-        config = load_config(judge.config, named | dict(judge.overrides or {}))
+            overrides["evaluation.concurrency"] = judge.workers
+        config = load_config(judge.config, overrides | dict(judge.overrides or {}))
         self.cache = Cache(cache_root(config.execution.cache_dir), judge.offline_cache_only)
         self._config = config.evaluation
         self.is_local = not self._config.model
@@ -83,7 +83,7 @@ class Judging:
             )
         self._may_call, self._calls_left = judge.run and not judge.offline_cache_only, judge.limit
         self._budget = Budget(config.execution.max_cost_usd)
-        self._replies = Cache(self.cache.root, offline=True)
+        self._offline_cache = Cache(self.cache.root, offline=True)
         self._counts: Counter[str] = Counter()
         self.name = self._config.model_name
         self._notes: list[str] = []
@@ -93,7 +93,7 @@ class Judging:
 
     def __exit__(self, *_: object) -> None:
         self.cache.close()
-        self._replies.close()
+        self._offline_cache.close()
 
     @property
     def notes(self) -> list[str]:
@@ -129,7 +129,7 @@ class Judging:
         )
 
     def cannot_judge(self, count: int, reason: str) -> None:
-        """For judgments that are needed and lack their input."""
+        """Count judgments as missing because their input is unavailable, and note the reason."""
         if count:
             self._counts["missing"] += count
             self._notes.append(reason)
@@ -140,7 +140,7 @@ class Judging:
         ask: Callable[[Chat, Item], Label],
         local: MakeLocalJudge[Item, Label] | None = None,
     ) -> dict[Key, Label | None]:
-        """A label for each item, or None. A chat model takes one call for each."""
+        """Return each item's label, or None if it was not judged. Each item is one chat call."""
         groups = {key: [item] for key, item in items.items()}
         labels = self.label_groups(groups, lambda chat, batch: [ask(chat, batch[0])], local)
         return {key: label for key, [label] in labels.items()}
@@ -152,7 +152,7 @@ class Judging:
         local: MakeLocalJudge[Item, Label] | None = None,
         items_per_call: int = sys.maxsize,
     ) -> dict[Key, list[Label | None]]:
-        """A label for each item, or None. A chat call takes items of one group only."""
+        """Return each item's label, or None if it was not judged. No chat call mixes groups."""
         labels: Iterator[Label | None]
         if not self.is_local:
             batches = [
@@ -168,8 +168,8 @@ class Judging:
         return {key: list(islice(labels, len(items))) for key, items in groups.items()}
 
     def _locally(self, items: list[Item], judge: LocalJudge[Item, Label]) -> list[Label]:
-        self.name, who = judge.name, key_of(judge.name, dict(judge.identity))
-        keys = [key_of(who, item) for item in items]
+        self.name, judge_key = judge.name, key_of(judge.name, dict(judge.identity))
+        keys = [key_of(judge_key, item) for item in items]
         made = 0
 
         def compute(some: list[Item]) -> list[bytes]:
@@ -190,7 +190,9 @@ class Judging:
         live = ChatClient(self._config, "evaluation", self.cache, self._budget)
         if self._may_call:
             live.check()
-        cached = ChatClient(self._config, "evaluation", self._replies, self._budget, may_list=False)
+        cached = ChatClient(
+            self._config, "evaluation", self._offline_cache, self._budget, may_list=False
+        )
         halted: list[Halt] = []
 
         def attempt(chat: Chat, batch: Sequence[Item]) -> tuple[str, Sequence[Label]]:
@@ -231,7 +233,7 @@ def ask_labels(
     items: Sequence[object],
     labels: Sequence[str],
 ) -> list[str]:
-    """Each item has a required key in the reply, so a short reply fails and shifts no label."""
+    """Label the items in one call. Each has a required key, so a skipped item is an error."""
     keys = [f"item_{number}" for number in range(1, len(items) + 1)]
     fields: dict[str, Any] = dict.fromkeys(keys, (Literal[tuple(labels)], ...))
     data = {**context, **dict(zip(keys, items, strict=True))}

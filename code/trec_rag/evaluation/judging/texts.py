@@ -1,4 +1,4 @@
-"""What a judge reads of a document: the writer's own passages, or the corpus's best windows."""
+"""The text that a judge is shown of a document: handoff passages, or the best BM25 windows."""
 
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
@@ -22,7 +22,7 @@ from trec_rag.ranking.term_matrix import TermMatrix
 
 WINDOW_CHARACTERS = 1000
 
-# A corpus's path, or those of its several sources.
+# The path of a corpus, or several paths that together make one corpus.
 Sources = str | Path | Sequence[str | Path] | None
 
 _WINDOWS_PER_SENTENCE = 3
@@ -54,20 +54,20 @@ class CitedTexts:
             )
         else:
             handoff = Path(handoff or file.path.with_name(HANDOFF_FILE))
-            for topic_id, each in _written_from(file, handoff).items():
+            for topic_id, each in _source_handoffs(file, handoff).items():
                 for span in each.passages.values():
                     self._passages.setdefault((topic_id, span.document_id), []).append(span)
             self.source, self.inputs = str(handoff), inputs_of(answers=file.path, handoff=handoff)
 
     def text(self, topic_id: str, document_id: str, sentences: Sequence[str]) -> str:
-        """For judging these sentences. Empty if the document has no text here."""
+        """The document's text for judging these sentences, or "" if no text is available."""
         if windows := self._windows.get(document_id):
             return windows.best(" ".join(sentences), _WINDOWS_PER_SENTENCE * len(sentences))
         return merged(self._passages.get((topic_id, document_id), ()))
 
 
-def _written_from(answers: AnswersFile, handoff: Path) -> dict[str, Handoff]:
-    """Each topic's handoff, once the answers' seal shows that they were written from this file."""
+def _source_handoffs(answers: AnswersFile, handoff: Path) -> dict[str, Handoff]:
+    """Return each topic's handoff, after checking that the answers were written from this file."""
     path = answers.path
     if not answers.seal:
         manifest = read_manifest(path.with_name(ANSWERS_MANIFEST))
@@ -95,7 +95,7 @@ def paths_of(corpus: Sources) -> list[Path]:
 def read_documents(
     paths: Sequence[Path], ids: Collection[str], cache: Cache
 ) -> tuple[dict[str, Document], Input]:
-    """Those of the documents that the corpus has, and its paths and hash."""
+    """Return the documents that the corpus has among `ids`, and the corpus's paths and hash."""
     corpus, *others = paths
     if not others and corpus.suffix.lower() == ".zip" and corpus.is_file():
         bodies = {id: body_of(id, fields) for id, fields in read_archive(corpus) if id in ids}
@@ -112,7 +112,7 @@ def read_documents(
 
 
 class Windows:
-    """The parts of a document that best match a text by BM25. Its opening may say nothing of it."""
+    """A document cut into windows for BM25, since the relevant part may be far from its start."""
 
     def __init__(self, document: Document) -> None:
         self._title = document.title
@@ -124,7 +124,7 @@ class Windows:
         return TermMatrix(self._texts)
 
     def best(self, text: str, most: int) -> str:
-        """Under the title, in the document's order."""
+        """Join the title and the `most` windows that best match `text`, in document order."""
         rows = list(range(len(self._texts)))
         if len(rows) > most:
             scores = self._term_matrix.bm25(text).round(4)
@@ -133,7 +133,7 @@ class Windows:
 
 
 def merged(passages: Iterable[Span]) -> str:
-    """One document's passages in its order, under their headings, with no stretch twice."""
+    """Join one document's passages in order, under their headings, without repeating overlaps."""
     parts: list[str] = []
     headings, end = {""}, -1
     for span in sorted(passages, key=lambda span: span.start):

@@ -25,7 +25,7 @@ from trec_rag.evaluation.result import Evaluation, Scores, inputs_of, means
 from trec_rag.evaluation.topics import scored_topics
 from trec_rag.experiment.folder import ARCHIVE_FILE
 
-_MOST_WINDOWS = 12
+_MAX_WINDOWS = 12
 _QRELS_ROW = r"\S+ \S+ \S+ -?\d+\r?\n"
 
 
@@ -68,7 +68,7 @@ def judge_run(
     old_lines = qrels_lines(qrels) if qrels else []
     paths = paths_of(corpus) or [run.with_name(ARCHIVE_FILE)]
     check_output(output, "--output", _QRELS_ROW, [run, Path(topics_file), qrels, *paths])
-    _refuse_loss(output, old_lines, model_rows_too=False)
+    _refuse_losing_judgments(output, old_lines, model_rows_too=False)
     submitted = {id: list(ranked[id])[:depth] for id in ids}
     wanted = [(id, each) for id in ids for each in submitted[id] if (id, each) not in known]
     with Judging(judge) as judging:
@@ -80,7 +80,7 @@ def judge_run(
     made = {pair: grade for pair, grade in given.items() if grade is not None}
     notes = judging.notes
     if lines := old_lines + [f"{id} model {each} {grade}\n" for (id, each), grade in made.items()]:
-        _refuse_loss(output, lines, model_rows_too=True)
+        _refuse_losing_judgments(output, lines, model_rows_too=True)
         write_atomically(output, "".join(lines))
         notes.append(
             f"{output} holds {len(made):,} new, model-made grades and {len(old_lines):,} old."
@@ -107,13 +107,16 @@ def judge_run(
 def _ask(chat: Chat, pair: tuple[str, Document]) -> int:
     narrative, document = pair
     fitting = (chat.room - size_of(narrative)) // WINDOW_CHARACTERS
-    text = Windows(document).best(narrative, max(1, min(_MOST_WINDOWS, fitting)))
+    text = Windows(document).best(narrative, max(1, min(_MAX_WINDOWS, fitting)))
     return int(chat.ask(PROMPTS("grade"), {"narrative": narrative, "document": text}, Grade).grade)
 
 
-def _refuse_loss(output: Path, lines: list[str], model_rows_too: bool) -> None:
-    """Two judges' grades are never mixed, and no judgment in the file is dropped."""
+def _refuse_losing_judgments(output: Path, lines: list[str], model_rows_too: bool) -> None:
+    """Refuse to drop judgments from `output`. Its rows are never merged, as judges may differ.
+
+    Model-made rows count only with `model_rows_too`, since judging may yet reproduce them.
+    """
     is_filled = output.exists() and output.stat().st_size > 0
-    held = set(qrels_lines(output)) - set(lines) if is_filled else set()
-    if any(model_rows_too or line.split()[1] != "model" for line in held):
+    lost = set(qrels_lines(output)) - set(lines) if is_filled else set()
+    if any(model_rows_too or line.split()[1] != "model" for line in lost):
         raise InputError(f"{output} holds judgments that would be lost. Choose a new --output.")

@@ -10,7 +10,7 @@ from trec_rag.core.errors import InputError, listing, suggest
 from trec_rag.evaluation.formats.nuggets import read_nuggets
 from trec_rag.evaluation.formats.qrels import read_nugget_qrels
 
-_VITAL, _OKAY = 1.0, 0.5
+_VITAL_WEIGHT, _OKAY_WEIGHT = 1.0, 0.5
 
 Rankings = Mapping[str, Sequence[str]]
 Grades = Mapping[str, Mapping[str, int]]
@@ -31,7 +31,7 @@ class WeightedNugget(NamedTuple):
 def read_weighted_nuggets(
     nugget_qrels: Path, nuggets: Path | None
 ) -> dict[str, list[WeightedNugget]]:
-    """Each topic's nuggets. One that no document supports still weighs."""
+    """Read each topic's nuggets. A nugget that no document supports still counts in the total."""
     supporters = read_nugget_qrels(nugget_qrels)
     if not nuggets:
         return {
@@ -49,7 +49,7 @@ def read_weighted_nuggets(
         topic: [
             WeightedNugget(
                 nugget.id,
-                _VITAL if nugget.vital else _OKAY,
+                _VITAL_WEIGHT if nugget.vital else _OKAY_WEIGHT,
                 supporters.get(topic, {}).get(nugget.id, set()),
             )
             for nugget in each
@@ -66,7 +66,7 @@ def gain(documents: Sequence[str], nuggets: Sequence[WeightedNugget]) -> float:
 
 class Metric(NamedTuple):
     name: str
-    # None for the whole run.
+    # The rank cutoff, or None for the whole ranking.
     depth: int | None = None
 
     def __str__(self) -> str:
@@ -74,7 +74,7 @@ class Metric(NamedTuple):
 
     @property
     def judged_rate(self) -> "Metric":
-        """How much of what this metric looks at was judged."""
+        """The metric that gives the share of judged documents at this metric's depth."""
         return Metric("judged", self.depth)
 
 
@@ -90,7 +90,7 @@ def parse_metric(text: str) -> Metric:
 def topic_scores(
     metric: Metric, rankings: Rankings, grades: Grades, threshold: int
 ) -> dict[str, float]:
-    """A score for each topic of `grades`. `gain` needs other judgments, and is not made here."""
+    """Score each topic of `grades`. This does not handle `gain`, which needs nugget qrels."""
     return {
         topic: _score(metric, rankings.get(topic, [])[: metric.depth], own, threshold)
         for topic, own in grades.items()
@@ -98,7 +98,7 @@ def topic_scores(
 
 
 def _score(metric: Metric, top: Sequence[str], grades: Mapping[str, int], threshold: int) -> float:
-    # A negative grade means judged and of no use.
+    # A negative grade counts as judged and not relevant.
     gains = {id: max(grade, 0) for id, grade in grades.items()}
     found = [gains.get(id, 0) for id in top]
     relevant = {id for id, gain in gains.items() if gain >= threshold}

@@ -36,17 +36,17 @@ _T = TypeVar("_T")
 class FinishedRun:
     path: Path
     name: str
-    # Documents in trec_eval's order. An experiment's topic may have none.
+    # Each topic's document ids in trec_eval's order. An experiment's topic may have none.
     rankings: dict[str, list[str]]
     notes: tuple[str, ...]
     # The `evaluation` block, where the run was given as a config.
     config: EvaluationConfig | None = None
-    # Then `rankings` has every topic that was run. A plain file cannot say which those were.
+    # If true, `rankings` has every topic that was run. A plain run file omits those with no hits.
     is_experiment: bool = False
 
 
 def open_run(source: str | Path) -> FinishedRun:
-    """From a run file, an experiment's output folder, or its config."""
+    """Open a run, given its file, an experiment's output folder or an experiment's config."""
     if not names_experiment(Path(source)):
         return _read_file(Path(source))
     folder = ExperimentFolder.find(Path(source))
@@ -74,9 +74,9 @@ def _read_file(path: Path) -> FinishedRun:
                 f"{path}, line {row.line}: topic {row.topic_id} already has {row.document_id} "
                 f"on line {first.line}. Keep one, as trec_eval demands."
             )
-    ordered = {topic: _as_trec_eval_orders(list(rows.values())) for topic, rows in topics.items()}
+    ordered = {topic: _in_trec_eval_order(list(rows.values())) for topic, rows in topics.items()}
     run_ids = {row.run_id for rows in ordered.values() for row in rows}
-    notes = _disagreements(ordered)
+    notes = _rank_order_notes(ordered)
     if len(run_ids) > 1:
         notes.append(f"Several run ids are scored as one run: {listing(sorted(run_ids))}.")
     name = run_ids.pop() if len(run_ids) == 1 else ""
@@ -88,15 +88,15 @@ def _read_file(path: Path) -> FinishedRun:
     return FinishedRun(path, name or path.stem, rankings, tuple(notes), is_experiment=bool(seal))
 
 
-def _as_trec_eval_orders(rows: Sequence[RunRow]) -> list[RunRow]:
-    """By score as a 32-bit float, and then by document id, both descending."""
+def _in_trec_eval_order(rows: Sequence[RunRow]) -> list[RunRow]:
+    """Sort by score as a 32-bit float, and then by document id, both descending."""
     with np.errstate(over="ignore"):
         scores = np.array([row.score for row in rows]).astype(np.float32).tolist()
     pairs = sorted(zip(scores, rows, strict=True), key=lambda pair: (pair[0], pair[1].document_id))
     return [row for _, row in reversed(pairs)]
 
 
-def _disagreements(ordered: dict[str, list[RunRow]]) -> list[str]:
+def _rank_order_notes(ordered: dict[str, list[RunRow]]) -> list[str]:
     contradicted, tied = [], []
     for topic, rows in ordered.items():
         by_rank = sorted(rows, key=lambda row: (row.rank, -row.score))
@@ -112,7 +112,7 @@ def _disagreements(ordered: dict[str, list[RunRow]]) -> list[str]:
 
 
 def topic_notes(topics_by_remark: Mapping[str, Sequence[str]]) -> list[str]:
-    """A note for each remark that holds of some topics."""
+    """Make a note of each remark that applies to any topic, listing those topics."""
     return [
         f"{remark} ({counted(len(ids), 'topic')}): {listing(ids, most=12)}."
         for remark, ids in topics_by_remark.items()
@@ -128,7 +128,7 @@ class EvaluationSettings:
     topics: list[str]
     metrics: list[Metric]
     threshold: int
-    # By topic. None without nugget qrels.
+    # Each topic's nuggets, or None if there are no nugget qrels.
     nuggets: dict[str, list[WeightedNugget]] | None
     inputs: dict[str, Input]
 
@@ -154,12 +154,12 @@ def evaluation_settings(
     topics: Sequence[str],
     model_made: bool,
 ) -> EvaluationSettings:
-    """What the caller leaves out comes from the runs' configs, which must agree."""
+    """Settings that the caller omits come from the runs' configs, which must agree on them."""
     configs = [run.config for run in runs if run.config]
 
     def file(key: str, given: str | Path | None) -> Path | None:
         named = [getattr(config, key) for config in configs]
-        return Path(given) if given else _agreed(key, named, _content)
+        return Path(given) if given else _common_value(key, named, _content_hash)
 
     names = as_list(metrics) or [name for config in configs for name in config.metrics]
     parsed = list(dict.fromkeys(map(parse_metric, names or default_metrics)))
@@ -169,7 +169,7 @@ def evaluation_settings(
     nuggets = file("nuggets", nuggets) if nugget_qrels else None
     if relevance_threshold is None:
         thresholds = [config.relevance_threshold for config in configs]
-        relevance_threshold = _agreed("relevance_threshold", thresholds, str)
+        relevance_threshold = _common_value("relevance_threshold", thresholds, str)
     if relevance_threshold is not None and not 1 <= relevance_threshold < 1000:
         raise InputError(f"The relevance threshold is {relevance_threshold}; give 1 to 999.")
     judged = read_qrels(qrels)
@@ -178,19 +178,21 @@ def evaluation_settings(
         qrels=judged._replace(model_made=model_made or judged.model_made),
         topics=scored_topics(judged.grades, topics, qrels, experiments),
         metrics=parsed,
-        threshold=relevance_threshold or judged.usual_threshold,
+        threshold=relevance_threshold or judged.default_threshold,
         nuggets=read_weighted_nuggets(nugget_qrels, nuggets) if nugget_qrels else None,
         inputs=inputs_of(qrels=qrels, nugget_qrels=nugget_qrels, nuggets=nuggets),
     )
 
 
-def _content(path: Path) -> str:
+def _content_hash(path: Path) -> str:
     if not path.is_file():
         raise InputError(f"{path}: no such file. Check the config's evaluation block.")
     return file_sha256(path)
 
 
-def _agreed(key: str, values: Sequence[_T | None], identity: Callable[[_T], str]) -> _T | None:
+def _common_value(
+    key: str, values: Sequence[_T | None], identity: Callable[[_T], str]
+) -> _T | None:
     distinct = {identity(value): value for value in values if value is not None}
     if len(distinct) > 1:
         raise InputError(

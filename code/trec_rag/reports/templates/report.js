@@ -24,7 +24,7 @@ function themes() {
   label();
 }
 
-// The chosen sentence is in the address, so links, back and forward all work.
+// The selected sentence is kept in the URL's hash, so links, back and forward all work.
 function sentences() {
   const links = all(".sentence");
   const linkTo = (hash) => links.find((link) => link.hash === hash);
@@ -82,13 +82,13 @@ function sort(table, column, descending) {
   };
   const order = (a, b) => (numeric ? a - b : a.localeCompare(b, "en", { numeric: true }));
   const rows = all("tbody tr", table).map((row) => [key(row), row]);
-  // A missing figure goes last, whichever way the rest run.
+  // A missing number sorts last in both directions.
   rows.sort(([a], [b]) => Number.isNaN(a) - Number.isNaN(b) || (descending ? order(b, a) : order(a, b)));
   table.tBodies[0].append(...rows.map(([, row]) => row));
   heads.forEach((head, n) => (head.ariaSort = n !== column ? null : descending ? "descending" : "ascending"));
 }
 
-// The topic table's view is kept in the history, so that coming back finds it as it was.
+// The topic table's search, filter and order are kept in the history, so going back restores them.
 function tables() {
   const [table, search, filter] = ["table", "search", "filter"].map(byId);
   const view = { search: "", filter: "", sort: null, ...history.state };
