@@ -253,3 +253,8 @@ def test_an_empty_second_draft_does_not_replace_a_usable_first(ask, server):
     }
     server.script["Written"] = [first, draft(unanswered=["all"])]
     assert [each.text for each in ask(verify=False).sentences] == ["Enzyme (P450) aside."]
+
+
+def test_a_sentence_that_is_repeated_without_evidence_keeps_its_citation(ask, server):
+    server.script["Written"] = [draft([CAUSE, "Moon"], [HARM, "blades"], [CAUSE])]
+    assert said(ask(verify=False)) == [(CAUSE, ["tides"]), (HARM, ["turbines"])]

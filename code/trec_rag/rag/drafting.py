@@ -95,7 +95,11 @@ def _sentences(
         [each for line, cited in lines if (each := sources.sentence(line, cited, shown)).text]
     )
     # Repeated statements are dropped. Headings and table headers may recur.
-    unique = {(s.text, s.kind == "statement" or n): s for n, s in enumerate(sentences)}
+    unique: dict[str | int, Sentence] = {}
+    for number, sentence in enumerate(sentences):
+        key = sentence.text if sentence.kind == "statement" else number
+        if sentence.citations or key not in unique:
+            unique[key] = sentence
     unanswered = [name for name in written.unanswered if name.strip() not in shown]
     return compose(unique.values(), unanswered, headings)
 
@@ -184,7 +188,7 @@ def _passage_ids(group: Group) -> list[str]:
 STAGE = Stage(
     "draft",
     single_pass,
-    PROMPTS.version(1),
+    PROMPTS.version(2),
     blocks=("generation",),
     most_calls=lambda _: {Writer: 2},
 )

@@ -188,7 +188,7 @@ class _Revision:
 STAGE = Stage(
     "draft",
     multi_stage,
-    PROMPTS.version(1),
+    PROMPTS.version(2),
     blocks=("generation",),
     # The helper makes a blueprint, an audit of each of a handoff's nine lanes, and a screening.
     most_calls=lambda _: {Writer: 2, Helper: 1 + 9 + 1},

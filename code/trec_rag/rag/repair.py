@@ -102,7 +102,9 @@ class _Repairer:
         doubtful.sort(key=lambda n: _rank(checked[n].support), reverse=True)
         candidates = {n: self._sources.handles(checked[n].candidates) for n in doubtful}
         rows = {n: {"text": checked[n].sentence.text, "passages": candidates[n]} for n in doubtful}
-        shown = self._sources.fit(chain(*candidates.values()), writer.max_data_bytes - size_of(rows))
+        shown = self._sources.fit(
+            chain(*candidates.values()), writer.max_data_bytes - size_of(rows)
+        )
         asked = [n for n in sorted(doubtful) if candidates[n][0] in shown]
         data = {"sentences": {str(n + 1): rows[n] for n in asked}, "passages": shown}
         reply = writer.ask(PROMPTS("repair", "sentences"), data, Repairs, {"evidence": list(shown)})

@@ -155,7 +155,8 @@ def _resources(config: Config, plan: RunPlan) -> tuple[int, dict[str, float]]:
     """How many topics run at once, and each one's resources: a GPU, or a share of a node's CPUs."""
     workers = config.execution.topic_workers
     if (gpus := _gpus(config)) and (plan.precision != "int8" or config.execution.gpus_per_worker):
-        workers = workers or int(ray.cluster_resources()["GPU"] * (1 // gpus))
+        # In floating point, 1 // 0.2 is 4.
+        workers = workers or int(ray.cluster_resources()["GPU"]) * int(round(1 / gpus, 6))
         return workers, {"num_gpus": gpus, "num_cpus": 1}
     cores = [node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"]]
     if not (cores := [count for count in cores if count]):
