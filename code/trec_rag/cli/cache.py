@@ -80,7 +80,7 @@ def forget(
     config: ConfigFile = None,
     json: Json = False,
 ) -> None:
-    """Remove all that came from a file or folder, from the bytes on disk too."""
+    """Erase what the cache holds from a file or folder. The file itself is not touched."""
     from trec_rag.core.storage.cache import Cache
     from trec_rag.corpus.local import eviction
 

@@ -47,7 +47,7 @@ def main() -> NoReturn:
 
 @app.callback()
 def _root(debug: Annotated[bool, Option("--debug", help="Show tracebacks.")] = False) -> None:
-    """Search claims from papers by keywords, by meaning or both, and measure which works."""
+    """Search your own file of statements from papers ("claims"), and measure which search works."""
     from trec_rag.core.config.loading import load_environment
 
     load_environment()

@@ -18,7 +18,7 @@ Urls = Annotated[list[str], Argument(metavar="URL...", help="Bundles, or folders
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace files that differ.")]
 Command = Annotated[
     Literal["run", "retrieve", "agentic"] | None,
-    Option(help="Whose stages count; by default the plan's, or else run's."),
+    Option(help="The command that the topics are run with. Default: plan.json's, or else run."),
 ]
 HeadAddress = Annotated[str, Argument(metavar="HOST:PORT", help="Where the head listens.")]
 
@@ -26,7 +26,7 @@ _PANEL = "Many machines"
 app = Typer()
 bundle_app = Typer(no_args_is_help=True, help="Carry topics' results between machines.")
 ray_app = Typer(no_args_is_help=True, help="Start the nodes of a Ray cluster.")
-cloud_app = Typer(no_args_is_help=True, help="Run a plan on rented hosts.")
+cloud_app = Typer(no_args_is_help=True, help="Run an experiment on rented hosts.")
 app.add_typer(bundle_app, name="bundle", rich_help_panel=_PANEL)
 app.add_typer(ray_app, name="ray", rich_help_panel=_PANEL)
 app.add_typer(cloud_app, name="cloud", rich_help_panel=_PANEL)
@@ -139,7 +139,7 @@ def worker(
     ] = None,
     assignments: Assignments = None,
 ) -> None:
-    """Do some topics of a plan, send each as a bundle, and print a receipt."""
+    """Run some topics of plan.json, and save each as a bundle: an archive of its results."""
     from trec_rag.distributed.plan import read_plan
     from trec_rag.distributed.worker import Assignment, work
 
@@ -247,7 +247,7 @@ def _load(path: Path, assignments: list[str] | None, command: str | None) -> tup
 
 def _warn_of_sealed_only(address: str, sealed_only: dict[str, str]) -> None:
     display.warn(
-        f"{address}: {stage} is usable as sealed, but does not replay: {why}"
+        f"{address}: the saved result of {stage} can be used, but cannot be recomputed: {why}"
         for stage, why in sealed_only.items()
     )
 

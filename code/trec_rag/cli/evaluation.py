@@ -268,7 +268,7 @@ def coverage(
     experiment: Annotated[Path, Argument(help="A config, an output folder or a handoff.")],
     other: Annotated[Path | None, Argument(help="Another, to compare with the first.")] = None,
     plan: Annotated[
-        Path | None, Option(help="The frozen plan; it is made if it is missing.")
+        Path | None, Option(help="The list of what each narrative asks for. It is made if missing.")
     ] = None,
     **shared: Any,
 ) -> "Evaluation":

@@ -21,12 +21,12 @@ app = Typer()
 
 ConfigPath = Annotated[Path, Argument(metavar="config", help="A YAML config.")]
 Topics = Annotated[list[str] | None, Option(metavar="ID", help="Only this topic; repeatable.")]
-Subset = Annotated[Path | None, Option(help="Only this CSV's column topic_id.")]
+Subset = Annotated[Path | None, Option(help="Only the topics in this CSV's topic_id column.")]
 
 _HELP = {
     "run": "Run every stage: the run files, the handoff and the answers.",
     "retrieve": "Run planning through to the handoff and the run files.",
-    "agentic": "Let a chat model steer the search; in writer mode it answers too.",
+    "agentic": "Let a chat model steer the search; with agent.mode=writer it answers too.",
     "rag": "Write answers from the sealed handoff.",
     "plan": "Split each narrative into lanes.",
     "search": "Find and score passages for each lane.",
@@ -72,7 +72,7 @@ def _add_command(name: str) -> None:
             bool, Option("--allow-partial", help="If topics fail, publish the rest under subsets/.")
         ] = False,
         initialize_only: Annotated[
-            bool, Option("--initialize-only", help="Freeze a plan for workers, and stop.")
+            bool, Option("--initialize-only", help="Write plan.json, for workers, and stop.")
         ] = False,
         show: Annotated[
             bool, Option("--show", help="Print each topic's record as a JSON line.")

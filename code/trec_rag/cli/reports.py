@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from trec_rag.core.config.schema import TelemetryConfig
 
 app = Typer()
-trace = Typer(no_args_is_help=True, help="Send saved traces, and import the baselines' events.")
+trace = Typer(no_args_is_help=True, help="Send saved traces, or import the logs of Pi, an agent.")
 app.add_typer(trace, name="trace", rich_help_panel="Tools")
 
 Project = Annotated[str | None, Option(help="The project in Phoenix.")]
@@ -109,7 +109,9 @@ def export(
 
 @trace.command("import")
 def import_(
-    paths: Annotated[list[Path], Argument(help="Files of Pi's events, or a piika run's folder.")],
+    paths: Annotated[
+        list[Path], Argument(help="Pi's logs, or the run folder of piika, which uses Pi.")
+    ],
     output: Annotated[Path, Option("--output", "-o", help="The trace file to write.")],
     include_text: Annotated[
         bool, Option("--include-text", help="Keep prompts, replies and tool results.")
@@ -119,7 +121,7 @@ def import_(
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the trace file.")] = False,
     json: Json = False,
 ) -> None:
-    """Make a trace file from the events of a Pi-based baseline. Nothing is sent."""
+    """Make a trace from the logs of Pi, the agent of the track's baselines. Nothing is sent."""
     with needs_extra("tracing"):
         from trec_rag.traces.importing import import_events
 

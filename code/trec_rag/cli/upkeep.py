@@ -90,7 +90,7 @@ def doctor(
     assignments: Assignments = None,
     json: Json = False,
 ) -> None:
-    """Report devices, engine, models, cache, keys by name, and endpoints."""
+    """Report devices, inference runtime, models, cache, endpoints and which API keys are set."""
     from trec_rag.core.config.loading import load_config
     from trec_rag.workflows.doctor import examine
 

@@ -216,6 +216,6 @@ def _is_cut_off(sentence: str) -> bool:
 
 
 def _has_lost_capitals(sentence: str) -> bool:
-    """Whether it names a month but capitalizes only its first letter. All lower case is a style."""
+    """Whether it has a lower-case month, and just one, initial capital. No capitals is a style."""
     has_one_capital = sentence[0].isupper() and sentence[1:].islower()
     return has_one_capital and bool(_LOWER_CASE_MONTH.search(sentence))

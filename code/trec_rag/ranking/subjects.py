@@ -182,7 +182,7 @@ def _capitalized_runs(
 
 
 def _is_proper(name: str, documents: Collection[Document]) -> bool:
-    """Whether the name is usually capitalized: in the files named after it, or else in all."""
+    """Whether it is written as a name: by its own capitals, in a file name, or in the texts."""
     if all(word[1:] != word[1:].lower() for word in name.split()):
         return True
     pattern = _pattern(name)

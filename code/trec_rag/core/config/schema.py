@@ -543,8 +543,9 @@ class SubmissionConfig(BlockConfig):
         0.4,
         ge=0,
         le=1,
-        description="The lowest estimated chance of being useful, from 0 to 1, at which a document "
-        "is submitted. A lower value gives more documents and more recall.",
+        description="The lowest estimated chance of being useful, from 0 to 1, at which the "
+        "`useful` rule submits a document. A few of the most relevant are added even below it. "
+        "A lower value gives more documents and more recall.",
     )
     orderings: Annotated[tuple[Ordering, ...], OneOrMore] = Field(
         ("useful",),
