@@ -57,7 +57,7 @@ class DenseIndex:
                 f"{storage_folder(config)} holds no index. Run: victus-rag index qdrant"
             )
         self.holds = self._points.holds
-        self._check_model(config.dense.prefix)
+        self._check_model(config)
 
     def search(self, query: str, depth: int) -> ClaimRanking:
         return self._points.search(self._embed(self._prefix + query), depth)
@@ -71,26 +71,36 @@ class DenseIndex:
             )
         return vector
 
-    def _check_model(self, claim_prefix: str) -> None:
+    def _check_model(self, config: ClaimsConfig) -> None:
         """Check the vectors' model by re-embedding a claim, as many models share a dimension."""
         provider, (model, text, vector) = self.provider, self._points.sample()
         provider.refuse_other_model(model)
         if not text or vector is None:
             return
+        text = config.dense.prefix + text
         if model and provider.is_built_in:
             # Earlier versions of the built-in embedder filled indexes with noise on ARM processors.
-            (own,) = provider.embedder.embed([claim_prefix + text])
-            if len(own) == len(vector) and own @ vector < _SAME_MODEL_COSINE:
+            (own,) = provider.embedder.embed([text])
+            differs = len(own) == len(vector) and own @ vector < _SAME_MODEL_COSINE
+            if differs and not self._vectors_were_supplied(config):
                 raise InputError(
                     f"The claims' vectors are not those that '{model}' gives, as when an earlier "
                     "version made them on an ARM processor. Run: victus-rag index qdrant --recreate"
                 )
         is_unnamed = not (model or provider.named)
-        if is_unnamed and self._embed(claim_prefix + text) @ vector < _SAME_MODEL_COSINE:
+        if is_unnamed and self._embed(text) @ vector < _SAME_MODEL_COSINE:
             raise InputError(
                 f"The claims' vectors are not from '{provider.model}', which would embed "
                 "the queries. Set dense.model to the model that they are from."
             )
+
+    def _vectors_were_supplied(self, config: ClaimsConfig) -> bool:
+        """A user's own vectors may be of other text than the claim's, such as its paragraph."""
+        from trec_rag.claims.parquet import has_vectors
+
+        path = self.source.path if self.source else config.paths.claims
+        contract = self.source.contract if self.source else config.parquet_contract
+        return path.is_file() and has_vectors(path, contract)
 
 
 def same_model(one: str, other: str) -> bool:
