@@ -30,7 +30,6 @@ from trec_rag.core.records.retrieval import (
 from trec_rag.core.text.lexical import terms
 from trec_rag.core.text.requests import asks_for_summary, summary_subject, without_length
 from trec_rag.ranking.calibration import Calibration, calibrate
-from trec_rag.ranking.fusion import max_normalize, reranker_weight
 from trec_rag.ranking.passage_pool import PassagePool, Rows
 from trec_rag.ranking.subjects import find_names, subject_share, without_file_names, year_share
 from trec_rag.ranking.term_matrix import Scores, maximal_marginal_relevance, standardized
@@ -111,7 +110,7 @@ def search(
 
     lanes = []
     for lane, found, considered in zip(plan.lanes, retrieved, candidates, strict=True):
-        weight = {"fused": reranker_weight(lane.text), "cross_encoder": 1.0, "bm25": 0.0}[ranking]
+        weight = {"fused": _reranker_weight(lane.text), "cross_encoder": 1.0, "bm25": 0.0}[ranking]
         result = _score(lane, considered, pool, scorer, budget, weight)
         kept = min(len(result.scored), passages_per_query)
         documents_ranked = _rank_documents(found, result.scored, weight)
@@ -131,7 +130,7 @@ def _retrieved(lane: Lane, events: Sequence[RetrievalEvent]) -> dict[str, float]
     own = [event for event in events if event.lane_id == lane.id]
     best: dict[str, float] = {}
     for event in own or [event for event in events if event.lane_id == NARRATIVE_LANE]:
-        shares = max_normalize([score for _, score in event.hits]).tolist()
+        shares = _max_normalize([score for _, score in event.hits]).tolist()
         for (id, _), share in zip(event.hits, shares, strict=True):
             best[id] = max(share, best.get(id, share))
     return dict(sorted(best.items(), key=lambda item: -item[1]))
@@ -180,8 +179,8 @@ class _Reranker:
         self.names = find_names(text, considered)
         if self._fuses:
             text, facet = (without_file_names(x, self.names, considered) for x in (text, facet))
-        self._facet_match = max_normalize(pool.term_matrix.bm25(facet))
-        self._match = (max_normalize(pool.term_matrix.bm25(text)) + self._facet_match) / 2
+        self._facet_match = _max_normalize(pool.term_matrix.bm25(facet))
+        self._match = (_max_normalize(pool.term_matrix.bm25(text)) + self._facet_match) / 2
         self._logit_of: dict[int, float] = {}
 
     def rerank(self, budget: int) -> tuple[tuple[Passage, ...], tuple[str, ...]]:
@@ -194,7 +193,7 @@ class _Reranker:
         self._score_best(self._match, 1.0, budget - for_facet - for_feedback)
         examples, lexical = self._find_examples(for_facet), self._match
         if self._fuses:
-            feedback = max_normalize(self._pool.feedback_scores(examples, self._pool))
+            feedback = _max_normalize(self._pool.feedback_scores(examples, self._pool))
             self._score_best(feedback + self._match / 2, 0.5, for_feedback)
             lexical = self._match + feedback
         scores = zip(self._logit_of.items(), self._final_scores(lexical).tolist(), strict=True)
@@ -287,7 +286,7 @@ def _central_passages(documents: set[str], pool: PassagePool) -> tuple[Passage, 
             continue
         cosines = pool.vectors[rows] @ wholes[[number]].toarray()[0]
         scores = np.maximum(cosines, 0.01) * (1 + 1 / np.arange(1, len(rows) + 1))
-        shares = max_normalize(scores).round(4).tolist()
+        shares = _max_normalize(scores).round(4).tolist()
         chunks = pool.chunks[rows[0] : rows[-1] + 1]
         passages += [Passage(*each, 0.0, share) for each, share in zip(chunks, shares, strict=True)]
     return tuple(sorted(passages, key=lambda passage: -passage.score))
@@ -313,3 +312,16 @@ def _rank_documents(
 
 
 STAGE = Stage("search", search, version=3, blocks=("passage",))
+
+
+def _max_normalize(scores: Sequence[float] | Scores) -> Scores:
+    values = np.array(scores, dtype=np.float64)
+    return values / values.max() if len(values) and values.max() > 0 else values
+
+
+def _reranker_weight(query: str) -> float:
+    """The scorer's weight against BM25's when the two are fused. It falls for long queries.
+
+    Cross-encoders are trained on short questions, and rank worse than BM25 for a long narrative.
+    """
+    return 0.6 * min(1.0, (60 / max(1, len(query.split()))) ** 0.5)

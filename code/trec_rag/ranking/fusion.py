@@ -1,11 +1,7 @@
-"""Combining rankings: by reciprocal rank, or by scores that are put on one scale."""
+"""Reciprocal rank fusion (RRF)."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-
-import numpy as np
-
-from trec_rag.ranking.term_matrix import Scores
+from collections.abc import Iterable
 
 Ranking = list[tuple[str, float]]
 
@@ -33,16 +29,3 @@ def candidates_for(depth: int) -> int:
 
 def fuse(sparse: Ranking, dense: Ranking, depth: int) -> Ranking:
     return reciprocal_rank_fusion([id for id, _ in each] for each in (sparse, dense))[:depth]
-
-
-def max_normalize(scores: Sequence[float] | Scores) -> Scores:
-    values = np.array(scores, dtype=np.float64)
-    return values / values.max() if len(values) and values.max() > 0 else values
-
-
-def reranker_weight(query: str) -> float:
-    """The scorer's weight against BM25's when the two are fused. It falls for long queries.
-
-    Cross-encoders are trained on short questions, and rank worse than BM25 for a long narrative.
-    """
-    return 0.6 * min(1.0, (60 / max(1, len(query.split()))) ** 0.5)
